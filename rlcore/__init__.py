@@ -1,0 +1,50 @@
+"""Reinforcement learning agents on TensorFlow, NumPy and Gymnasium.
+
+Names load on first use, so importing the package is quick and only training imports TensorFlow.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rlcore.checker import check
+    from rlcore.errors import CheckpointError, InputError, RlcoreError, RlcoreWarning, TrainingError
+    from rlcore.evaluation import Evaluation, evaluate
+    from rlcore.policy import Policy
+    from rlcore.progress import Progress
+    from rlcore.trainer import Trainer
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CheckpointError",
+    "Evaluation",
+    "InputError",
+    "Policy",
+    "Progress",
+    "RlcoreError",
+    "RlcoreWarning",
+    "Trainer",
+    "TrainingError",
+    "check",
+    "evaluate",
+]
+
+_MODULES = {
+    "Evaluation": "evaluation",
+    "Policy": "policy",
+    "Progress": "progress",
+    "Trainer": "trainer",
+    "check": "checker",
+    "evaluate": "evaluation",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'rlcore' has no attribute {name!r}")
+    return getattr(import_module(f"rlcore.{_MODULES.get(name, 'errors')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

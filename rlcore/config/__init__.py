@@ -1,0 +1,19 @@
+"""Every setting, as frozen pydantic models. Nothing here imports TensorFlow."""
+
+from rlcore.config.agents import AGENTS, AgentSettings, PPOSettings
+from rlcore.config.networks import NetworkSettings
+from rlcore.config.resolve import merge, resolve
+from rlcore.config.run import EnvironmentSettings, EvaluationSettings, Settings, TrainingSettings
+
+__all__ = [
+    "AGENTS",
+    "AgentSettings",
+    "EnvironmentSettings",
+    "EvaluationSettings",
+    "NetworkSettings",
+    "PPOSettings",
+    "Settings",
+    "TrainingSettings",
+    "merge",
+    "resolve",
+]

@@ -1,0 +1,41 @@
+"""The base of every settings model, and the value types that they share."""
+
+import re
+from decimal import Decimal
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+
+class Section(BaseModel):
+    """Frozen settings that refuse unknown keys."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+    )
+
+
+_TYPED_NUMBER = re.compile(r"([+-]?[\d_]*\.?\d+(?:e[+-]?\d{1,3})?)\s*([km]?)", re.IGNORECASE)
+_SUFFIXES = {"": 1, "k": 1_000, "m": 1_000_000}
+
+
+def read_number(value: Any) -> Any:
+    """Read `3e-4`, `100_000`, `100k` and `1.5M`. Anything else is left for the field to judge."""
+    if isinstance(value, bool):
+        raise ValueError(f"expected a number, not {str(value).lower()}")
+    if isinstance(value, str) and (match := _TYPED_NUMBER.fullmatch(value.strip())):
+        number = Decimal(match[1].replace("_", "")) * _SUFFIXES[match[2].lower()]
+        return int(number) if number == number.to_integral_value() else float(number)
+    return value
+
+
+def lower(value: Any) -> Any:
+    """Accept `PPO` for `ppo`."""
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+Number = Annotated[float, BeforeValidator(read_number)]
+Positive = Annotated[float, Field(gt=0), BeforeValidator(read_number)]
+Natural = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(read_number)]
+Count = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(read_number)]
+AnyCase = BeforeValidator(lower)

@@ -1,0 +1,47 @@
+"""Merges defaults, the preset and the user's sources into validated settings."""
+
+from collections.abc import Mapping
+from functools import reduce
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from rlcore.config.base import lower
+from rlcore.config.explain import explain
+from rlcore.config.run import Settings
+from rlcore.errors import InputError
+from rlcore.presets import preset
+
+S = TypeVar("S", bound=Settings)
+
+
+def merge(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:
+    """Merge mappings key by key. A schedule that names its `type` is complete, and replaces the old one."""
+    merged = dict(base)
+    for key, value in override.items():
+        old = merged.get(key)
+        both = isinstance(old, Mapping) and isinstance(value, Mapping)
+        merged[key] = merge(base[key], value) if both and (key == "agent" or "type" not in value) else value
+    return merged
+
+
+def _expand(source: Mapping[str, Any]) -> dict[str, Any]:
+    """Read `environment: ID` and `agent: TYPE` as the sections that they stand for."""
+    short = {"environment": "id", "agent": "type"}
+    return {k: {short[k]: v} if k in short and isinstance(v, str) else v for k, v in source.items()}
+
+
+def _text(source: Mapping[str, Any], section: str, key: str, default: str) -> str:
+    value = source[section].get(key) if isinstance(source.get(section), Mapping) else None
+    return value if isinstance(value, str) else default
+
+
+def resolve(model: type[S], *sources: Mapping[str, Any]) -> S:
+    """Validate `sources` on top of the preset for their agent and environment. Later sources win."""
+    given: dict[str, Any] = reduce(merge, map(_expand, sources), {})
+    base = preset(lower(_text(given, "agent", "type", "ppo")), _text(given, "environment", "id", ""))
+    merged: dict[str, Any] = reduce(merge, map(_expand, sources), base)
+    try:
+        return model.model_validate(merged)
+    except ValidationError as error:
+        raise InputError(explain(error, model, merged)) from None

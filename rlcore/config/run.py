@@ -1,0 +1,120 @@
+"""Settings of a whole run: the environment, the agent, training and evaluation."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, JsonValue, SerializeAsAny, field_validator, model_validator
+
+from rlcore.config.agents import AGENTS, AgentSettings, PPOSettings
+from rlcore.config.base import AnyCase, Count, Natural, Number, Positive, Section, lower
+
+
+def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] > bounds[1]:
+        raise ValueError(f"the lower bound {bounds[0]:g} is above the upper bound {bounds[1]:g}")
+    return bounds
+
+
+def _device(name: str) -> str:
+    if not re.fullmatch(r"auto|(cpu|gpu)(:\d+)?", name):
+        raise ValueError(f"must be auto, cpu, gpu or gpu:N, not {name!r}")
+    return name
+
+
+Range = Annotated[tuple[Number, Number], AfterValidator(_ordered)]
+
+
+class WrapperSettings(Section):
+    """A Gymnasium wrapper. A plain string is its `id`."""
+
+    id: str
+    """A name in `gymnasium.wrappers`, `module:Class` or `file.py:Class`."""
+    kwargs: dict[str, JsonValue] = Field(default_factory=dict)
+    """Arguments after the environment."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"id": value} if isinstance(value, str) else value
+
+
+class EnvironmentSettings(Section):
+    """Which environment to build, and how to step it."""
+
+    id: Annotated[str, Field(min_length=1)]
+    """A Gymnasium id, `module:Id`, `module:Class` or `file.py:Class`."""
+    kwargs: dict[str, JsonValue] = Field(default_factory=dict)
+    """Arguments of the environment."""
+    wrappers: tuple[WrapperSettings, ...] = ()
+    """Wrappers, innermost first."""
+    path: str | None = None
+    """The folder that holds the user's environment and wrapper files. By default the current one."""
+    count: Annotated[Count, Field(le=65_536)] | None = None
+    """Copies stepped together. The default depends on the agent."""
+    workers: Annotated[Natural, Field(le=1024)] = 0
+    """Processes that share the copies under the host driver. 0 steps them in this process."""
+    worker_timeout: Positive = 120.0
+    """Seconds after which a silent worker counts as hung."""
+    max_episode_steps: Count | None = None
+    """A time limit, in place of the environment's own."""
+    action_range: Range | dict[str, Range] | None = None
+    """The part `[low, high]` of the float actions' bounds that the agent uses, or one for each name."""
+    empty_mask: Annotated[Literal["error", "terminate"], AnyCase] = "error"
+    """What it means when a step leads to a state that allows no action."""
+
+
+class TrainingSettings(Section):
+    """How long, where and from which seed to train."""
+
+    steps: Count = 100_000
+    """The budget, in environment steps over all copies. It is rounded up to whole rollouts."""
+    seed: Natural = 0
+    """Fixes the weights, the actions, the environments and evaluation."""
+    device: Annotated[str, AnyCase, AfterValidator(_device)] = "auto"
+    """`auto`, `cpu`, `gpu` or `gpu:N`. `auto` takes the first GPU if there is one."""
+    driver: Annotated[Literal["auto", "compiled", "host"], AnyCase] = "auto"
+    """`auto` is `compiled` where the environment is tensor code or has a twin that is."""
+
+
+class EvaluationSettings(Section):
+    """How policies are chosen and scored."""
+
+    episodes: Count = 20
+    """Fresh episodes for the reported score."""
+    selection_episodes: Count = 10
+    """Episodes after each round, which choose the best policy."""
+    every: Count | None = None
+    """Steps in a round of training, evaluation and checkpoint. By default a tenth of the budget."""
+    max_steps: Count = 30_000
+    """An evaluation episode is cut off after this many steps."""
+    count: Count = 10
+    """Copies stepped together. The result does not depend on it."""
+
+
+class Settings(Section):
+    """Everything that decides what a run learns."""
+
+    environment: EnvironmentSettings
+    agent: SerializeAsAny[AgentSettings] = PPOSettings()
+    training: TrainingSettings = TrainingSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+
+    @field_validator("agent", mode="before")
+    @classmethod
+    def _by_type(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        kind = lower(value.get("type", "ppo"))
+        if not isinstance(kind, str) or kind not in AGENTS:
+            raise ValueError(f"unknown agent type {kind!r}; the types are {', '.join(AGENTS)}")
+        return AGENTS[kind].model_validate(value)
+
+    @property
+    def count(self) -> int:
+        """Copies of the environment."""
+        return self.environment.count or self.agent.default_count
+
+    @property
+    def rollout_steps(self) -> int:
+        """Steps of each copy between updates."""
+        return self.agent.rollout_steps or max(1, self.agent.default_rollout // self.count)

@@ -1,0 +1,176 @@
+"""Schedules: settings whose value follows the count of timesteps, episodes or updates."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
+
+from rlcore.config.base import AnyCase, Count, Natural, Number, Positive, Section, lower, read_number
+
+Unit = Literal["timesteps", "episodes", "updates"]
+Values = NDArray[np.float64]
+
+
+class Schedule(Section):
+    """A value that depends on how far training has come."""
+
+    type: str
+    unit: Annotated[Unit, AnyCase] = "timesteps"
+    """What the schedule counts."""
+
+    def at(self, count: ArrayLike, budget: int) -> Values:
+        """The value after `count` completed units, in a run that is to last `budget` units."""
+        raise NotImplementedError
+
+    def extremes(self) -> tuple[float, ...]:
+        """Values between which the schedule stays, for range checks."""
+        raise NotImplementedError
+
+
+class Constant(Schedule):
+    """`value`, always."""
+
+    type: Annotated[Literal["constant"], AnyCase] = "constant"
+    value: Number
+
+    def at(self, count: ArrayLike, budget: int) -> Values:
+        return np.full(np.shape(count), self.value)
+
+    def extremes(self) -> tuple[float, ...]:
+        return (self.value,)
+
+
+class Ramp(Schedule):
+    """A way from `initial` to `final`, where it stays: final + (initial - final) * remaining(progress)."""
+
+    initial: Number
+    final: Number = 0.0
+    duration: Count | None = None
+    """Units until `final` is reached. Without it, `fraction` of the budget."""
+    fraction: Annotated[Positive, Field(le=1)] = 1.0
+    """The share of the budget that the ramp takes. A larger budget stretches it."""
+
+    @model_validator(mode="after")
+    def _has_one_length(self) -> Self:
+        if self.duration is None and self.unit == "episodes":
+            raise ValueError("a schedule over episodes needs a duration, as the budget is counted in steps")
+        if self.duration is not None and self.fraction != 1:
+            raise ValueError("give either duration or fraction")
+        return self
+
+    def progress(self, count: ArrayLike, budget: int) -> Values:
+        return np.asarray(count, np.float64) / (self.duration or max(self.fraction * budget, 1))
+
+    def remaining(self, progress: Values) -> Values:
+        raise NotImplementedError
+
+    def at(self, count: ArrayLike, budget: int) -> Values:
+        return self.final + (self.initial - self.final) * self.remaining(self.progress(count, budget))
+
+    def extremes(self) -> tuple[float, ...]:
+        return self.initial, self.final
+
+
+class Linear(Ramp):
+    """A straight line from `initial` to `final`."""
+
+    type: Annotated[Literal["linear"], AnyCase] = "linear"
+
+    def remaining(self, progress: Values) -> Values:
+        return 1 - np.minimum(progress, 1)
+
+
+class Polynomial(Ramp):
+    """The distance to `final` shrinks as (1 - progress) ** power."""
+
+    type: Annotated[Literal["polynomial"], AnyCase] = "polynomial"
+    power: Positive = 2.0
+
+    def remaining(self, progress: Values) -> Values:
+        return (1 - np.minimum(progress, 1)) ** self.power
+
+
+class Cosine(Ramp):
+    """Half a cosine wave from `initial` to `final`."""
+
+    type: Annotated[Literal["cosine"], AnyCase] = "cosine"
+
+    def remaining(self, progress: Values) -> Values:
+        return (1 + np.cos(np.pi * np.minimum(progress, 1))) / 2
+
+
+class Exponential(Ramp):
+    """The distance to `final` shrinks by `rate` in every duration, without end."""
+
+    type: Annotated[Literal["exponential"], AnyCase] = "exponential"
+    rate: Annotated[Positive, Field(le=1)]
+    staircase: bool = False
+    """Shrink at the end of each duration instead of smoothly."""
+
+    def remaining(self, progress: Values) -> Values:
+        return self.rate ** (np.floor(progress) if self.staircase else progress)
+
+
+class Piecewise(Schedule):
+    """`values[i]`, where i is the number of `boundaries` that the count has passed."""
+
+    type: Annotated[Literal["piecewise"], AnyCase] = "piecewise"
+    boundaries: tuple[Natural, ...]
+    values: tuple[Number, ...]
+
+    @model_validator(mode="after")
+    def _is_ordered(self) -> Self:
+        if len(self.values) != len(self.boundaries) + 1:
+            raise ValueError("values needs one entry more than boundaries")
+        if any(a >= b for a, b in pairwise(self.boundaries)):
+            raise ValueError("boundaries must increase")
+        return self
+
+    def at(self, count: ArrayLike, budget: int) -> Values:
+        return np.asarray(self.values)[np.searchsorted(self.boundaries, np.asarray(count), side="left")]
+
+    def extremes(self) -> tuple[float, ...]:
+        return self.values
+
+
+def _kind(value: Any) -> str | None:
+    if isinstance(value, dict):
+        kind = lower(value.get("type"))
+        return kind if isinstance(kind, str) else None
+    return value.type if isinstance(value, Schedule) else "number"
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Marks a setting that reaches compiled code as an argument, so that changing it compiles nothing."""
+
+
+def _within(low: float, high: float) -> AfterValidator:
+    def check(value: float | Schedule) -> float | Schedule:
+        for number in value.extremes() if isinstance(value, Schedule) else (value,):
+            if not low <= number <= high:
+                allowed = f"at least {low:g}" if high == np.inf else f"between {low:g} and {high:g}"
+                raise ValueError(f"must be {allowed}, not {number:g}")
+        return value
+
+    return AfterValidator(check)
+
+
+Scheduled = Annotated[
+    Annotated[float, BeforeValidator(read_number), Tag("number")]
+    | Annotated[Constant, Tag("constant")]
+    | Annotated[Linear, Tag("linear")]
+    | Annotated[Polynomial, Tag("polynomial")]
+    | Annotated[Exponential, Tag("exponential")]
+    | Annotated[Cosine, Tag("cosine")]
+    | Annotated[Piecewise, Tag("piecewise")],
+    Discriminator(_kind),
+    Runtime(),
+]
+"""A number, or a schedule of numbers."""
+
+Rate = Annotated[Scheduled, _within(0, np.inf)]
+Fraction = Annotated[Scheduled, _within(0, 1)]

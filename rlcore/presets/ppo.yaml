@@ -1,0 +1,45 @@
+# Starting points: the hyperparameters of RL Baselines3 Zoo (DLR-RM/rl-baselines3-zoo).
+
+CartPole-v1:
+  environment: {count: 8}
+  agent:
+    rollout_steps: 32
+    batch_size: 256
+    epochs: 20
+    discount: 0.98
+    gae_lambda: 0.8
+    learning_rate: {type: linear, initial: 1.0e-3}
+    clip_range: {type: linear, initial: 0.2}
+    normalize_observations: false
+    normalize_rewards: false
+  training: {steps: 100_000}
+
+rlcore/CartPoleNoVelocity-v1:
+  environment: {count: 8}
+  agent:
+    rollout_steps: 32
+    batch_size: 256
+    epochs: 20
+    discount: 0.98
+    gae_lambda: 0.8
+    learning_rate: {type: linear, initial: 1.0e-3}
+    clip_range: {type: linear, initial: 0.2}
+    network: {recurrent: lstm, hidden: [64], activation: relu}
+  training: {steps: 100_000}
+
+Pendulum-v1:
+  environment: {count: 8}
+  agent:
+    rollout_steps: 128
+    batch_size: 64
+    discount: 0.9
+  training: {steps: 100_000}
+
+Acrobot-v1:
+  environment: {count: 16}
+  agent:
+    rollout_steps: 256
+    batch_size: 256
+    epochs: 4
+    gae_lambda: 0.94
+  training: {steps: 1_000_000}
