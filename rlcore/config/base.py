@@ -1,6 +1,7 @@
 """The base of every settings model, and the value types that they share."""
 
 import re
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated, Any
 
@@ -13,6 +14,13 @@ class Section(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
     )
+
+
+@dataclass(frozen=True)
+class Described:
+    """What a type accepts, for messages and docs, where its annotation does not show that."""
+
+    text: str
 
 
 _TYPED_NUMBER = re.compile(r"([+-]?[\d_]*\.?\d+(?:e[+-]?\d{1,3})?)\s*([km]?)", re.IGNORECASE)

@@ -8,7 +8,17 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
-from rlcore.config.base import AnyCase, Count, Natural, Number, Positive, Section, lower, read_number
+from rlcore.config.base import (
+    AnyCase,
+    Count,
+    Described,
+    Natural,
+    Number,
+    Positive,
+    Section,
+    lower,
+    read_number,
+)
 
 Unit = Literal["timesteps", "episodes", "updates"]
 Values = NDArray[np.float64]
@@ -172,5 +182,5 @@ Scheduled = Annotated[
 ]
 """A number, or a schedule of numbers."""
 
-Rate = Annotated[Scheduled, _within(0, np.inf)]
-Fraction = Annotated[Scheduled, _within(0, 1)]
+Rate = Annotated[Scheduled, _within(0, np.inf), Described("a number that is at least 0, or a schedule")]
+Fraction = Annotated[Scheduled, _within(0, 1), Described("a number from 0 to 1, or a schedule")]
