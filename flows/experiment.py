@@ -1,0 +1,208 @@
+"""The experiment file: a run's settings, plus its name and what is tracked."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, get_origin
+
+from pydantic import Field, ValidationInfo, field_validator
+
+from flows.reading import read_file, read_text, write_text
+from rlcore.config import AGENTS, Settings, resolve
+from rlcore.config.base import Section, lower
+from rlcore.config.fields import alternatives, is_model, keys
+from rlcore.errors import InputError
+
+_FLAGS = {"agent.type": "--agent", "training.steps": "--steps", "training.seed": "--seed", "name": "--name"}
+_STARTER_KEYS = (
+    "name environment.id environment.kwargs environment.count agent.type agent.discount agent.learning_rate "
+    "agent.rollout_steps agent.batch_size agent.network.hidden agent.network.recurrent training.steps "
+    "training.seed training.device evaluation.episodes"
+)
+
+
+class TrackingSettings(Section):
+    """What is logged beside the metrics and the model."""
+
+    video: bool = True
+    """Record an episode of the trained policy, where the environment renders."""
+    system_metrics: bool = True
+    """Log the use of processor, memory and disk."""
+
+
+class Experiment(Settings):
+    """Everything in an experiment file."""
+
+    name: Annotated[str, Field(max_length=200, validate_default=True)] = ""
+    """The MLflow experiment and the registered model. By default the environment's name."""
+    warm_start: Annotated[str, Field(min_length=1)] | None = None
+    """A model to start from: `NAME`, `NAME@alias`, `NAME/3` or an MLflow model URI."""
+    tracking: TrackingSettings = TrackingSettings()
+
+    @field_validator("name")
+    @classmethod
+    def _named_after_environment(cls, name: str, info: ValidationInfo) -> str:
+        if re.search(r"[\x00-\x1f\x7f]", name.strip()):
+            raise ValueError("must be one line of text")
+        if not name.strip() and "environment" in info.data:
+            return re.split("[:/]", info.data["environment"].id)[-1]
+        return name.strip()
+
+
+def load_experiment(target: str, overrides: Sequence[Mapping[str, Any]] = ()) -> Experiment:
+    """The experiment for `target`, an experiment file or an environment. Later `overrides` win."""
+    if not _is_file(target):
+        return _build({"environment": {"id": target}}, overrides, "", Path.cwd())
+    file = Path(target).expanduser()
+    data = read_file(file, _text_keys())
+    if not isinstance(data, dict):
+        problem = "is empty" if data is None else "must hold `key: value` lines"
+        raise InputError(f"{file}: the file {problem}; the shortest experiment is `environment: CartPole-v1`")
+    return _build(data, overrides, str(file), file.absolute().parent)
+
+
+def parse_overrides(assignments: Sequence[str]) -> list[dict[str, Any]]:
+    """Nested mappings for `KEY=VALUE` assignments. Values are read as in an experiment file."""
+    overrides = []
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals or not all(key.split(".")):
+            raise InputError(f"--set: expected KEY=VALUE, such as agent.discount=0.9, not {assignment!r}")
+        literal = key in _text_keys() and text not in ("", "null") and text[0] not in "'\""
+        try:
+            value = text if literal else read_text(text, _text_keys(), key)
+        except InputError as error:
+            raise InputError(f"--set: {error}") from None
+        for name in reversed(key.split(".")):
+            value = {name: value}
+        overrides.append(value)
+    return overrides
+
+
+def with_overrides(experiment: Experiment, overrides: Sequence[Mapping[str, Any]]) -> Experiment:
+    """`experiment` with some settings changed. Another agent type starts from that agent's own preset."""
+    data = experiment.model_dump(mode="json")
+    for override in overrides:
+        agent = override.get("agent")
+        if lower(agent.get("type") if isinstance(agent, Mapping) else agent) not in (
+            None,
+            experiment.agent.type,
+        ):
+            data.pop("agent", None)
+    return _build(data, overrides, "", Path.cwd())
+
+
+def dump_experiment(experiment: Experiment) -> str:
+    """An experiment file that spells out every setting of `experiment`."""
+    data = experiment.model_dump(mode="json")
+    return write_text({"name": data["name"]} | data)
+
+
+def starter_file(environment: str, agent: str = "ppo") -> str:
+    """A short experiment file with the settings that are changed most, at their effective values."""
+    experiment = resolve(Experiment, {"environment": {"id": environment}, "agent": {"type": agent}})
+    fields = keys(Experiment, type(experiment.agent))
+    derived = {"environment.count": experiment.count, "agent.rollout_steps": experiment.rollout_steps}
+    lines = [
+        "# Run it with `rlcore train FILE`. Only environment.id is required; docs/settings.md has the rest."
+    ]
+    opened: set[tuple[str, ...]] = set()
+    for key in filter(fields.__contains__, _STARTER_KEYS.split()):
+        *sections, name = key.split(".")
+        for depth, section in enumerate(sections):
+            if (path := tuple(sections[: depth + 1])) not in opened:
+                opened.add(path)
+                lines.append(f"{'  ' * depth}{section}:" if depth else f"\n{section}:")
+        value = derived.get(key, _at(experiment, key))
+        if isinstance(value, Section):
+            value = {"type": _at(value, "type")} | value.model_dump(mode="json", exclude_defaults=True)
+        setting = f"{'  ' * len(sections)}{name}: {write_text(value, flow=True)}"
+        summary = re.split(r"(?<=\.)\s+", (fields[key].description or "").replace("`", ""))[0]
+        lines.append(f"{setting:<28}  # {summary}" if summary else setting)
+    return "\n".join(lines) + "\n"
+
+
+def _at(section: Any, key: str) -> Any:
+    for name in key.split("."):
+        section = getattr(section, name)
+    return section
+
+
+def _is_file(target: str) -> bool:
+    """Whether `target` is meant as a file. A folder named `CartPole-v1` does not hide the environment."""
+    if re.search(r"\.(ya?ml|json|toml|txt)$", target, re.IGNORECASE):
+        return True
+    if target.endswith(".py"):
+        raise InputError(f"{target}: name the environment's class too, as in {target}:MyEnv")
+    if target.startswith((".", "/", "~")) and ":" not in target:
+        return True
+    return os.path.lexists(target) and not re.search(r"-v\d+$", target)
+
+
+@cache
+def _text_keys() -> frozenset[str]:
+    fields = keys(Experiment).items()
+    return frozenset(key for key, field in fields if set(alternatives(field.annotation)) <= {str, type(None)})
+
+
+def _without_empty_sections(source: Mapping[str, Any]) -> dict[str, Any]:
+    """`training:` with nothing under it changes nothing."""
+    optional = {"name"} | {
+        key
+        for agent in AGENTS.values()
+        for key, field in keys(Experiment, agent).items()
+        if is_model(field.annotation) or get_origin(field.annotation) in (dict, tuple)
+    }
+
+    def prune(mapping: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+        return {
+            name: prune(value, f"{prefix}{name}.") if isinstance(value, Mapping) else value
+            for name, value in mapping.items()
+            if value is not None or f"{prefix}{name}" not in optional
+        }
+
+    return prune(source, "")
+
+
+def _sets(source: Any, key: str) -> bool:
+    """Whether `source` gives the dotted `key` a value, alone or as a part of a larger one."""
+    for name in re.split(r"[.\[]", key):
+        if not isinstance(source, Mapping):
+            return True
+        if name not in source:
+            return "type" in source and key.count(".") > 1
+        source = source[name]
+    return True
+
+
+def _build(
+    data: Mapping[str, Any], overrides: Sequence[Mapping[str, Any]], origin: str, folder: Path
+) -> Experiment:
+    try:
+        experiment = resolve(Experiment, *map(_without_empty_sections, (data, *overrides)))
+    except InputError as error:
+        lines = [_blame(line, overrides, origin) for line in str(error).splitlines()]
+        raise InputError("\n".join(lines)) from None
+
+    from rlcore.envs.loading import locate  # Imports Gymnasium, which refusing a bad file can do without.
+
+    environment, folders = experiment.environment, [folder, Path.cwd()]
+    if environment.path is not None:
+        overridden = any(
+            isinstance(o.get("environment"), Mapping) and "path" in o["environment"] for o in overrides
+        )
+        folders.insert(
+            0, ((Path.cwd() if overridden else folder) / Path(environment.path).expanduser()).resolve()
+        )
+        environment = environment.model_copy(update={"path": str(folders[0])})
+    return experiment.model_copy(update={"environment": locate(environment, folders)})
+
+
+def _blame(problem: str, overrides: Sequence[Mapping[str, Any]], origin: str) -> str:
+    """Put the flag or the file that caused a `key: message` line before it."""
+    key = problem.partition(": ")[0]
+    if any(_sets(override, key) for override in overrides):
+        origin = f"{_FLAGS[key]} or --set" if key in _FLAGS else "--set"
+    return f"{origin}: {problem}" if origin else problem
