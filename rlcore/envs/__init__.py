@@ -1,0 +1,32 @@
+"""Environments: building them, mapping their spaces, stepping copies, and their twins in tensor code."""
+
+import gymnasium as gym
+
+from rlcore.config.run import EnvironmentSettings
+from rlcore.envs.loading import Recipe, Source, recipe_for
+from rlcore.envs.pool import LocalPool, Pool, inspect_copy
+from rlcore.envs.tensor import TensorEnv
+from rlcore.envs.workers import WorkerPool
+from rlcore.policy.interface import Interface
+
+__all__ = ["Recipe", "Source", "TensorEnv", "inspect_environment", "open_pool", "recipe_for"]
+
+gym.register("rlcore/CartPoleNoVelocity-v1", "rlcore.envs.cartpole:CartPoleNoVelocity", max_episode_steps=500)
+
+
+def inspect_environment(environment: Source | EnvironmentSettings | Recipe) -> Interface:
+    """Build one copy of an environment, and return its states, actions and masks."""
+    recipe = recipe_for(environment)
+    env = recipe.build()
+    try:
+        return inspect_copy(env, recipe)
+    finally:
+        if not recipe.is_instance:
+            env.close()
+
+
+def open_pool(recipe: Recipe, interface: Interface, count: int) -> Pool:
+    """`count` copies, in this process or in workers as the recipe says."""
+    if recipe.settings.workers and not recipe.is_instance:
+        return WorkerPool(recipe, interface, count)
+    return LocalPool(recipe, interface, count)

@@ -1,0 +1,133 @@
+"""Derives an interface from a Gymnasium environment's spaces and masks."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rlcore.errors import InputError, RlcoreWarning
+from rlcore.policy.interface import Interface, Leaf, MaskSource, Path, Tree, follow
+from rlcore.policy.masks import read_masks
+from rlcore.policy.specs import Spec, Specs, elementwise
+
+MAX_BOX_CHOICES = 256
+"""An integer `Box` action with more values than this is learned as a float and rounded."""
+
+_TENSORS = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
+ActionRange = tuple[float, float] | Mapping[str, tuple[float, float]] | None
+
+
+def _leaves(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, spaces.Space]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from _leaves(part, (*path, key))
+    else:
+        yield path, space
+
+
+def _name(path: Path, plain: str) -> str:
+    return "/".join(map(str, path)) or plain
+
+
+def _convert(path: Path, space: Any, is_action: bool) -> tuple[Spec, Leaf]:
+    shape, leaf = tuple(map(int, space.shape)), Leaf(path, space.dtype.name)
+    if isinstance(space, spaces.Discrete):
+        return Spec("int", (), int(space.n)), replace(leaf, start=int(space.start), scalar=True)
+    if isinstance(space, spaces.MultiDiscrete):
+        return Spec("int", shape, elementwise(space.nvec)), replace(leaf, start=elementwise(space.start))
+    if isinstance(space, spaces.MultiBinary) or space.dtype == bool:
+        return Spec("bool", shape), leaf
+    low, high, whole = space.low.astype(float), space.high.astype(float), space.dtype.kind in "iu"
+    if whole and is_action and (high - low).max() < MAX_BOX_CHOICES:
+        counts = elementwise((high - low + 1).astype(int))
+        return Spec("int", shape, counts), replace(leaf, start=elementwise(space.low))
+    if whole:
+        low, high = np.where(space.bounded_below, low, -np.inf), np.where(space.bounded_above, high, np.inf)
+    return Spec(
+        "int" if whole and not is_action else "float", shape, None, elementwise(low), elementwise(high)
+    ), leaf
+
+
+def _named(found: list[tuple[Spec, Leaf]], plain: str) -> tuple[dict[str, Spec], dict[str, Leaf]]:
+    names = [_name(leaf.path, plain) for _, leaf in found]
+    if len(set(names)) < len(names):
+        raise InputError(f"Two parts of the {plain} space share a name: {sorted(names)}.")
+    pairs = dict(zip(names, found, strict=True))
+    return {name: pair[0] for name, pair in pairs.items()}, {name: pair[1] for name, pair in pairs.items()}
+
+
+def _tree(space: spaces.Space, path: Path = ()) -> Tree:
+    if isinstance(space, spaces.Dict):
+        return {"dict": [[key, _tree(part, (*path, key))] for key, part in space.items()]}
+    if isinstance(space, spaces.Tuple):
+        return {"tuple": [_tree(part, (*path, index)) for index, part in enumerate(space)]}
+    return _name(path, "action")
+
+
+def _narrowed(actions: Specs, action_range: ActionRange) -> dict[str, Spec]:
+    if action_range is None:
+        return dict(actions)
+    floats = [name for name, spec in actions.items() if spec.type == "float"]
+    ranges = action_range if isinstance(action_range, Mapping) else dict.fromkeys(floats, action_range)
+    if not floats or ranges.keys() - set(floats):
+        raise InputError(f"environment.action_range applies to float actions, and here these are {floats}.")
+    narrowed = dict(actions)
+    for name, (low, high) in ranges.items():
+        spec = actions[name]
+        lows, highs = np.maximum(spec.low, low), np.minimum(spec.high, high)
+        if np.any(lows > highs):
+            raise InputError(f"environment.action_range lies outside action {name!r}, {spec.describe()}.")
+        narrowed[name] = replace(spec, low=elementwise(lows), high=elementwise(highs))
+    return narrowed
+
+
+def _mask_sources(actions: Specs, paths: list[Path], places: Mapping[str, Any]) -> dict[str, MaskSource]:
+    """Each action's mask comes from the first place that has one: the observation, `info`, the method."""
+    discrete = [name for name, spec in actions.items() if spec.choices]
+    keys = {_name(path[:end], ""): path[:end] for path in paths for end in range(1, len(path) + 1)}
+    found = {n: MaskSource("observation", keys[f"{n}_mask"], False) for n in discrete if f"{n}_mask" in keys}
+    shared = (
+        MaskSource("observation", ("action_mask",)),
+        MaskSource("info", ("action_mask",)),
+        MaskSource("method"),
+    )
+    for source in shared:
+        value = follow(places.get(source.place), source.path)
+        if value is not None and len(found) < len(discrete):
+            found = dict.fromkeys(read_masks(actions, value), source) | found
+    return {name: found[name] for name in discrete if name in found}
+
+
+def interface_of(
+    observation_space: spaces.Space,
+    action_space: spaces.Space,
+    places: Mapping[str, Any],
+    action_range: ActionRange = None,
+) -> Interface:
+    """The interface of an environment whose first `observation`, `info` and `method` result are `places`."""
+    for path, space in _leaves(action_space):
+        if not isinstance(space, _TENSORS) or 0 in space.shape:
+            raise InputError(f"The action {_name(path, 'action')!r} is {space}, which is no tensor.")
+    actions, action_leaves = _named([_convert(*part, True) for part in _leaves(action_space)], "action")
+    if not actions:
+        raise InputError("The action space is empty.")
+    parts = list(_leaves(observation_space))
+    masks = _mask_sources(actions, [path for path, _ in parts], places)
+    mask_paths = [source.path for source in masks.values() if source.place == "observation"]
+    parts = [(path, space) for path, space in parts if not any(path[: len(at)] == at for at in mask_paths)]
+    tensors = [(path, space) for path, space in parts if isinstance(space, _TENSORS) and 0 not in space.shape]
+    others = ", ".join(
+        f"{_name(path, 'state')!r} ({space})" for path, space in parts if path not in dict(tensors)
+    )
+    if not tensors:
+        raise InputError(f"The observation has no tensor to learn from{others and f', only {others}'}.")
+    if others:
+        warnings.warn(f"Left out of the observation, as no tensor: {others}.", RlcoreWarning, stacklevel=1)
+    tensors.sort(key=lambda part: _name(part[0], "state"))
+    states, state_leaves = _named([_convert(*part, False) for part in tensors], "state")
+    return Interface(
+        states, _narrowed(actions, action_range), state_leaves, action_leaves, _tree(action_space), masks
+    )

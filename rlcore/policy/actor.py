@@ -1,0 +1,46 @@
+"""The actor: preprocessing, a torso and a head for each action, built from a JSON definition."""
+
+from typing import Any
+
+from .arrays import Array, Arrays
+from .heads import HEADS
+from .modules import Pass, combine
+from .networks import Definition, torso
+from .preprocessing import Preprocessing
+from .specs import Specs
+
+
+class Actor:
+    """A policy's functions, without its weights.
+
+    The definition is `{"normalize": [state, ...], "network": torso, "heads": {action: {"type": name, ...}}}`.
+    """
+
+    def __init__(self, states: Specs, actions: Specs, definition: Definition) -> None:
+        self.definition = definition
+        self.preprocessing = Preprocessing(states, definition["normalize"])
+        self.torso = torso("actor", self.preprocessing.outputs, definition["network"])
+        self.heads = {}
+        for name, spec in actions.items():
+            options = dict(definition["heads"][name])
+            self.heads[name] = HEADS[options.pop("type")](
+                f"actor/head/{name}", self.torso.shape, spec, **options
+            )
+        network = combine(self.distributions, (), self.torso, *self.heads.values())
+        self.weights, self.internals = network.weights, network.internals
+        self.shapes = {name: w.shape for name, w in {**self.preprocessing.weights, **self.weights}.items()}
+        """All arrays that acting reads."""
+
+    def distributions(self, p: Pass, inputs: Arrays, masks: Arrays) -> dict[str, Any]:
+        """A distribution for each action, from preprocessed states."""
+        return self.from_features(p, self.torso.apply(p, inputs), masks)
+
+    def from_features(self, p: Pass, features: Array, masks: Arrays) -> dict[str, Any]:
+        return {name: head.apply(p, features, masks.get(name)) for name, head in self.heads.items()}
+
+    def act(self, p: Pass, inputs: Arrays, masks: Arrays) -> dict[str, Array]:
+        """Sampled actions if the pass has random numbers, and otherwise the most likely ones."""
+        distributions = self.distributions(p, inputs, masks)
+        return {
+            name: d.mode() if p.random is None else d.sample(p.random) for name, d in distributions.items()
+        }

@@ -1,0 +1,135 @@
+"""The small array namespace in which policies are written, with its NumPy implementation.
+
+Policy code takes a namespace `xp` and otherwise uses operators only. Training passes a TensorFlow namespace
+with the same functions.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+Array = Any
+"""A NumPy array or a TensorFlow tensor, as the namespace in use decides."""
+Arrays = Mapping[str, Array]
+Shape = tuple[int, ...]
+Axis = int | tuple[int, ...] | None
+
+
+class Namespace:
+    """Array functions on NumPy."""
+
+    abs: Callable[..., Array] = staticmethod(np.abs)
+    concat: Callable[..., Array] = staticmethod(np.concatenate)
+    exp: Callable[..., Array] = staticmethod(np.exp)
+    isfinite: Callable[..., Array] = staticmethod(np.isfinite)
+    log: Callable[..., Array] = staticmethod(np.log)
+    matmul: Callable[..., Array] = staticmethod(np.matmul)
+    maximum: Callable[..., Array] = staticmethod(np.maximum)
+    minimum: Callable[..., Array] = staticmethod(np.minimum)
+    round: Callable[..., Array] = staticmethod(np.rint)
+    sqrt: Callable[..., Array] = staticmethod(np.sqrt)
+    tanh: Callable[..., Array] = staticmethod(np.tanh)
+    where: Callable[..., Array] = staticmethod(np.where)
+    zeros_like: Callable[..., Array] = staticmethod(np.zeros_like)
+
+    def cast(self, x: Array, dtype: str) -> Array:
+        return np.asarray(x, dtype)
+
+    def reshape(self, x: Array, shape: Sequence[int]) -> Array:
+        return x.reshape(shape)
+
+    def split(self, x: Array, parts: int) -> list[Array]:
+        """Equal parts along the last axis."""
+        size = x.shape[-1] // parts
+        return [x[..., i * size : (i + 1) * size] for i in range(parts)]
+
+    def take(self, table: Array, indices: Array) -> Array:
+        return table[indices]
+
+    def one_hot(self, indices: Array, size: int) -> Array:
+        return (indices[..., None] == np.arange(size)).astype(np.float32)
+
+    def clip(self, x: Array, low: Array, high: Array) -> Array:
+        return self.minimum(self.maximum(x, low), high)
+
+    def sum(self, x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
+        return x.sum(axis, keepdims=keepdims)
+
+    def mean(self, x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
+        return x.mean(axis, keepdims=keepdims)
+
+    def max(self, x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
+        return x.max(axis, keepdims=keepdims)
+
+    def any(self, x: Array, axis: Axis = None) -> Array:
+        return x.any(axis)
+
+    def argmax(self, x: Array) -> Array:
+        """The first largest entry along the last axis, as int64."""
+        return x.argmax(-1)
+
+    def relu(self, x: Array) -> Array:
+        return np.maximum(x, 0)
+
+    def elu(self, x: Array) -> Array:
+        return np.where(x > 0, x, np.expm1(np.minimum(x, 0)))
+
+    def sigmoid(self, x: Array) -> Array:
+        return 0.5 * np.tanh(0.5 * x) + 0.5
+
+    def silu(self, x: Array) -> Array:
+        return x * self.sigmoid(x)
+
+    def linear(self, x: Array) -> Array:
+        return x
+
+    def softplus(self, x: Array) -> Array:
+        return np.logaddexp(x, 0)
+
+    def log_softmax(self, x: Array) -> Array:
+        shifted = x - x.max(-1, keepdims=True)
+        return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+    def scan(
+        self, step: Callable[[Any, Any], tuple[Any, Array]], carry: Any, xs: tuple, like: Array
+    ) -> tuple:
+        """Run `carry, y = step(carry, x)` along the first axis of `xs`. Each `y` is shaped as `like`."""
+        ys = []
+        for x in zip(*xs, strict=True):
+            carry, y = step(carry, x)
+            ys.append(y)
+        return carry, np.stack(ys)
+
+
+class _RowByRow(Namespace):
+    """BLAS rounds a row differently in batches of different sizes. A product for each row does not."""
+
+    matmul = staticmethod(lambda x, w: np.matmul(x[..., None, :], w)[..., 0, :])
+
+
+NUMPY = Namespace()
+ROW_BY_ROW: Namespace = _RowByRow()
+
+
+class Random(Protocol):
+    """A stream of float32 random numbers. Every call gives new ones."""
+
+    def uniform(self, shape: Shape) -> Array:
+        """Uniform numbers strictly between 0 and 1."""
+
+    def normal(self, shape: Shape) -> Array:
+        """Standard normal numbers."""
+
+
+class NumpyRandom:
+    """`Random` on a NumPy generator."""
+
+    def __init__(self, generator: np.random.Generator) -> None:
+        self.generator = generator
+
+    def uniform(self, shape: Shape) -> Array:
+        return np.maximum(self.generator.random(shape, np.float32), np.float32(2**-25))
+
+    def normal(self, shape: Shape) -> Array:
+        return self.generator.standard_normal(shape, np.float32)

@@ -1,0 +1,107 @@
+"""Distributions over one action. Log-probability, entropy and KL come for each element of the action."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol
+
+from .arrays import Array, Namespace, Random
+
+FORBIDDEN = -1e9
+"""The logit of a masked value. Its probability is exactly 0, and 0 times its logarithm is still finite."""
+
+
+class Distribution(Protocol):
+    def mode(self) -> Array: ...
+
+    def sample(self, random: Random) -> Array: ...
+
+    def log_prob(self, action: Array) -> Array: ...
+
+    def entropy(self) -> Array: ...
+
+    def kl(self, other: Any) -> Array:
+        """KL(self || other)."""
+
+
+@dataclass(frozen=True)
+class Bernoulli:
+    """p(true) = sigmoid(logit)."""
+
+    xp: Namespace
+    logit: Array
+
+    def mode(self) -> Array:
+        return self.logit > 0
+
+    def sample(self, random: Random) -> Array:
+        return random.uniform(tuple(self.logit.shape)) < self.xp.sigmoid(self.logit)
+
+    def log_prob(self, action: Array) -> Array:
+        return -self.xp.softplus(self.xp.where(action, -self.logit, self.logit))
+
+    def _cross_entropy(self, logit: Array) -> Array:
+        xp = self.xp
+        return xp.sigmoid(self.logit) * xp.softplus(-logit) + xp.sigmoid(-self.logit) * xp.softplus(logit)
+
+    def entropy(self) -> Array:
+        return self._cross_entropy(self.logit)
+
+    def kl(self, other: "Bernoulli") -> Array:
+        return self._cross_entropy(other.logit) - self.entropy()
+
+
+@dataclass(frozen=True)
+class Categorical:
+    """p = softmax(logits) along the last axis."""
+
+    xp: Namespace
+    logits: Array
+
+    @cached_property
+    def log_probs(self) -> Array:
+        return self.xp.log_softmax(self.logits)
+
+    def mode(self) -> Array:
+        return self.xp.argmax(self.logits)
+
+    def sample(self, random: Random) -> Array:
+        """The largest logit after adding Gumbel noise. The noise is finite, so a masked value never wins."""
+        xp = self.xp
+        return xp.argmax(self.logits - xp.log(-xp.log(random.uniform(tuple(self.logits.shape)))))
+
+    def log_prob(self, action: Array) -> Array:
+        return self.xp.sum(self.xp.one_hot(action, self.logits.shape[-1]) * self.log_probs, -1)
+
+    def entropy(self) -> Array:
+        return -self.xp.sum(self.xp.exp(self.log_probs) * self.log_probs, -1)
+
+    def kl(self, other: "Categorical") -> Array:
+        return self.xp.sum(self.xp.exp(self.log_probs) * (self.log_probs - other.log_probs), -1)
+
+
+@dataclass(frozen=True)
+class Gaussian:
+    """Independent normal distributions. `log_std` broadcasts against `mean`."""
+
+    xp: Namespace
+    mean: Array
+    log_std: Array
+
+    def mode(self) -> Array:
+        return self.mean
+
+    def sample(self, random: Random) -> Array:
+        return self.mean + self.xp.exp(self.log_std) * random.normal(tuple(self.mean.shape))
+
+    def log_prob(self, action: Array) -> Array:
+        z = (action - self.mean) * self.xp.exp(-self.log_std)
+        return -0.5 * z * z - (self.log_std + 0.5 * math.log(2 * math.pi))
+
+    def entropy(self) -> Array:
+        return self.xp.zeros_like(self.mean) + (self.log_std + 0.5 * math.log(2 * math.pi * math.e))
+
+    def kl(self, other: "Gaussian") -> Array:
+        log_ratio = self.log_std - other.log_std
+        z = (self.mean - other.mean) * self.xp.exp(-other.log_std)
+        return 0.5 * (self.xp.exp(2 * log_ratio) + z * z - 1) - log_ratio

@@ -1,0 +1,187 @@
+"""The mapping between an environment's own structures and rlcore's flat, named arrays.
+
+Nested keys join with `/`. A plain observation is called `state` and a plain action `action`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from .arrays import Array, Arrays, Namespace
+from .errors import InputError
+from .masks import read_mask, read_masks
+from .specs import Spec, Specs, spread
+
+Path = tuple[str | int, ...]
+Tree = Any
+"""An action's structure: a name, `{"tuple": [tree, ...]}` or `{"dict": [[key, tree], ...]}`."""
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """Where a state or action lies in the environment's structure, and its form there."""
+
+    path: Path
+    dtype: str
+    start: int | tuple[int, ...] = 0
+    """The environment's value for choice 0."""
+    scalar: bool = False
+    """A scalar rather than an array without axes."""
+
+
+@dataclass(frozen=True)
+class MaskSource:
+    """Where an environment puts a mask."""
+
+    place: Literal["observation", "info", "method"]
+    path: Path = ()
+    shared: bool = True
+    """The value there speaks for all actions, not for one."""
+
+    def describe(self) -> str:
+        return (
+            "action_masks()"
+            if self.place == "method"
+            else self.place + "".join(f"[{k!r}]" for k in self.path)
+        )
+
+
+def follow(value: Any, path: Path) -> Any:
+    """The part of a nested value at `path`, or None."""
+    try:
+        for key in path:
+            value = value[key]
+    except (KeyError, IndexError, TypeError):
+        return None
+    return value
+
+
+@dataclass(frozen=True)
+class Interface:
+    """The states, actions and masks of an environment."""
+
+    states: Specs
+    actions: Specs
+    state_leaves: Mapping[str, Leaf]
+    action_leaves: Mapping[str, Leaf]
+    action_tree: Tree
+    masks: Mapping[str, MaskSource]
+
+    def read_state(self, name: str, value: Any, lead: tuple[int, ...] = ()) -> np.ndarray:
+        """A copy of one state's value, with `lead` as its leading axes."""
+        spec, leaf = self.states[name], self.state_leaves[name]
+        if value is None:
+            raise InputError(f"The observation has no {name!r}. It needs {list(self.states)}.")
+        try:
+            array = np.array(value, spec.dtype)
+            if array.shape != lead + spec.shape:
+                if [n for n in array.shape[len(lead) :] if n != 1] != [n for n in spec.shape if n != 1]:
+                    raise ValueError(f"its shape is {array.shape[len(lead) :]}")
+                array = array.reshape(lead + spec.shape)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise InputError(f"The observation {name!r} is not {spec.describe()}: {error}.") from None
+        return array - spread(leaf.start, spec.shape, "int64") if leaf.start else array
+
+    def read_states(self, observation: Any) -> dict[str, np.ndarray]:
+        """Copies of the states in one observation."""
+        return {
+            n: self.read_state(n, follow(observation, leaf.path)) for n, leaf in self.state_leaves.items()
+        }
+
+    def read_masks(self, places: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """Masks from the `observation`, the `info` and the `method`'s result. A missing one allows all."""
+        masks = {}
+        for name, source in self.masks.items():
+            spec, value = self.actions[name], follow(places.get(source.place), source.path)
+            if value is None:
+                masks[name] = spec.possible
+            elif source.shared:
+                masks[name] = read_masks(self.actions, value).get(name, spec.possible)
+            else:
+                masks[name] = read_mask(name, spec, value)
+        return masks
+
+    def to_environment(self, xp: Namespace, actions: Arrays) -> dict[str, Array]:
+        """Batches of an agent's actions in the environment's values and dtypes."""
+        values = {}
+        for name, spec in self.actions.items():
+            value, leaf = actions[name], self.action_leaves[name]
+            if spec.type == "float":
+                value = spec.from_unit(xp, value)
+                value = value if leaf.dtype.startswith("float") else xp.round(value)
+            elif leaf.start:
+                value = value + spread(leaf.start, spec.shape, "int64")
+            value = xp.cast(value, leaf.dtype)
+            if leaf.dtype == "float64":  # float32 may have rounded a bound outwards
+                value = xp.clip(value, *(spread(b, spec.shape, "float64") for b in (spec.low, spec.high)))
+            values[name] = value
+        return values
+
+    def structure(self, values: Arrays, tree: Tree = None) -> Any:
+        """Values by action name, nested as the environment takes them."""
+        tree = self.action_tree if tree is None else tree
+        if isinstance(tree, str):
+            return values[tree]
+        if "tuple" in tree:
+            return tuple(self.structure(values, branch) for branch in tree["tuple"])
+        return {key: self.structure(values, branch) for key, branch in tree["dict"]}
+
+    def action_at(self, values: Arrays, row: int) -> Any:
+        """One row of `to_environment`'s result, as an action for the environment."""
+        leaves = self.action_leaves
+        return self.structure(
+            {n: v[row] if leaves[n].scalar else v[row, ...].copy() for n, v in values.items()}
+        )
+
+    def mismatch(self, other: "Interface") -> str | None:
+        """How the environment `other` differs, so that weights made for this one do not fit it."""
+        for kind, mine, theirs in (
+            ("state", self.states, other.states),
+            ("action", self.actions, other.actions),
+        ):
+            if mine.keys() != theirs.keys():
+                return f"its {kind}s are {list(mine)}, but the environment's are {list(theirs)}"
+            for name, spec in mine.items():
+                if not spec.fits(theirs[name]):
+                    return (
+                        f"its {kind} {name!r} is {spec.describe()}, "
+                        f"but the environment's is {theirs[name].describe()}"
+                    )
+        for mine_at, theirs_at in (
+            (self.state_leaves, other.state_leaves),
+            (self.action_leaves, other.action_leaves),
+        ):
+            for name, leaf in mine_at.items():
+                if leaf.start != theirs_at[name].start:
+                    return f"its {name!r} starts at {leaf.start}, but the environment's at {theirs_at[name].start}"
+        return None
+
+    def to_json(self) -> dict[str, Any]:
+        def entries(specs: Specs, leaves: Mapping[str, Leaf]) -> dict[str, Any]:
+            return {
+                name: {"spec": spec.to_json(), "leaf": asdict(leaves[name])} for name, spec in specs.items()
+            }
+
+        return {
+            "states": entries(self.states, self.state_leaves),
+            "actions": entries(self.actions, self.action_leaves),
+            "action_tree": self.action_tree,
+            "masks": {name: asdict(source) for name, source in self.masks.items()},
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Interface":
+        def frozen(fields: Mapping[str, Any]) -> dict[str, Any]:
+            return {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
+
+        states, actions = data["states"], data["actions"]
+        return cls(
+            {name: Spec.from_json(entry["spec"]) for name, entry in states.items()},
+            {name: Spec.from_json(entry["spec"]) for name, entry in actions.items()},
+            {name: Leaf(**frozen(entry["leaf"])) for name, entry in states.items()},
+            {name: Leaf(**frozen(entry["leaf"])) for name, entry in actions.items()},
+            data["action_tree"],
+            {name: MaskSource(**frozen(source)) for name, source in data["masks"].items()},
+        )

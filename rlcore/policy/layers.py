@@ -1,0 +1,117 @@
+"""Layers. Each builder takes a path for its weights, the shape of one input row, and its options."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from .arrays import Array, Shape
+from .errors import InputError
+from .modules import Module, Pass, Weight
+
+ACTIVATIONS = ("tanh", "relu", "elu", "silu", "sigmoid", "linear")
+
+
+def _activate(p: Pass, x: Array, activation: str) -> Array:
+    if activation not in ACTIVATIONS:
+        raise InputError(f"Unknown activation {activation!r}. The activations are {', '.join(ACTIVATIONS)}.")
+    return getattr(p.xp, activation)(x)
+
+
+def dense(
+    path: str,
+    shape: Shape,
+    size: int,
+    activation: str = "linear",
+    initializer: Any = "orthogonal-relu",
+    gain: float = 1.0,
+) -> Module:
+    """activation(x W + b), on the flattened input."""
+    kernel, bias, inputs = f"{path}/kernel", f"{path}/bias", math.prod(shape)
+
+    def apply(p: Pass, x: Array) -> Array:
+        x = x if len(shape) == 1 else p.xp.reshape(x, (-1, inputs))
+        return _activate(p, p.xp.matmul(x, p.params[kernel]) + p.params[bias], activation)
+
+    return Module(apply, (size,), {kernel: Weight((inputs, size), initializer, gain), bias: Weight((size,))})
+
+
+def flatten(path: str, shape: Shape) -> Module:
+    size = math.prod(shape)
+    return Module(lambda p, x: x if len(shape) == 1 else p.xp.reshape(x, (-1, size)), (size,))
+
+
+def embedding(path: str, shape: Shape, size: int, choices: int, initializer: Any = "normal") -> Module:
+    """A learned vector for each of an int's values."""
+    table = f"{path}/table"
+
+    def apply(p: Pass, x: Array) -> Array:
+        return p.xp.take(p.params[table], p.xp.clip(p.xp.cast(x, "int64"), 0, choices - 1))
+
+    return Module(
+        apply, (*shape, size), {table: Weight((choices, size), initializer, math.sqrt(choices / size))}
+    )
+
+
+def lstm(path: str, shape: Shape, size: int, initializer: Any = "orthogonal") -> Module:
+    """Long short-term memory (Hochreiter and Schmidhuber, 1997), with a forget bias of 1."""
+
+    def cell(p: Pass, state: tuple, gates: Array) -> tuple:
+        xp, (h, c) = p.xp, state
+        i, f, g, o = xp.split(gates + xp.matmul(h, p.params[f"{path}/recurrent"]), 4)
+        c = xp.sigmoid(f + 1) * c + xp.sigmoid(i) * xp.tanh(g)
+        return xp.sigmoid(o) * xp.tanh(c), c
+
+    return _recurrent(path, shape, size, initializer, cell, gates=4, state=("h", "c"))
+
+
+def gru(path: str, shape: Shape, size: int, initializer: Any = "orthogonal") -> Module:
+    """Gated recurrent unit (Cho et al., 2014), with the reset gate applied after the product."""
+
+    def cell(p: Pass, state: tuple, gates: Array) -> tuple:
+        xp, (h,) = p.xp, state
+        x_keep, x_reset, x_new = xp.split(gates, 3)
+        h_keep, h_reset, h_new = xp.split(xp.matmul(h, p.params[f"{path}/recurrent"]), 3)
+        keep = xp.sigmoid(x_keep + h_keep)
+        return (keep * h + (1 - keep) * xp.tanh(x_new + xp.sigmoid(x_reset + h_reset) * h_new),)
+
+    return _recurrent(path, shape, size, initializer, cell, gates=3, state=("h",))
+
+
+def _recurrent(
+    path: str,
+    shape: Shape,
+    size: int,
+    initializer: Any,
+    cell: Callable[[Pass, tuple, Array], tuple],
+    gates: int,
+    state: tuple[str, ...],
+) -> Module:
+    """Runs `cell` for one step or along time. The inputs of all steps are projected in one product."""
+    project = dense(path, shape, gates * size, initializer=initializer)
+    names = [f"{path}/{part}" for part in state]
+
+    def apply(p: Pass, x: Array) -> Array:
+        xp, x, carry = p.xp, project.apply(p, x), tuple(p.internals[name] for name in names)
+
+        def step(carry: tuple, inputs: tuple) -> tuple[tuple, Array]:
+            projected, keep = inputs
+            carry = cell(p, tuple(part * keep for part in carry), projected)
+            return carry, carry[0]
+
+        if p.first is None:
+            carry = cell(p, carry, x)
+            output = carry[0]
+        else:
+            inputs = xp.reshape(x, (*p.lead, gates * size)), xp.cast(~p.first, "float32")[..., None]
+            carry, outputs = xp.scan(step, carry, inputs, like=carry[0])
+            output = xp.reshape(outputs, (-1, size))
+        p.internals.update(zip(names, carry, strict=True))
+        return output
+
+    weights = {**project.weights, f"{path}/recurrent": Weight((size, gates * size), "orthogonal")}
+    return Module(apply, (size,), weights, dict.fromkeys(names, (size,)))
+
+
+LAYERS: dict[str, Callable[..., Module]] = {
+    layer.__name__: layer for layer in (dense, flatten, embedding, lstm, gru)
+}

@@ -1,0 +1,143 @@
+"""A trained policy that acts in NumPy."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from . import storage
+from .actor import Actor
+from .arrays import ROW_BY_ROW, Arrays, NumpyRandom
+from .errors import InputError, RlcoreWarning
+from .interface import Interface
+from .masks import first_empty, read_mask, read_masks
+from .modules import Pass
+
+FORMAT_VERSION = 1
+Internals = dict[str, np.ndarray]
+
+
+class Policy:
+    """Maps an environment's observations to its actions. Acting changes nothing in it."""
+
+    def __init__(self, interface: Interface, actor: Actor, params: Arrays) -> None:
+        self.interface = interface
+        self.actor = actor
+        self.params = {name: np.array(params[name]) for name in actor.shapes}
+
+    def save(self, folder: storage.Folder) -> None:
+        """Write the policy to a folder, atomically."""
+        data = {"interface": self.interface.to_json(), "actor": self.actor.definition}
+        storage.save(folder, "policy", FORMAT_VERSION, data, self.params)
+
+    @classmethod
+    def load(cls, folder: storage.Folder) -> "Policy":
+        """Read what `save` or `rlcore export --format numpy` wrote. No code from the folder runs."""
+        data, arrays = storage.load(folder, "policy", FORMAT_VERSION)
+        with storage.reading(folder):
+            interface = Interface.from_json(data["interface"])
+            actor = Actor(interface.states, interface.actions, data["actor"])
+        return cls(interface, actor, storage.select(arrays, actor.shapes, folder))
+
+    def initial_internals(self) -> Internals:
+        """The recurrent state with which an episode begins. It is empty if the policy has none."""
+        return {name: np.zeros(shape, np.float32) for name, shape in self.actor.internals.items()}
+
+    def act(
+        self,
+        observation: Any,
+        mask: Any = None,
+        internals: Mapping[str, Any] | None = None,
+        *,
+        rng: np.random.Generator | None = None,
+    ) -> Any:
+        """The action for one observation, or `(action, next internals)` if `internals` were given.
+
+        A mask in the observation applies by itself. One from `info` or `action_masks()` goes in `mask`.
+        The action is the most likely one, unless `rng` is given to sample with.
+        """
+        if internals is None and self.actor.internals:
+            warnings.warn(
+                "This policy has a memory, and without internals= it takes every step for an episode's first. "
+                "Start from policy.initial_internals(), and pass on what act returns.",
+                RlcoreWarning,
+                stacklevel=2,
+            )
+        masks = self.interface.read_masks({"observation": observation})
+        if mask is not None:
+            masks |= {n: m & masks.get(n, True) for n, m in read_masks(self.interface.actions, mask).items()}
+        states, before = self.interface.read_states(observation), self._read_internals(internals or {}, ())
+        batch = ({name: value[None] for name, value in part.items()} for part in (states, masks, before))
+        actions, after = self.act_batch(*batch, rng=rng)
+        action = self.interface.action_at(actions, 0)
+        return action if internals is None else (action, {name: value[0] for name, value in after.items()})
+
+    def act_batch(
+        self, states: Arrays, masks: Arrays, internals: Arrays, *, rng: np.random.Generator | None = None
+    ) -> tuple[dict[str, np.ndarray], Internals]:
+        """Actions in the environment's values, and the next internals, for rows that the interface has read."""
+        if empty := first_empty(masks):
+            raise InputError(f"The mask of action {empty[0]!r} allows no value, in row {empty[1]}.")
+        for name, value in states.items():
+            if value.dtype == np.float32 and not np.isfinite(value).all():
+                raise InputError(f"The observation {name!r} is not finite.")
+        rows = len(next(iter(states.values())))
+        p = Pass(ROW_BY_ROW, self.params, (rows,), dict(internals), random=NumpyRandom(rng) if rng else None)
+        actions = self.actor.act(p, self.actor.preprocessing.apply(p.xp, p.params, states), masks)
+        return self.interface.to_environment(p.xp, actions), p.internals
+
+    @property
+    def required_columns(self) -> tuple[str, ...]:
+        """The columns that `predict` cannot do without."""
+        return tuple(self.interface.states)
+
+    def predict(self, columns: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """Actions for a batch, as flat columns by name. `example` shows the input.
+
+        Masks, as `<action>_mask`, and recurrent state, as `internals/<name>`, are optional. The result has a
+        column for each action and for each part of the next recurrent state.
+        """
+        specs = self.interface.actions
+        known = {*self.example(), *(f"{name}_mask" for name, spec in specs.items() if spec.choices)}
+        for name in columns:
+            if name.endswith("_mask") and name not in known:
+                raise InputError(f"{name!r} is no mask of this policy. Its columns are {sorted(known)}.")
+        states = {
+            name: self.interface.read_state(name, columns.get(name), (-1,)) for name in self.interface.states
+        }
+        rows = len(next(iter(states.values())))
+        masks = {
+            name: np.array([read_mask(name, spec, row) for row in columns[f"{name}_mask"]])
+            for name, spec in specs.items()
+            if spec.choices and f"{name}_mask" in columns
+        }
+        if any(len(value) != rows for value in (*states.values(), *masks.values())):
+            raise InputError("The columns have different numbers of rows.")
+        given = {k.removeprefix("internals/"): v for k, v in columns.items() if k.startswith("internals/")}
+        actions, after = self.act_batch(states, masks, self._read_internals(given, (rows,)))
+        return actions | {f"internals/{name}": value for name, value in after.items()}
+
+    def example(self) -> dict[str, np.ndarray]:
+        """A valid input of `predict` with one row and every column."""
+        interface, row = self.interface, {}
+        for name, spec in interface.states.items():
+            leaf = interface.state_leaves[name]
+            value = (
+                np.resize(leaf.start, spec.shape)
+                if spec.choices
+                else np.clip(np.zeros(spec.shape), *spec.bounds)
+            )
+            row[name] = np.asarray(value, leaf.dtype)
+        row |= {f"{name}_mask": interface.actions[name].possible for name in interface.masks}
+        row |= {f"internals/{name}": value for name, value in self.initial_internals().items()}
+        return {name: value[None].copy() for name, value in row.items()}
+
+    def _read_internals(self, given: Mapping[str, Any], lead: tuple[int, ...]) -> Internals:
+        initial = {name: np.broadcast_to(v, lead + v.shape) for name, v in self.initial_internals().items()}
+        if not given:
+            return initial
+        wanted, found = ({name: np.shape(v) for name, v in part.items()} for part in (initial, given))
+        if found != wanted:
+            raise InputError(f"The internals have the shapes {found}, but this policy's are {wanted}.")
+        return {name: np.asarray(given[name], value.dtype) for name, value in initial.items()}

@@ -1,0 +1,105 @@
+"""Saves JSON and named arrays in a folder, atomically and without pickle.
+
+`KIND.json` names the one `KIND-*.npz` that belongs to it. A save writes a new array file and then replaces the
+JSON in one step, so whenever it is interrupted the folder holds either the old content or the new.
+"""
+
+import json
+import os
+import re
+import secrets
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from .arrays import Arrays, Shape
+from .errors import CheckpointError, InputError
+
+Folder = str | os.PathLike[str]
+
+
+@contextmanager
+def _durable(path: Path) -> Iterator[IO[bytes]]:
+    with path.open("wb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def save(folder: Folder, kind: str, version: int, data: Mapping[str, Any], arrays: Arrays) -> None:
+    """Replace the folder's `kind`. Files of any other kind stay as they are."""
+    root = Path(folder)
+    if root.exists() and not root.is_dir():
+        raise InputError(f"Cannot save a {kind} in {root}: it is a file, not a folder.")
+    root.mkdir(parents=True, exist_ok=True)
+    stem = f"{kind}-{secrets.token_hex(8)}"
+    header = {"format": f"rlcore-{kind}", "version": version, "arrays": f"{stem}.npz"}
+    text = json.dumps({**header, **data}, indent=1, allow_nan=False)
+    array_file, draft = root / f"{stem}.npz", root / f"{stem}.tmp"
+    try:
+        with _durable(array_file) as file:
+            np.savez(file, allow_pickle=False, **arrays)
+        with _durable(draft) as file:
+            file.write(text.encode())
+    except BaseException:
+        array_file.unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)
+        raise
+    draft.replace(root / f"{kind}.json")
+    with suppress(OSError):  # Windows cannot open a folder
+        descriptor = os.open(root, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    for path in root.iterdir():
+        if path != array_file and re.fullmatch(rf"{kind}-[0-9a-f]{{16}}\.(npz|tmp)", path.name):
+            path.unlink(missing_ok=True)
+
+
+def load(folder: Folder, kind: str, version: int) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The JSON and the arrays of the folder's `kind`, of any format version up to `version`."""
+    manifest = Path(folder) / f"{kind}.json"
+    if not manifest.is_file():
+        raise CheckpointError(f"There is no {kind} in {folder}: {manifest.name} is missing.")
+    with reading(manifest):
+        data = json.loads(manifest.read_bytes())
+        if data["format"] != f"rlcore-{kind}" or not re.fullmatch(rf"{kind}-\w+\.npz", data["arrays"]):
+            raise ValueError(f"it does not describe a {kind}")
+        if data["version"] > version:
+            raise CheckpointError(
+                f"{manifest} has format version {data['version']}, which is newer than the version {version} "
+                "that this rlcore reads. Upgrade rlcore to open it."
+            )
+    array_file = manifest.with_name(data["arrays"])
+    if not array_file.is_file():
+        raise CheckpointError(f"The {kind} in {folder} is incomplete: {array_file.name} is missing.")
+    with reading(array_file), array_file.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+        return data, dict(arrays)
+
+
+@contextmanager
+def reading(path: Folder) -> Iterator[None]:
+    """Report whatever goes wrong while making sense of saved content as damage to it."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (zipfile.BadZipFile, EOFError, LookupError, TypeError, ValueError, AttributeError) as error:
+        raise CheckpointError(f"{path} is cut off or damaged ({type(error).__name__}: {error}).") from error
+
+
+def select(arrays: Arrays, shapes: Mapping[str, Shape], source: Folder) -> dict[str, np.ndarray]:
+    """The arrays that `shapes` names, each of which must be there with its shape."""
+    for name, shape in shapes.items():
+        if name not in arrays:
+            raise CheckpointError(f"{source} does not fit this agent: it has no {name!r}.")
+        if arrays[name].shape != tuple(shape):
+            raise CheckpointError(
+                f"{source} does not fit this agent: {name!r} has shape {arrays[name].shape}, not {tuple(shape)}."
+            )
+    return {name: arrays[name] for name in shapes}
