@@ -15,13 +15,15 @@ from rlcore.presets import preset
 S = TypeVar("S", bound=Settings)
 
 
-def merge(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:
+def merge(base: Mapping[str, Any], override: Mapping[str, Any], in_kwargs: bool = False) -> dict[str, Any]:
     """Merge mappings key by key. A schedule that names its `type` is complete, and replaces the old one."""
     merged = dict(base)
     for key, value in override.items():
         old = merged.get(key)
         both = isinstance(old, Mapping) and isinstance(value, Mapping)
-        merged[key] = merge(base[key], value) if both and (key == "agent" or "type" not in value) else value
+        free = in_kwargs or key == "kwargs"  # There `type` is just another argument.
+        by_key = both and (free or key == "agent" or "type" not in value)
+        merged[key] = merge(base[key], value, free) if by_key else value
     return merged
 
 
