@@ -1,0 +1,31 @@
+"""Keeps every test away from the user's data, servers and screen."""
+
+import os
+
+import pytest
+
+# Set on import: libraries read these as test modules load them, and fixtures of a wider scope run first.
+for name in [name for name in os.environ if name.startswith(("MLFLOW_", "PREFECT_"))]:
+    del os.environ[name]
+os.environ.update(
+    DO_NOT_TRACK="1",
+    MLFLOW_DISABLE_TELEMETRY="true",
+    MLFLOW_MODEL_CATALOG_URI="",
+    PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false",
+    PREFECT_SERVER_ANALYTICS_ENABLED="false",
+    SDL_AUDIODRIVER="dummy",
+    SDL_VIDEODRIVER="dummy",
+)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _session_home(tmp_path_factory):
+    """A home for fixtures that outlive one test."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RLCORE_HOME", str(tmp_path_factory.mktemp("home")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _test_home(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("RLCORE_HOME", str(tmp_path_factory.mktemp("home")))
