@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from functools import cache
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, get_origin
 
@@ -12,7 +13,7 @@ from pydantic import Field, ValidationInfo, field_validator
 from flows.reading import read_file, read_text, write_text
 from rlcore.config import AGENTS, Settings, resolve
 from rlcore.config.base import Section, lower
-from rlcore.config.fields import alternatives, is_model, keys
+from rlcore.config.fields import alternatives, brief, is_model, keys
 from rlcore.errors import InputError
 
 _FLAGS = {"agent.type": "--agent", "training.steps": "--steps", "training.seed": "--seed", "name": "--name"}
@@ -72,7 +73,7 @@ def parse_overrides(assignments: Sequence[str]) -> list[dict[str, Any]]:
             raise InputError(f"--set: expected KEY=VALUE, such as agent.discount=0.9, not {assignment!r}")
         literal = key in _text_keys() and text not in ("", "null") and text[0] not in "'\""
         try:
-            value = text if literal else read_text(text, _text_keys(), key)
+            value: Any = text if literal else read_text(text, _text_keys(), key)
         except InputError as error:
             raise InputError(f"--set: {error}") from None
         for name in reversed(key.split(".")):
@@ -115,19 +116,11 @@ def starter_file(environment: str, agent: str = "ppo") -> str:
             if (path := tuple(sections[: depth + 1])) not in opened:
                 opened.add(path)
                 lines.append(f"{'  ' * depth}{section}:" if depth else f"\n{section}:")
-        value = derived.get(key, _at(experiment, key))
-        if isinstance(value, Section):
-            value = {"type": _at(value, "type")} | value.model_dump(mode="json", exclude_defaults=True)
+        value = derived.get(key, brief(attrgetter(key)(experiment)))
         setting = f"{'  ' * len(sections)}{name}: {write_text(value, flow=True)}"
         summary = re.split(r"(?<=\.)\s+", (fields[key].description or "").replace("`", ""))[0]
         lines.append(f"{setting:<28}  # {summary}" if summary else setting)
     return "\n".join(lines) + "\n"
-
-
-def _at(section: Any, key: str) -> Any:
-    for name in key.split("."):
-        section = getattr(section, name)
-    return section
 
 
 def _is_file(target: str) -> bool:
@@ -168,11 +161,11 @@ def _without_empty_sections(source: Mapping[str, Any]) -> dict[str, Any]:
 
 def _sets(source: Any, key: str) -> bool:
     """Whether `source` gives the dotted `key` a value, alone or as a part of a larger one."""
-    for name in re.split(r"[.\[]", key):
+    for depth, name in enumerate(re.split(r"[.\[]", key)):
         if not isinstance(source, Mapping):
-            return True
+            return depth > 1 or name in ("id", "type")  # `agent: sac` sets no more than agent.type.
         if name not in source:
-            return "type" in source and key.count(".") > 1
+            return depth > 1 and "type" in source  # A schedule with a type is all its own.
         source = source[name]
     return True
 
@@ -186,18 +179,15 @@ def _build(
         lines = [_blame(line, overrides, origin) for line in str(error).splitlines()]
         raise InputError("\n".join(lines)) from None
 
-    from rlcore.envs.loading import locate  # Imports Gymnasium, which refusing a bad file can do without.
+    # This imports Gymnasium, which refusing a bad file can do without.
+    from rlcore.envs.loading import locate
 
-    environment, folders = experiment.environment, [folder, Path.cwd()]
+    environment = experiment.environment
     if environment.path is not None:
-        overridden = any(
-            isinstance(o.get("environment"), Mapping) and "path" in o["environment"] for o in overrides
-        )
-        folders.insert(
-            0, ((Path.cwd() if overridden else folder) / Path(environment.path).expanduser()).resolve()
-        )
-        environment = environment.model_copy(update={"path": str(folders[0])})
-    return experiment.model_copy(update={"environment": locate(environment, folders)})
+        base = Path.cwd() if any(_sets(override, "environment.path") for override in overrides) else folder
+        path = (base / Path(environment.path).expanduser()).resolve()
+        environment = environment.model_copy(update={"path": str(path)})
+    return experiment.model_copy(update={"environment": locate(environment, [folder, Path.cwd()])})
 
 
 def _blame(problem: str, overrides: Sequence[Mapping[str, Any]], origin: str) -> str:

@@ -5,6 +5,7 @@ libyaml parses the structure. Values are read here, because YAML 1.1 takes `3e-4
 """
 
 import json
+import locale
 import re
 import warnings
 from collections.abc import Collection, Mapping
@@ -15,7 +16,7 @@ from typing import Any
 
 import yaml
 from yaml.composer import Composer
-from yaml.cyaml import CParser
+from yaml.cyaml import CParser  # type: ignore[attr-defined]
 from yaml.resolver import BaseResolver
 
 from rlcore.errors import InputError, RlcoreWarning
@@ -23,9 +24,10 @@ from rlcore.errors import InputError, RlcoreWarning
 MAX_SIZE = 256 * 1024
 """Bytes of a file, and characters of its content once aliases are expanded."""
 MAX_DEPTH = 32
+_TOO_DEEP = f"values are nested deeper than the limit of {MAX_DEPTH} levels"
 
-# The first wins among those that fit equally well.
-_ENCODINGS = ["cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1257", "cp932", "gb18030", "cp949"]
+_WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
+_CODE_PAGES = ["cp1250", "cp1251", "cp1253", "cp1254", "cp1257", "cp932", "gb18030", "cp949"]
 _PLAIN = "plain"
 _WORDS = {
     spelling: value
@@ -42,11 +44,14 @@ _AMBIGUOUS = re.compile(r"[+-]?(\d+(,\d+)+(\.\d+)?([eE][+-]?\d+)?|[1-9]\d{0,2}(\
 def read_file(path: Path, text_keys: Collection[str] = ()) -> Any:
     """The data in a YAML or JSON file. Values of the dotted `text_keys` stay text, even `no` or `1.10`."""
     try:
+        if path.is_dir():
+            raise InputError("this is a folder; name a YAML or JSON file")
         with path.open("rb") as file:
             content = file.read(MAX_SIZE + 1)
         if len(content) > MAX_SIZE:
             raise InputError(f"the file is larger than the limit of {MAX_SIZE // 1024} KiB")
-        return read_text(_decode(content, path), text_keys)
+        # Text pasted from a web page has no-break spaces, which look the same and mean something else.
+        return read_text(_decode(content, path).replace("\xa0", " "), text_keys)
     except OSError as error:
         raise InputError(f"{path}: {(error.strerror or 'cannot be read').lower()}") from None
     except InputError as error:
@@ -65,7 +70,7 @@ def read_text(text: str, text_keys: Collection[str] = (), key: str = "") -> Any:
     except (yaml.YAMLError, UnicodeError):
         raise InputError("this is not YAML or JSON text: it holds control characters") from None
     except RecursionError:
-        raise InputError(f"values are nested deeper than the limit of {MAX_DEPTH} levels") from None
+        raise InputError(_TOO_DEEP) from None
     return None if node is None else _Reader(text_keys, numbered=not key).read(node, key, 0)
 
 
@@ -86,14 +91,16 @@ def _decode(content: bytes, path: Path) -> str:
             pass
     from charset_normalizer import from_bytes
 
-    wide = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"] if b"\0" in content else None
-    matches = from_bytes(content, cp_isolation=wide or _ENCODINGS, threshold=1.0, preemptive_behaviour=False)
+    wide = b"\0" in content
+    likely = [locale.getencoding(), "cp1252"]
+    matches = from_bytes(content, cp_isolation=_WIDE if wide else likely + _CODE_PAGES, threshold=0.6)
     if not matches:
         raise InputError("this is not a text file in a known encoding; save it as UTF-8")
     if wide:
         return str(matches[0])
-    fits = [(m.chaos, _ENCODINGS.index(name), name) for m in matches for name in m.could_be_from_charset]
-    encoding = min(fits)[2]
+    # A few accented letters cannot tell code pages apart, so this machine's and the Western one come first.
+    plausible = {name for match in matches for name in match.could_be_from_charset}
+    encoding = next(filter(plausible.__contains__, likely), matches[0].encoding)
     text = content.decode(encoding)
     words = ", ".join([word for word in text.split() if not word.isascii()][:5])
     warnings.warn(
@@ -122,6 +129,8 @@ def _syntax_problem(error: yaml.MarkedYAMLError, text: str, key: str) -> str:
     line = "".join(text.splitlines()[number : number + 1])
     if re.match(r" *\t", line):
         problem = "a tab is used for indentation; indent with spaces"
+    elif "nesting depth" in str(error.problem):
+        problem = _TOO_DEEP
     elif error.context and "single document" in error.context:
         problem = "a second document starts here; a file holds one experiment"
     else:
@@ -151,7 +160,8 @@ def _ambiguity(word: str) -> str:
     readings += [str(float(decimal))] if _FLOAT.fullmatch(decimal) else []
     if "," in word and not word.lstrip("+-").startswith("0") and "_" not in "".join(readings):
         readings += [f"the list [{word.replace(',', ', ')}]"]
-    return f"{word} is ambiguous; write {' or '.join(readings) or 'it without commas'} (or quote it, if it is text)"
+    fix = " or ".join(readings) or "it without commas"
+    return f"{word} is ambiguous; write {fix} (or quote it, if it is text)"
 
 
 @dataclass
@@ -171,7 +181,7 @@ class _Reader:
         if self.size > MAX_SIZE:
             raise InputError(f"its aliases expand to more than the limit of {MAX_SIZE // 1024} KiB")
         if depth > MAX_DEPTH:
-            raise InputError(f"values are nested deeper than the limit of {MAX_DEPTH} levels")
+            raise InputError(_TOO_DEEP)
         tag = node.tag.replace("tag:yaml.org,2002:", "!!")
         if tag not in (_PLAIN, "!!str", "!!int", "!!float", "!!bool", "!!null", "!!seq", "!!map"):
             raise self.error(node, key, f"the tag {tag} is not supported; write a plain value")

@@ -80,7 +80,7 @@ def _follow(place: _Place, problem: Mapping[str, Any]) -> _Place:
                 place = _Place(key, value.get(part), arguments[-1])
             else:
                 field = kind.model_fields.get(part)
-                annotation = Annotated[field.annotation, None, *field.metadata] if field else Any
+                annotation: Any = Annotated[field.annotation, None, *field.metadata] if field else Any
                 annotation = AgentSettings if field and field.annotation is AgentSettings else annotation
                 place = _Place(key, value.get(part), annotation, kind)
         else:

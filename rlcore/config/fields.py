@@ -45,6 +45,16 @@ def keys(model: type[BaseModel], agent: type[AgentSettings] = AgentSettings) -> 
     return found
 
 
+def brief(value: Any) -> Any:
+    """`value` as plain data, in which a model has its `type` and what differs from its defaults."""
+    if isinstance(value, BaseModel):
+        fields = type(value).model_fields
+        return {name: brief(item) for name, item in value if name == "type" or item != fields[name].default}
+    if isinstance(value, Mapping):
+        return {name: brief(item) for name, item in value.items()}
+    return [brief(item) for item in value] if isinstance(value, tuple | list) else value
+
+
 def accepted(annotation: Any, metadata: tuple[Any, ...] = ()) -> str:
     """What `annotation` accepts, such as "a whole number, at least 1"."""
     origin, arguments = get_origin(annotation), get_args(annotation)
