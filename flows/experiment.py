@@ -16,7 +16,13 @@ from rlcore.config.base import Section, lower
 from rlcore.config.fields import alternatives, brief, is_model, keys
 from rlcore.errors import InputError
 
-_FLAGS = {"agent.type": "--agent", "training.steps": "--steps", "training.seed": "--seed", "name": "--name"}
+_FLAGS = {
+    "agent.type": "--agent",
+    "training.steps": "--steps",
+    "training.seed": "--seed",
+    "name": "--name",
+    "evaluation.episodes": "--episodes",
+}
 _STARTER_KEYS = (
     "name environment.id environment.kwargs environment.count agent.type agent.discount agent.learning_rate "
     "agent.rollout_steps agent.batch_size agent.network.hidden agent.network.recurrent training.steps "
