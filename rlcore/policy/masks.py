@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import NUMPY, Array, Arrays, Namespace
 from .errors import InputError
 from .specs import Spec, Specs
 
@@ -71,16 +70,3 @@ def _by_name(value: Any, name: str, actions: Specs) -> dict[str, Any]:
     for key, part in items:
         found |= _by_name(part, f"{name}/{key}" if name else str(key), actions)
     return found
-
-
-def is_empty(xp: Namespace, mask: Array, lead: int = 1) -> Array:
-    """For each of the `lead` leading axes' entries, whether some element of the action has no allowed value."""
-    return xp.any(xp.reshape(~xp.any(mask, -1), (*mask.shape[:lead], -1)), -1)
-
-
-def first_empty(masks: Arrays) -> tuple[str, int] | None:
-    """The action and the row of the first mask in a batch that allows nothing."""
-    for name, mask in masks.items():
-        if not mask.any(-1).all():
-            return name, int(is_empty(NUMPY, mask).argmax())
-    return None

@@ -10,8 +10,9 @@ from . import storage
 from .actor import Actor
 from .arrays import ROW_BY_ROW, Arrays, NumpyRandom
 from .errors import InputError, RlcoreWarning
+from .faults import first_fault
 from .interface import Interface
-from .masks import first_empty, read_mask, read_masks
+from .masks import read_mask, read_masks
 from .modules import Pass
 
 FORMAT_VERSION = 1
@@ -77,11 +78,8 @@ class Policy:
         self, states: Arrays, masks: Arrays, internals: Arrays, *, rng: np.random.Generator | None = None
     ) -> tuple[dict[str, np.ndarray], Internals]:
         """Actions in the environment's values, and the next internals, for rows that the interface has read."""
-        if empty := first_empty(masks):
-            raise InputError(f"The mask of action {empty[0]!r} allows no value, in row {empty[1]}.")
-        for name, value in states.items():
-            if value.dtype == np.float32 and not np.isfinite(value).all():
-                raise InputError(f"The observation {name!r} is not finite.")
+        if fault := first_fault(states, masks):
+            raise InputError(f"{fault}, in row {fault.row}.")
         rows = len(next(iter(states.values())))
         p = Pass(ROW_BY_ROW, self.params, (rows,), dict(internals), random=NumpyRandom(rng) if rng else None)
         actions = self.actor.act(p, self.actor.preprocessing.apply(p.xp, p.params, states), masks)

@@ -1,0 +1,1 @@
+"""Drivers step environments and feed the transitions to a learner."""

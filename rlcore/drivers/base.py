@@ -1,0 +1,54 @@
+"""What the trainer needs of a driver, and the cache through which drivers share compiled code."""
+
+import json
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, Protocol
+
+import numpy as np
+
+from rlcore.learner import Learner
+from rlcore.ops.optimizers import State
+from rlcore.policy.interface import Interface
+
+Table = Mapping[str, np.ndarray]
+"""Columns by name, with one row for each rollout."""
+
+EPISODE_SUMS = "episodes/count", "episodes/return", "episodes/length"
+"""Columns that sum over the episodes which ended in a rollout."""
+
+
+class Driver(Protocol):
+    name: str
+    most_rollouts: int
+    """The most rows that `advance` takes."""
+
+    def initial_state(self) -> State:
+        """The driver's part of the flat state."""
+
+    def advance(self, state: State, hyper: Table, done: int) -> tuple[State, Table]:
+        """Collect and learn from a rollout for each row of `hyper`, after `done` earlier ones. Returns metrics."""
+
+    def position(self) -> dict[str, np.ndarray]:
+        """Where the environments stand, as far as that is not in the state."""
+
+    def restore(self, position: Mapping[str, np.ndarray]) -> None: ...
+
+    def abandon_episodes(self) -> None:
+        """Something else has moved the environments, so the next rollout starts new episodes."""
+
+    def close(self) -> None: ...
+
+
+MAX_PROGRAMS = 8
+_programs: OrderedDict[Hashable, Any] = OrderedDict()
+
+
+def shared_program(learner: Learner, interface: Interface, extra: Hashable, build: Callable[[], Any]) -> Any:
+    """`build()`, or what it gave for an agent that differs in its seed and runtime values only."""
+    settings = json.dumps([learner.algorithm.settings.structure(), interface.to_json(), learner.count])
+    key = type(learner.algorithm), settings, extra
+    _programs[key] = _programs.pop(key, None) or build()
+    if len(_programs) > MAX_PROGRAMS:
+        _programs.popitem(last=False)
+    return _programs[key]

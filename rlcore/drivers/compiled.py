@@ -1,0 +1,213 @@
+"""The compiled driver: acting, stepping and learning in one XLA program, many rollouts in a call."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from rlcore import seeds
+from rlcore.drivers.base import EPISODE_SUMS, Table, shared_program
+from rlcore.drivers.faults import PREFIX, FaultReporter, find_faults
+from rlcore.envs.matching import TWINS, Compilable
+from rlcore.errors import InputError
+from rlcore.learner import Learner
+from rlcore.memory.batch import Batch
+from rlcore.ops import tf
+from rlcore.ops.loops import MAX_METRICS, Metrics, pack, scan
+from rlcore.ops.optimizers import State
+from rlcore.ops.random import TensorRandom
+from rlcore.ops.tensors import TENSORFLOW, where_rows
+from rlcore.policy.arrays import Array, Arrays
+from rlcore.policy.interface import Interface, follow
+from rlcore.policy.modules import Pass
+from rlcore.policy.specs import spread
+
+MOST_ROLLOUTS = 256
+INTERNALS = "episode/internals/"
+
+
+class _Program:
+    """The traced loop. It holds no state, so that agents can share it."""
+
+    def __init__(
+        self, learner: Learner, interface: Interface, source: Compilable, rollout_steps: int
+    ) -> None:
+        self.learner, self.interface, self.rollout_steps = learner, interface, rollout_steps
+        self.env, self.limit, self.count = source.tensor_env(), source.limit, learner.count
+        self.template = self.env.reset(self.count, TensorRandom(0))
+        self.columns: list[str] = []
+        self.run = tf.function(self._run, autograph=False, jit_compile=True)
+
+    def stored(self, env_state: Any) -> State:
+        """The environments' state as named tensors. int32 is widened, as it would stay off the GPU."""
+        parts = enumerate(tf.nest.flatten(env_state))
+        return {f"episode/state/{i}": tf.cast(x, tf.int64) if x.dtype == tf.int32 else x for i, x in parts}
+
+    def _env_state(self, state: Arrays) -> Any:
+        parts = enumerate(tf.nest.flatten(self.template))
+        return tf.nest.pack_sequence_as(
+            self.template, [tf.cast(state[f"episode/state/{i}"], x.dtype) for i, x in parts]
+        )
+
+    def beginning(self, random: TensorRandom) -> State:
+        """The state of new episodes."""
+        internals = self.learner.algorithm.internals
+        return {
+            **self.stored(self.env.reset(self.count, random)),
+            **{INTERNALS + name: tf.zeros((self.count, *shape)) for name, shape in internals.items()},
+            "episode/return": tf.zeros(self.count),
+            "episode/length": tf.zeros(self.count, tf.int64),
+        }
+
+    def _observe(self, env_state: Any) -> tuple[State, State]:
+        interface, observation = self.interface, self.env.observe(env_state)
+        states, masks = {}, {}
+        for name, spec in interface.states.items():
+            leaf = interface.state_leaves[name]
+            value = TENSORFLOW.reshape(
+                tf.cast(follow(observation, leaf.path), spec.dtype), (self.count, *spec.shape)
+            )
+            states[name] = value - spread(leaf.start, spec.shape, "int64") if leaf.start else value
+        for name, source in interface.masks.items():
+            possible = interface.actions[name].possible
+            value = follow(observation, source.path)
+            value = value if tf.is_tensor(value) else follow(value, interface.action_leaves[name].path)
+            if value is None or value.shape.num_elements() != self.count * possible.size:
+                raise InputError(f"A tensor environment's mask of {name!r} needs the shape {possible.shape}.")
+            masks[name] = tf.reshape(tf.cast(value, tf.bool), (self.count, *possible.shape)) & possible
+        return states, masks
+
+    def _step(
+        self, params: Arrays, episode: State, hyper: Arrays, random: TensorRandom
+    ) -> tuple[State, tuple]:
+        env_state = self._env_state(episode)
+        states, masks = self._observe(env_state)
+        internals = {name: episode[INTERNALS + name] for name in self.learner.algorithm.internals}
+        p = Pass(TENSORFLOW, params, (self.count,), dict(internals), random=random)
+        actions = self.learner.act(p, states, masks, hyper)
+        action = self.interface.structure(self.interface.to_environment(TENSORFLOW, actions))
+        env_state, reward, terminated = self.env.step(env_state, action, random)
+        reward, terminated = tf.cast(reward, tf.float32), tf.cast(terminated, tf.bool)
+        total, length = episode["episode/return"] + reward, episode["episode/length"] + 1
+        truncated = length >= (self.limit or 2**62)
+        next_states, next_masks = self._observe(env_state)
+        valid = tf.ones(self.count)
+        step = Batch(
+            states,
+            masks,
+            internals,
+            actions,
+            reward,
+            terminated,
+            truncated,
+            next_states,
+            next_masks,
+            valid,
+            {},
+        )
+        going = {
+            **self.stored(env_state),
+            **{INTERNALS + name: value for name, value in p.internals.items()},
+            "episode/return": total,
+            "episode/length": length,
+        }
+        done, new = step.done, self.beginning(random)
+        return {name: where_rows(done, new[name], value) for name, value in going.items()}, (
+            step,
+            total,
+            length,
+        )
+
+    def _like_step(self) -> tuple:
+        def rows(shape: tuple[int, ...] = (), dtype: str = "float32") -> Any:
+            return tf.TensorSpec((self.count, *shape), dtype)
+
+        interface, flag = self.interface, rows((), "bool")
+        states, actions = (
+            {n: rows(s.shape, s.dtype) for n, s in part.items()}
+            for part in (interface.states, interface.actions)
+        )
+        masks = {name: rows(interface.actions[name].possible.shape, "bool") for name in interface.masks}
+        internals = {name: rows(shape) for name, shape in self.learner.algorithm.internals.items()}
+        step = Batch(states, masks, internals, actions, rows(), flag, flag, states, masks, rows(), {})
+        return step, rows(), rows((), "int64")
+
+    def _iterate(
+        self, state: State, episode: State, hyper: Arrays, random: TensorRandom
+    ) -> tuple[State, State, Metrics]:
+        episode, (rollout, total, length) = scan(
+            lambda episode, time: self._step(state, episode, hyper, random.fork(time)),
+            episode,
+            tf.range(self.rollout_steps, dtype=tf.int64),
+            self._like_step(),
+        )
+        done = rollout.done
+        sums = (tf.reduce_sum(tf.where(done, x, 0.0)) for x in (1.0, total, tf.cast(length, tf.float32)))
+        state, metrics = self.learner.update(state, rollout, hyper, random)
+        faults = find_faults(TENSORFLOW, self.interface.states, rollout)
+        return state, episode, metrics | dict(zip(EPISODE_SUMS, sums, strict=True)) | faults
+
+    def _run(self, state: State, episode: State, table: Array, counters: Array) -> tuple[State, State, Array]:
+        key, done, rollouts = tf.unstack(counters)
+        names = self.learner.algorithm.settings.runtime_values()
+        width = MAX_METRICS + 4 + 3 * len(self.interface.states) + len(self.interface.masks)
+
+        def turn(index: Array, state: State, episode: State, rows: Array) -> tuple:
+            hyper = dict(zip(names, tf.unstack(tf.gather(table, index)), strict=True))
+            state, episode, metrics = self._iterate(
+                state, episode, hyper, TensorRandom(key).fork(done + index)
+            )
+            row = pack(metrics, self.columns, width)
+            return index + 1, state, episode, tf.tensor_scatter_nd_update(rows, [[index]], [row])
+
+        start = tf.constant(0, tf.int64), state, episode, tf.zeros((MOST_ROLLOUTS, width))
+        return tf.while_loop(lambda index, *_: index < rollouts, turn, start)[1:]
+
+
+class CompiledDriver:
+    """Trains on a tensor environment. Its episodes are part of the flat state, on the training device."""
+
+    name = "compiled"
+    most_rollouts = MOST_ROLLOUTS
+
+    def __init__(
+        self, learner: Learner, interface: Interface, source: Compilable, rollout_steps: int, seed: int
+    ) -> None:
+        def build() -> _Program:
+            return _Program(learner, interface, source, rollout_steps)
+
+        if type(source.core) in TWINS:
+            key: Hashable = source.tensor_env(), source.limit, rollout_steps
+            self.program: _Program = shared_program(learner, interface, key, build)
+        else:  # nothing says that two of a user's environments are alike
+            self.program = build()
+        self._seed, self._faults = seed, FaultReporter(rollout_steps, learner.count)
+        self._start = self.program.beginning(TensorRandom(seeds.key(seed, seeds.Stream.TRAINING_EPISODES)))
+
+    def initial_state(self) -> State:
+        return self._start
+
+    def advance(self, state: State, hyper: Table, done: int) -> tuple[State, Table]:
+        values = np.stack(list(hyper.values()), 1)
+        table = np.zeros((MOST_ROLLOUTS, len(hyper)), np.float32)
+        table[: len(values)] = values
+        counters = np.array([seeds.key(self._seed, seeds.Stream.LEARNING), done, len(values)], np.int64)
+        learned = {name: value for name, value in state.items() if name not in self._start}
+        learned, episode, rows = self.program.run(
+            learned, {name: state[name] for name in self._start}, table, counters
+        )
+        metrics = dict(zip(self.program.columns, rows.numpy()[: len(values)].T, strict=False))
+        self._faults.report(metrics, done)
+        return learned | episode, {name: v for name, v in metrics.items() if not name.startswith(PREFIX)}
+
+    def position(self) -> dict[str, np.ndarray]:
+        return {}
+
+    def restore(self, position: Mapping[str, np.ndarray]) -> None:
+        """The state holds everything."""
+
+    def abandon_episodes(self) -> None:
+        """Nothing outside the state can move these environments."""
+
+    def close(self) -> None:
+        """Nothing is open."""

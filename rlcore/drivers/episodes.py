@@ -1,0 +1,129 @@
+"""The running episodes of host environments, and how to bring new copies to the same point.
+
+Pickling an environment fails or silently starts over for Box2D, MuJoCo and Atari. So every episode has a seed of
+its own, and is restored by replaying its actions and comparing what the environment then shows.
+"""
+
+import logging
+from collections import deque
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from rlcore import seeds
+from rlcore.envs.pool import Columns, Outcome, Pool, Seen, stack
+from rlcore.errors import RlcoreError
+from rlcore.policy.arrays import Arrays, Shape
+
+MAX_REPLAY = 50_000
+"""An episode that has run for more steps than this is not replayed."""
+
+logger = logging.getLogger("rlcore")
+
+
+def _with_rows(old: Arrays, rows: Sequence[int] | np.ndarray, new: Arrays) -> Columns:
+    """A changed copy, since rollouts keep the old arrays."""
+    changed = {name: value.copy() for name, value in old.items()}
+    for name, value in changed.items():
+        value[rows] = new[name]
+    return changed
+
+
+def _part(position: Mapping[str, np.ndarray], prefix: str) -> Columns:
+    return {name.removeprefix(prefix): value for name, value in position.items() if name.startswith(prefix)}
+
+
+class Episodes:
+    """What each copy shows and remembers now, and what it has done since its reset."""
+
+    def __init__(self, pool: Pool, count: int, internals: Mapping[str, Shape], seed: int) -> None:
+        self.pool, self.copies, self.seed = pool, list(range(count)), seed
+        self.number, self.length = np.zeros(count, np.int64), np.zeros(count, np.int64)
+        self.total = np.zeros(count)
+        self.internals = {name: np.zeros((count, *shape), np.float32) for name, shape in internals.items()}
+        self.actions: deque[Arrays] = deque(maxlen=MAX_REPLAY)
+        self.seen = self._reset(self.copies)
+
+    def _reset(self, copies: Sequence[int]) -> Seen:
+        stream = seeds.Stream.TRAINING_EPISODES
+        return self.pool.reset(
+            copies, [seeds.episode_seed(self.seed, stream, c, self.number[c]) for c in copies]
+        )
+
+    def restart(self, copies: Sequence[int]) -> None:
+        """Begin the next episode in `copies`."""
+        self.number[copies] += 1
+        self.length[copies], self.total[copies] = 0, 0
+        new = self._reset(copies)
+        self.seen = Seen(*(_with_rows(old, copies, part) for old, part in zip(self.seen, new, strict=True)))
+        self.internals = _with_rows(self.internals, copies, dict.fromkeys(self.internals, 0))
+        for _ in range(len(self.actions) - self.length.max()):
+            self.actions.popleft()
+
+    def step(self, actions: Arrays, internals: Columns, sums: np.ndarray) -> Outcome:
+        """Step all copies and restart those that end, whose count, return and length are added to `sums`."""
+        outcome = self.pool.step(self.copies, actions)
+        self.actions.append(actions)
+        self.seen, self.internals = outcome.seen, internals
+        self.length += 1
+        self.total += outcome.reward
+        ended = np.flatnonzero(outcome.terminated | outcome.truncated).tolist()
+        if ended:
+            sums += len(ended), self.total[ended].sum(), self.length[ended].sum()
+            self.restart(ended)
+        return outcome
+
+    def position(self) -> Columns:
+        parts = {
+            "states": self.seen.states,
+            "masks": self.seen.masks,
+            "internals": self.internals,
+            "actions": stack(list(self.actions)) if self.actions else {},
+        }
+        nested = {f"{part}/{name}": value for part, values in parts.items() for name, value in values.items()}
+        return {
+            "number": self.number.copy(),
+            "length": self.length.copy(),
+            "total": self.total.copy(),
+            **nested,
+        }
+
+    def restore(self, position: Mapping[str, np.ndarray]) -> None:
+        """Replay the saved episodes. A copy that does not arrive at the same point starts a new one."""
+        self.number, self.length, self.total = (
+            position[name].copy() for name in ("number", "length", "total")
+        )
+        self.internals, actions = _part(position, "internals/"), _part(position, "actions/")
+        self.actions.clear()
+        self.actions.extend(
+            dict(zip(actions, step, strict=True)) for step in zip(*actions.values(), strict=True)
+        )
+        try:
+            exact = self._replay()
+        except RlcoreError:
+            raise
+        except Exception:  # an environment that took another course may refuse the old actions
+            exact = np.zeros(len(self.copies), bool)
+        for part, values in zip(("states/", "masks/"), self.seen, strict=True):
+            for name, value in values.items():
+                exact &= (value == position.get(part + name)).reshape(len(value), -1).all(1)
+        if not exact.all():
+            logger.warning(
+                f"{(~exact).sum()} of {len(exact)} environments could not be replayed to where they were saved, "
+                "and start a new episode. Everything else is restored, but the run will differ from an unbroken one."
+            )
+            self.restart(np.flatnonzero(~exact).tolist())
+
+    def _replay(self) -> np.ndarray:
+        self.seen = self._reset(self.copies)
+        on_course, total = self.length <= len(self.actions), np.zeros(len(self.copies))
+        for age, actions in zip(range(len(self.actions), 0, -1), self.actions, strict=True):
+            copies = np.flatnonzero(on_course & (self.length >= age)).tolist()
+            if copies:
+                outcome = self.pool.step(copies, {name: value[copies] for name, value in actions.items()})
+                self.seen = Seen(
+                    *(_with_rows(a, copies, b) for a, b in zip(self.seen, outcome.seen, strict=True))
+                )
+                on_course[copies] = ~(outcome.terminated | outcome.truncated)
+                total[copies] += outcome.reward
+        return on_course & (total == self.total)

@@ -1,0 +1,122 @@
+"""The host driver: any Gymnasium environment, acting in NumPy between compiled updates."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from rlcore import seeds
+from rlcore.drivers.base import EPISODE_SUMS, Table, shared_program
+from rlcore.drivers.episodes import Episodes
+from rlcore.drivers.faults import FaultReporter, fault_error, find_faults
+from rlcore.envs import Recipe, open_pool
+from rlcore.envs.pool import stack
+from rlcore.learner import Learner
+from rlcore.memory.batch import Batch
+from rlcore.ops import tf
+from rlcore.ops.loops import pack
+from rlcore.ops.optimizers import State
+from rlcore.ops.random import TensorRandom
+from rlcore.policy.arrays import NUMPY, Array, Arrays, NumpyRandom
+from rlcore.policy.faults import first_fault
+from rlcore.policy.interface import Interface
+from rlcore.policy.modules import Pass
+
+
+class _Program:
+    """The compiled update. It holds no state, so that agents can share it."""
+
+    def __init__(self, learner: Learner) -> None:
+        self.learner = learner
+        self.columns: list[str] = []
+        self.run = tf.function(self._run, autograph=False, jit_compile=True)
+
+    def _run(self, state: State, rollout: Batch, values: Array, counters: Array) -> tuple[State, Array]:
+        key, done = tf.unstack(counters)
+        hyper = dict(zip(self.learner.algorithm.settings.runtime_values(), tf.unstack(values), strict=True))
+        state, metrics = self.learner.update(state, rollout, hyper, TensorRandom(key).fork(done))
+        return state, pack(metrics, self.columns)
+
+
+class _Downloaded(dict[str, np.ndarray]):
+    """The state in NumPy. Only what acting reads leaves the device."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+
+    def __missing__(self, name: str) -> np.ndarray:
+        return self.setdefault(name, self._state[name].numpy())
+
+
+class HostDriver:
+    """Trains on copies of a Gymnasium environment, in this process or in workers."""
+
+    name = "host"
+    most_rollouts = 1
+
+    def __init__(
+        self, learner: Learner, interface: Interface, recipe: Recipe, rollout_steps: int, seed: int
+    ) -> None:
+        self.learner, self.interface, self.rollout_steps, self.seed = learner, interface, rollout_steps, seed
+        self.program: _Program = shared_program(learner, interface, None, lambda: _Program(learner))
+        self._faults, self._abandoned = FaultReporter(rollout_steps, learner.count), False
+        self._pool = open_pool(recipe, interface, learner.count)
+        try:
+            self._episodes = Episodes(self._pool, learner.count, learner.algorithm.internals, seed)
+        except BaseException:
+            self.close()
+            raise
+
+    def initial_state(self) -> State:
+        return {}
+
+    def collect(self, params: Arrays, hyper: Arrays, done: int) -> tuple[Batch, np.ndarray]:
+        """A rollout in NumPy, and the count, return and length summed over the episodes that ended in it."""
+        episodes, count = self._episodes, self.learner.count
+        random = NumpyRandom(seeds.generator(self.seed, seeds.Stream.ACTING, done))
+        steps, sums = [], np.zeros(3)
+        for time in range(self.rollout_steps):
+            (states, masks), internals = episodes.seen, episodes.internals
+            if fault := first_fault(states, masks):  # before a real environment gets an action made from it
+                raise fault_error(fault, done * self.rollout_steps + time)
+            p = Pass(NUMPY, params, (count,), dict(internals), random=random)
+            actions = self.learner.act(p, states, masks, hyper)
+            seen, *scalars = episodes.step(self.interface.to_environment(NUMPY, actions), p.internals, sums)
+            steps.append((states, masks, internals, actions, *scalars, *seen))
+        fields = [
+            stack(field) if isinstance(field[0], dict) else np.array(field)
+            for field in zip(*steps, strict=True)
+        ]
+        rollout = Batch._make([*fields, np.ones((self.rollout_steps, count), np.float32), {}])
+        return rollout._replace(reward=rollout.reward.astype(np.float32)), sums
+
+    def advance(self, state: State, hyper: Table, done: int) -> tuple[State, Table]:
+        self._settle()
+        values = np.concatenate(list(hyper.values()), dtype=np.float32)
+        rollout, sums = self.collect(_Downloaded(state), dict(zip(hyper, values, strict=True)), done)
+        faults = find_faults(NUMPY, self.interface.states, rollout)
+        self._faults.report({label: value[None] for label, value in faults.items()}, done)
+        counters = np.array([seeds.key(self.seed, seeds.Stream.LEARNING), done], np.int64)
+        state, row = self.program.run(state, rollout, values, counters)
+        metrics = dict(zip(self.program.columns, row.numpy()[:, None], strict=False))
+        return state, metrics | dict(zip(EPISODE_SUMS, sums[:, None], strict=True))
+
+    def _settle(self) -> None:
+        if self._abandoned:
+            self._episodes.restart(self._episodes.copies)
+            self._abandoned = False
+
+    def position(self) -> dict[str, np.ndarray]:
+        return self._episodes.position() | {"abandoned": np.array(self._abandoned)}
+
+    def restore(self, position: Mapping[str, np.ndarray]) -> None:
+        self._abandoned = bool(position["abandoned"])
+        if self._abandoned:
+            self._episodes.number = position["number"].copy()
+        else:
+            self._episodes.restore(position)
+
+    def abandon_episodes(self) -> None:
+        self._abandoned = True
+
+    def close(self) -> None:
+        self._pool.close()

@@ -1,0 +1,22 @@
+"""Running means and variances, kept in the flat state."""
+
+import math
+
+from rlcore.ops import tf
+from rlcore.policy.arrays import Array, Arrays
+
+
+def updated_statistics(state: Arrays, path: str, x: Array, valid: Array) -> dict[str, Array]:
+    """The statistics at `path` after the valid rows of `x`, by the pairwise formula of Chan et al. (1979)."""
+    mean, variance, count = (state[f"{path}/{part}"] for part in ("mean", "variance", "count"))
+    rows = tf.reshape(x, (math.prod(valid.shape), *mean.shape))
+    weights = tf.reshape(valid, (-1, *[1] * mean.shape.rank))
+    added = tf.reduce_sum(valid)
+    weights, share = weights / tf.maximum(added, 1), added / tf.maximum(count + added, 1)
+    shift = tf.reduce_sum(weights * (rows - mean), 0)
+    spread = tf.reduce_sum(weights * tf.square(rows - mean - shift), 0)
+    return {
+        f"{path}/mean": mean + share * shift,
+        f"{path}/variance": (1 - share) * variance + share * spread + share * (1 - share) * tf.square(shift),
+        f"{path}/count": count + added,
+    }

@@ -1,0 +1,107 @@
+"""The array namespace on TensorFlow, and helpers for weighted means and flat vectors."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
+from rlcore.ops import loops, tf
+from rlcore.policy.arrays import Array, Axis, Namespace, Shape
+
+
+class _TensorFlow(Namespace):
+    abs = staticmethod(tf.abs)
+    concat = staticmethod(tf.concat)
+    elu = staticmethod(tf.nn.elu)
+    exp = staticmethod(tf.exp)
+    isfinite = staticmethod(tf.math.is_finite)
+    log = staticmethod(tf.math.log)
+    log_softmax = staticmethod(tf.nn.log_softmax)
+    matmul = staticmethod(tf.matmul)
+    maximum = staticmethod(tf.maximum)
+    minimum = staticmethod(tf.minimum)
+    relu = staticmethod(tf.nn.relu)
+    round = staticmethod(tf.round)
+    scan = staticmethod(loops.scan)
+    sigmoid = staticmethod(tf.sigmoid)
+    softplus = staticmethod(tf.nn.softplus)
+    sqrt = staticmethod(tf.sqrt)
+    take = staticmethod(tf.gather)
+    tanh = staticmethod(tf.tanh)
+    where = staticmethod(tf.where)
+    zeros_like = staticmethod(tf.zeros_like)
+
+    def cast(self, x: Array, dtype: str) -> Array:
+        return tf.cast(x, dtype)
+
+    def reshape(self, x: Array, shape: Sequence[int]) -> Array:
+        return x if tuple(x.shape) == tuple(shape) else tf.reshape(x, shape)
+
+    def split(self, x: Array, parts: int) -> list[Array]:
+        return tf.split(x, parts, -1)
+
+    def one_hot(self, indices: Array, size: int) -> Array:
+        return tf.one_hot(indices, size)
+
+    def sum(self, x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
+        return tf.reduce_sum(x, axis, keepdims)
+
+    def mean(self, x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
+        return tf.reduce_mean(x, axis, keepdims)
+
+    def max(self, x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
+        return tf.reduce_max(x, axis, keepdims)
+
+    def any(self, x: Array, axis: Axis = None) -> Array:
+        return tf.reduce_any(x, axis)
+
+    def argmax(self, x: Array) -> Array:
+        return tf.argmax(x, -1)
+
+
+TENSORFLOW: Namespace = _TensorFlow()
+
+
+def weighted_mean(x: Array, weights: Array) -> Array:
+    """sum(weights * x) / sum(weights), or 0 if no weight is positive."""
+    return tf.reduce_sum(x * (weights / tf.maximum(tf.reduce_sum(weights), 1e-8)))
+
+
+def weighted_variance(x: Array, weights: Array) -> Array:
+    return weighted_mean(tf.square(x - weighted_mean(x, weights)), weights)
+
+
+def standardize(x: Array, weights: Array) -> Array:
+    """`x` with weighted mean 0 and variance 1. A single value, which has no spread, stays as it is."""
+    scaled = (x - weighted_mean(x, weights)) / (tf.sqrt(weighted_variance(x, weights)) + 1e-8)
+    return tf.where(tf.reduce_sum(weights) > 1, scaled, x)
+
+
+def joint(parts: Iterable[Array], lead: int = 2) -> Array:
+    """The sum over all actions and their elements, keeping the `lead` leading axes."""
+    totals = [
+        part if part.shape.rank == lead else tf.reduce_sum(part, range(lead, part.shape.rank))
+        for part in parts
+    ]
+    return sum(totals[1:], totals[0])
+
+
+def where_rows(flags: Array, chosen: Array, other: Array) -> Array:
+    """`chosen` in the rows that `flags` marks, and `other` elsewhere."""
+    return tf.where(
+        tf.reshape(flags, (*flags.shape, *[1] * (other.shape.rank - flags.shape.rank))), chosen, other
+    )
+
+
+def to_vector(tensors: Iterable[Array]) -> Array:
+    """Tensors as one flat vector."""
+    return tf.concat(
+        [TENSORFLOW.reshape(tf.convert_to_tensor(t), (t.shape.num_elements(),)) for t in tensors], 0
+    )
+
+
+def from_vector(vector: Array, shapes: Mapping[str, Shape]) -> dict[str, Array]:
+    """The inverse of `to_vector`."""
+    parts = tf.split(vector, [math.prod(shape) for shape in shapes.values()])
+    return {
+        name: TENSORFLOW.reshape(part, shape)
+        for (name, shape), part in zip(shapes.items(), parts, strict=True)
+    }

@@ -1,0 +1,88 @@
+"""What a run will really do: the settings with every open choice made, and its schedules."""
+
+import math
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from rlcore.config import Settings
+from rlcore.config.schedules import Schedule
+from rlcore.envs import Recipe
+from rlcore.errors import InputError
+from rlcore.progress import REPORTS
+
+S = TypeVar("S", bound=Settings)
+ROUNDS = 10
+"""Rounds of training and evaluation in a run, unless `evaluation.every` says otherwise."""
+
+
+def changed(settings: S, **sections: dict) -> S:
+    """A copy of the settings with some keys of some sections replaced."""
+    return settings.model_copy(
+        update={k: getattr(settings, k).model_copy(update=v) for k, v in sections.items()}
+    )
+
+
+def effective(settings: S, recipe: Recipe) -> S:
+    """The settings with the counts filled in, and the budget and the rounds made whole rollouts."""
+    if recipe.is_instance:
+        if settings.environment.count not in (None, 1):
+            raise InputError(
+                f"An instance is one copy of an environment, but environment.count is {settings.count}. "
+                "Pass a class or a factory instead."
+            )
+        settings = changed(settings, environment={"count": 1})
+    size = settings.count * settings.rollout_steps
+    rollouts = -(-settings.training.steps // size)
+    every = settings.evaluation.every
+    return changed(
+        settings,
+        environment={"count": settings.count},
+        agent={"rollout_steps": settings.rollout_steps},
+        training={"steps": rollouts * size},
+        evaluation={"every": size * math.ceil(every / size if every else rollouts / ROUNDS)},
+    )
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The budget in rollouts, and the values that the runtime settings take along it."""
+
+    settings: Settings
+
+    @property
+    def rollout_size(self) -> int:
+        return self.settings.count * self.settings.rollout_steps
+
+    @property
+    def rollouts(self) -> int:
+        return self.settings.training.steps // self.rollout_size
+
+    @property
+    def report_every(self) -> int:
+        return max(1, round(self.rollouts / REPORTS))
+
+    @property
+    def schedules(self) -> dict[str, Schedule]:
+        return {k: v for k, v in self.settings.agent.runtime_values().items() if isinstance(v, Schedule)}
+
+    @property
+    def looks_ahead(self) -> bool:
+        """Whether the values are known before the episodes have been played."""
+        return all(schedule.unit != "episodes" for schedule in self.schedules.values())
+
+    def values(self, done: int, rollouts: int, episodes: int) -> dict[str, np.ndarray]:
+        """A row for each of the next `rollouts`. A rollout and its update use the values at its beginning."""
+        index = np.arange(done, done + rollouts)
+        clocks = {
+            "timesteps": (index * self.rollout_size, self.settings.training.steps),
+            "updates": (index, self.rollouts),
+            "episodes": (np.full(rollouts, episodes), 0),
+        }
+        return {
+            name: value.at(*clocks[value.unit])
+            if isinstance(value, Schedule)
+            else np.full(rollouts, float(value))
+            for name, value in self.settings.agent.runtime_values().items()
+        }

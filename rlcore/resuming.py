@@ -1,0 +1,41 @@
+"""Decides what a checkpoint's settings may do, and applies the caller's changes to them."""
+
+from typing import Any
+
+from rlcore.config import Settings, resolve
+from rlcore.envs import Source
+from rlcore.envs.loading import names_code, source_name
+from rlcore.errors import CheckpointError
+from rlcore.plan import changed
+from rlcore.policy.storage import Folder
+
+
+def resumed_settings(
+    folder: Folder,
+    saved: Settings,
+    environment: Source | None,
+    steps: int | None,
+    device: str | None,
+    trust: bool,
+) -> tuple[Settings, Any]:
+    """The saved settings with the caller's changes, and the object that the caller gave as the environment."""
+    section, given = saved.environment, None if isinstance(environment, str) else environment
+    if environment is None and section.id.startswith("<"):
+        raise CheckpointError(
+            f"{folder} was trained on {section.id}. Pass it as Trainer.load(folder, environment=...)."
+        )
+    named = names_code(section if environment is None else section.model_copy(update={"id": "-"}))
+    if named and not trust:
+        raise CheckpointError(
+            f"{folder} names code to import, {named}. Pass the environment yourself as environment=..., "
+            "or trust=True if the checkpoint is your own."
+        )
+    changes: dict[str, Any] = {} if trust else {"path": None}
+    training = {key: value for key, value in (("steps", steps), ("device", device)) if value is not None}
+    if environment is not None:
+        changes["id"] = source_name(environment)
+        training |= {"driver": "auto"} if saved.training.driver == "compiled" else {}
+    checked = resolve(Settings, {"environment": "-", "training": training}).training
+    return changed(
+        saved, environment=changes, training={key: getattr(checked, key) for key in training}
+    ), given

@@ -1,0 +1,367 @@
+"""Trains an agent on an environment, keeps its best policy, and saves and resumes exactly."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from rlcore import checkpoint
+from rlcore.algorithms import ALGORITHMS
+from rlcore.config import AgentSettings, Settings, resolve
+from rlcore.devices import choose_device
+from rlcore.drivers.base import Driver
+from rlcore.drivers.compiled import CompiledDriver
+from rlcore.drivers.host import HostDriver
+from rlcore.envs import Recipe, Source, inspect_with_driver
+from rlcore.envs.loading import source_name
+from rlcore.errors import InputError, TrainingError
+from rlcore.evaluation import Evaluation, play_policy
+from rlcore.learner import Learner
+from rlcore.ops import tf
+from rlcore.plan import Plan, changed, effective
+from rlcore.policy import Policy
+from rlcore.policy.interface import Interface
+from rlcore.policy.storage import Folder, reading, select
+from rlcore.progress import Progress, Window
+from rlcore.resuming import resumed_settings
+
+logger = logging.getLogger("rlcore")
+
+CALL_SECONDS = 0.25
+"""Rollouts are gathered into calls of about this length, which bounds how long a request to stop waits."""
+
+
+class Trainer:
+    """One training run.
+
+    `environment` is an id, a class, a factory, an instance, or the `environment` section of an experiment
+    file. `agent` is a type or the `agent` section, and further keywords are the agent's settings. `settings`
+    takes any sections of an experiment file, such as `{"evaluation": {"episodes": 100}}`.
+    """
+
+    def __init__(
+        self,
+        environment: Source | Mapping[str, Any],
+        agent: str | Mapping[str, Any] | AgentSettings | None = None,
+        steps: int | None = None,
+        seed: int | None = None,
+        *,
+        device: str | None = None,
+        driver: str | None = None,
+        settings: Mapping[str, Any] | None = None,
+        **agent_settings: Any,
+    ) -> None:
+        training = {"steps": steps, "seed": seed, "device": device, "driver": driver}
+        named = {
+            "environment": environment if isinstance(environment, Mapping) else source_name(environment),
+            "agent": agent.model_dump() if isinstance(agent, AgentSettings) else agent or {},
+            "training": {key: value for key, value in training.items() if value is not None},
+        }
+        given = None if isinstance(environment, str | Mapping) else environment
+        self._build(resolve(Settings, settings or {}, named, {"agent": agent_settings}), given)
+
+    @classmethod
+    def from_settings(cls, settings: Settings) -> Self:
+        """A trainer for settings that are already resolved."""
+        trainer = cls.__new__(cls)
+        trainer._build(settings, None)
+        return trainer
+
+    def _build(
+        self, settings: Settings, given: Any, check: Callable[[Interface], None] | None = None
+    ) -> None:
+        started = time.perf_counter()
+        self._requested_device, self._device = (
+            settings.training.device,
+            choose_device(settings.training.device),
+        )
+        self._recipe = Recipe(settings.environment, given)
+        self._interface, compilable = inspect_with_driver(self._recipe, settings.training.driver)
+        if check:
+            check(self._interface)
+        settings = effective(settings, self._recipe)
+        algorithm = ALGORITHMS[settings.agent.type](
+            settings.agent, self._interface.states, self._interface.actions
+        )
+        self._learner = Learner(algorithm, settings.count)
+        seed, parts = settings.training.seed, (self._learner, self._interface)
+        initial = self._learner.initial_state(seed)
+        with tf.device(self._device.path):
+            self._driver: Driver = (
+                CompiledDriver(*parts, compilable, settings.rollout_steps, seed)
+                if compilable
+                else HostDriver(*parts, self._recipe, settings.rollout_steps, seed)
+            )
+        self._state = self._placed(initial | self._driver.initial_state())
+        self.settings = changed(settings, training={"device": self.device, "driver": self.driver})
+        """The settings that really run."""
+        self._plan, self._best, self._closed = Plan(self.settings), checkpoint.Named(), False
+        self._counters = checkpoint.Counters(train_seconds=time.perf_counter() - started)
+
+    def _placed(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
+        with tf.device(self._device.path):
+            return {name: tf.identity(value) for name, value in arrays.items()}
+
+    @property
+    def steps(self) -> int:
+        """Environment steps so far, over all copies."""
+        return self._counters.rollouts * self._plan.rollout_size
+
+    @property
+    def budget(self) -> int:
+        return self.settings.training.steps
+
+    @property
+    def episodes(self) -> int:
+        return self._counters.episodes
+
+    @property
+    def updates(self) -> int:
+        return self._counters.rollouts
+
+    @property
+    def train_seconds(self) -> float:
+        """Time spent building, compiling and training, over all resumes, without evaluation."""
+        return self._counters.train_seconds
+
+    @property
+    def driver(self) -> str:
+        return self._driver.name
+
+    @property
+    def device(self) -> str:
+        return self._device.name
+
+    @property
+    def next_round(self) -> int:
+        """Steps until the next evaluation is due, or 0 when the budget is spent."""
+        every = self.settings.evaluation.every or self.budget
+        return min(every - self.steps % every, self.budget - self.steps)
+
+    @property
+    def evaluated_steps(self) -> int | None:
+        """`steps` at the latest call of `evaluate`."""
+        return self._counters.evaluated_steps
+
+    @property
+    def best_steps(self) -> int | None:
+        return self._counters.best_steps
+
+    @property
+    def best_return(self) -> float | None:
+        """The best policy's mean on the episodes that chose it, which flatters it. `score` does not."""
+        return self._counters.best_return
+
+    def run(
+        self,
+        steps: int | None = None,
+        on_progress: Callable[[Progress], object] | None = None,
+        should_stop: Callable[[], bool] | None = None,
+    ) -> None:
+        """Train for `steps`, rounded up to whole rollouts, or for the rest of the budget. It never goes beyond.
+
+        The result does not depend on how the budget is split into calls. `should_stop` is asked between updates.
+        """
+        if self._closed:
+            raise InputError("This trainer is closed.")
+        if steps is not None and not 0 <= steps < math.inf:
+            raise InputError(f"steps must be 0 or more, not {steps}.")
+        plan, window, stride = self._plan, Window(), 1
+        wanted = plan.rollouts if steps is None else math.ceil(steps / plan.rollout_size)
+        end = min(self._counters.rollouts + wanted, plan.rollouts)
+        while (done := self._counters.rollouts) < end and not (should_stop and should_stop()):
+            report_at = min(end, done + plan.report_every - done % plan.report_every)
+            rollouts = min(stride, report_at - done)
+            seconds = self._advance(rollouts, window)
+            if plan.looks_ahead:
+                stride = int(np.clip(rollouts * CALL_SECONDS / seconds, 1, self._driver.most_rollouts))
+            if on_progress and done + rollouts == report_at:
+                on_progress(self._progress(window))
+                window = Window()
+
+    def _advance(self, rollouts: int, window: Window) -> float:
+        """The state and the counters move together or not at all, so a failed call leaves them sound."""
+        started, counters = time.perf_counter(), self._counters
+        values = self._plan.values(counters.rollouts, rollouts, counters.episodes)
+        try:
+            with tf.device(self._device.path):
+                state, metrics = self._driver.advance(self._state, values, counters.rollouts)
+            for name, column in metrics.items():
+                if name.startswith(("loss/", "norm/")) and not np.isfinite(column).all():
+                    step = (
+                        counters.rollouts + int(np.isfinite(column).argmin()) + 1
+                    ) * self._plan.rollout_size
+                    raise TrainingError(
+                        f"Learning diverged: {name} is not finite at step {step}. "
+                        "Try a lower learning rate, or normalised observations and rewards."
+                    )
+        except BaseException:
+            self._driver.abandon_episodes()
+            raise
+        seconds = time.perf_counter() - started
+        self._state, self._counters = (
+            state,
+            replace(
+                counters,
+                rollouts=counters.rollouts + rollouts,
+                episodes=counters.episodes + int(metrics["episodes/count"].sum()),
+                train_seconds=counters.train_seconds + seconds,
+            ),
+        )
+        window.add(
+            {**metrics, **{f"schedule/{name}": values[name] for name in self._plan.schedules}},
+            rollouts,
+            seconds,
+        )
+        return seconds
+
+    def _progress(self, window: Window) -> Progress:
+        networks = [name for name in self._learner.algorithm.weights if name.startswith(("actor/", "critic"))]
+        norm = math.sqrt(sum(float(np.square(value).sum()) for value in self._arrays(networks).values()))
+        metrics = window.metrics(self._plan.rollout_size) | {
+            "norm/weights": norm,
+            "train/episodes": self.episodes,
+        }
+        return Progress(self.steps, self.budget, self.episodes, self.updates, metrics)
+
+    def _arrays(self, names: Any) -> checkpoint.Named:
+        return {name: np.asarray(self._state[name].numpy()) for name in names}
+
+    def policy(self) -> Policy:
+        """The policy with the latest weights."""
+        actor = self._learner.algorithm.actor
+        return Policy(self._interface, actor, self._arrays(actor.shapes))
+
+    def evaluate(self) -> Evaluation:
+        """Play the latest policy on the selection episodes, and keep it if none was better."""
+        result = self._play(self.policy(), selecting=True)
+        counters = replace(self._counters, evaluated_steps=self.steps)
+        if counters.best_return is None or result.mean >= counters.best_return:
+            self._best = self._arrays(self._learner.weights)
+            counters = replace(counters, best_steps=self.steps, best_return=result.mean)
+        self._counters = counters
+        return result
+
+    def best_policy(self) -> Policy:
+        """The policy that `evaluate` found best, the later one on a tie. Before any evaluation, the latest."""
+        return (
+            Policy(self._interface, self._learner.algorithm.actor, self._best)
+            if self._best
+            else self.policy()
+        )
+
+    def score(self) -> Evaluation:
+        """The best policy on fresh episodes, which neither trained nor chose it."""
+        return self._play(self.best_policy(), selecting=False)
+
+    def fit(self, on_progress: Callable[[Progress], object] | None = None) -> Evaluation:
+        """Spend the rest of the budget in rounds of `run` and `evaluate`, and return the `score`."""
+        while self.next_round:
+            self.run(self.next_round, on_progress)
+            self.evaluate()
+        return self.score()
+
+    def _play(self, policy: Policy, selecting: bool) -> Evaluation:
+        if self._recipe.is_instance:
+            self._driver.abandon_episodes()
+        settings = self.settings
+        return play_policy(
+            policy, self._recipe, self._interface, settings.evaluation, settings.training.seed, selecting
+        )
+
+    def _design(self) -> dict[str, Any]:
+        definition = self._learner.algorithm.actor.definition
+        heads = {name: head["type"] for name, head in definition["heads"].items()}
+        return {"agent type": self.settings.agent.type, **definition, "heads": heads}
+
+    def save_best(self, folder: Folder) -> None:
+        """Write what had been learned at the best evaluation, for `warm_start`."""
+        checkpoint.save_learned(
+            folder, self._interface, self._design(), self._best or self._arrays(self._learner.weights)
+        )
+
+    def warm_start(self, folder: Folder) -> None:
+        """Begin from what `save_best` wrote. Counters, schedules, memory and episodes are this run's own."""
+        if self.steps:
+            raise InputError("A warm start must come before the first step.")
+        learned = checkpoint.load_learned(folder, self._interface, self._design())
+        shapes = {name: weight.shape for name, weight in self._learner.weights.items()}
+        self._state = self._state | self._placed(select(learned, shapes, folder))
+
+    def save(self, folder: Folder) -> None:
+        """Write a checkpoint. If that is interrupted, the folder's earlier checkpoint stays whole."""
+        portable = changed(self.settings, training={"device": self._requested_device})
+        settings = portable.model_dump(mode="json", include=set(Settings.model_fields))
+        parts = self._arrays(self._state), self._best, self._driver.position()
+        checkpoint.save_checkpoint(
+            folder, checkpoint.Checkpoint(settings, self._interface, self._counters, *parts)
+        )
+
+    @classmethod
+    def load(
+        cls,
+        folder: Folder,
+        environment: Source | None = None,
+        *,
+        steps: int | None = None,
+        device: str | None = None,
+        trust: bool = False,
+    ) -> Self:
+        """Go on from a checkpoint, exactly as the run would have. `steps` sets a new budget.
+
+        A folder may come from anywhere, so code that only it names is not imported: pass a custom `environment`
+        yourself, or `trust=True` for a checkpoint of your own.
+        """
+        saved = checkpoint.load_checkpoint(folder)
+        with reading(folder):
+            before = Settings.model_validate(saved.settings)
+        settings, given = resumed_settings(folder, before, environment, steps, device, trust)
+        trainer = cls.__new__(cls)
+        trainer._build(settings, given, lambda found: checkpoint.require_fit(folder, saved.interface, found))
+        try:
+            trainer._restore(folder, saved, before)
+        except BaseException:
+            trainer.close()
+            raise
+        return trainer
+
+    def _restore(self, folder: Folder, saved: checkpoint.Checkpoint, before: Settings) -> None:
+        self._counters = saved.counters
+        if self.budget < self.steps:
+            raise InputError(
+                f"The budget of {self.budget:,} steps is below the {self.steps:,} that are already done."
+            )
+        shapes = {name: tuple(value.shape) for name, value in self._state.items()}
+        if self.driver == before.training.driver:
+            with reading(folder):
+                self._driver.restore(saved.position)
+        else:
+            shapes = {name: weight.shape for name, weight in self._learner.weights.items()}
+            logger.warning(f"This environment needs the {self.driver} driver, so it starts new episodes.")
+        self._state = self._state | self._placed(select(saved.state, shapes, folder))
+        self._best = saved.best and select(
+            saved.best, {n: w.shape for n, w in self._learner.weights.items()}, folder
+        )
+        if self.budget != before.training.steps:
+            stretched = [
+                name for name, s in self._plan.schedules.items() if getattr(s, "duration", 0) is None
+            ]
+            logger.warning(
+                f"The budget changes from {before.training.steps:,} to {self.budget:,} steps."
+                + (f" The schedules of {' and '.join(stretched)} stretch to fit it." if stretched else "")
+            )
+
+    def close(self) -> None:
+        """Close the environments and end their workers. Policies can still be taken and saved."""
+        self._closed = True
+        self._driver.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
