@@ -164,9 +164,7 @@ def main(arguments: list[str]) -> NoReturn:
     else:
         command = [str(python.with_name("rlcore")), *arguments]
     os.environ["PATH"] = f"{python.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
-    if (
-        sys.platform == "win32"
-    ):  # There exec returns to the shell at once. Ctrl-C reaches the child by itself.
+    if sys.platform == "win32":  # There exec returns to the shell at once. Ctrl-C reaches the child by itself.
         signal.signal(signal.SIGINT, lambda *_: None)
         raise SystemExit(subprocess.call(command))
     os.execv(command[0], command)

@@ -112,9 +112,7 @@ def starter_file(environment: str, agent: str = "ppo") -> str:
     experiment = resolve(Experiment, {"environment": {"id": environment}, "agent": {"type": agent}})
     fields = keys(Experiment, type(experiment.agent))
     derived = {"environment.count": experiment.count, "agent.rollout_steps": experiment.rollout_steps}
-    lines = [
-        "# Run it with `rlcore train FILE`. Only environment.id is required; docs/settings.md has the rest."
-    ]
+    lines = ["# Run it with `rlcore train FILE`. Only environment.id is required; docs/settings.md has the rest."]
     opened: set[tuple[str, ...]] = set()
     for key in filter(fields.__contains__, _STARTER_KEYS.split()):
         *sections, name = key.split(".")
@@ -176,9 +174,7 @@ def _sets(source: Any, key: str) -> bool:
     return True
 
 
-def _build(
-    data: Mapping[str, Any], overrides: Sequence[Mapping[str, Any]], origin: str, folder: Path
-) -> Experiment:
+def _build(data: Mapping[str, Any], overrides: Sequence[Mapping[str, Any]], origin: str, folder: Path) -> Experiment:
     try:
         experiment = resolve(Experiment, *map(_without_empty_sections, (data, *overrides)))
     except InputError as error:

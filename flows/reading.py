@@ -77,9 +77,7 @@ def read_text(text: str, text_keys: Collection[str] = (), key: str = "") -> Any:
 def write_text(data: Any, flow: bool = False) -> str:
     """YAML for `data`, on one line if `flow`."""
     style = True if flow else None
-    text = yaml.dump(
-        data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=style, width=2**20
-    )
+    text = yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=style, width=2**20)
     return text.removesuffix("...\n").strip() if flow else text
 
 

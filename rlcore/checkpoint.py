@@ -71,9 +71,7 @@ def load_checkpoint(folder: Folder) -> Checkpoint:
 
 def save_learned(folder: Folder, interface: Interface, design: Mapping[str, Any], learned: Named) -> None:
     """Weights, optimiser moments and normalisers, with the agent type and the network that they belong to."""
-    storage.save(
-        folder, "learner", FORMAT_VERSION, {"interface": interface.to_json(), "design": design}, learned
-    )
+    storage.save(folder, "learner", FORMAT_VERSION, {"interface": interface.to_json(), "design": design}, learned)
 
 
 def load_learned(folder: Folder, interface: Interface, design: Mapping[str, Any]) -> Named:

@@ -32,7 +32,5 @@ def pick(requested: str, available: Sequence[str]) -> Device:
     name = requested if ":" in requested else f"{requested}:0"
     if name not in names:
         hint = "" if "gpu:0" in names else " A GPU needs an NVIDIA driver and rlcore's `gpu` extra."
-        raise InputError(
-            f"training.device is {requested}, but the devices here are {', '.join(names)}.{hint}"
-        )
+        raise InputError(f"training.device is {requested}, but the devices here are {', '.join(names)}.{hint}")
     return Device("cpu" if name == "cpu:0" else name, names[name])

@@ -95,9 +95,7 @@ def play_policy(
     count = 1 if recipe.is_instance else min(settings.count, episodes)
     episode_seeds = [seeds.episode_seed(seed, stream, episode) for episode in range(episodes)]
     with contextlib.closing(open_pool(recipe, interface, count)) as pool:
-        result = play(
-            policy.act_batch, policy.initial_internals(), pool, count, episode_seeds, settings.max_steps
-        )
+        result = play(policy.act_batch, policy.initial_internals(), pool, count, episode_seeds, settings.max_steps)
     if result.cut_off:
         logger.warning(
             f"{result.cut_off} of {episodes} evaluation episodes had not ended after {settings.max_steps:,} steps "
@@ -106,21 +104,16 @@ def play_policy(
     return result
 
 
-def play(
-    act: Act, start: Columns, pool: Pool, count: int, episode_seeds: list[int], max_steps: int
-) -> Evaluation:
+def play(act: Act, start: Columns, pool: Pool, count: int, episode_seeds: list[int], max_steps: int) -> Evaluation:
     """Play an episode from each seed, in waves of `count`, so that short episodes count no more than long ones."""
     waves = [
-        _wave(act, start, pool, episode_seeds[i : i + count], i, max_steps)
-        for i in range(0, len(episode_seeds), count)
+        _wave(act, start, pool, episode_seeds[i : i + count], i, max_steps) for i in range(0, len(episode_seeds), count)
     ]
     returns, lengths, unfinished = (np.concatenate(part) for part in zip(*waves, strict=True))
     return Evaluation(tuple(returns.tolist()), tuple(lengths.tolist()), len(unfinished))
 
 
-def _wave(
-    act: Act, start: Columns, pool: Pool, episode_seeds: list[int], first: int, max_steps: int
-) -> tuple:
+def _wave(act: Act, start: Columns, pool: Pool, episode_seeds: list[int], first: int, max_steps: int) -> tuple:
     running = np.arange(len(episode_seeds))
     returns, lengths = np.zeros(len(running)), np.zeros(len(running), np.int64)
     internals = {name: np.repeat(value[None], len(running), 0) for name, value in start.items()}
@@ -132,9 +125,7 @@ def _wave(
         seen, reward, terminated, truncated = pool.step(running.tolist(), actions)
         if not np.isfinite(reward).all():
             episode = first + running[np.isfinite(reward).argmin()]
-            raise TrainingError(
-                f"The reward is not finite in evaluation episode {episode} at step {step + 1}."
-            )
+            raise TrainingError(f"The reward is not finite in evaluation episode {episode} at step {step + 1}.")
         returns[running] += reward
         lengths[running] += 1
         if not (going := ~(terminated | truncated)).all():

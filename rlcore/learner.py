@@ -37,9 +37,7 @@ class Learner:
     def act(self, p: Pass, states: Arrays, masks: Arrays, hyper: Arrays) -> dict[str, Array]:
         return self.algorithm.act(p, self.preprocessing.apply(p.xp, p.params, states), masks, hyper)
 
-    def update(
-        self, state: State, rollout: Batch, hyper: Arrays, random: TensorRandom
-    ) -> tuple[State, Metrics]:
+    def update(self, state: State, rollout: Batch, hyper: Arrays, random: TensorRandom) -> tuple[State, Metrics]:
         """Learn from a rollout. The state statistics move last, so that learning sees what acting saw."""
         settings = self.algorithm.settings
         batch = rollout._replace(
@@ -65,9 +63,7 @@ class Learner:
 
             return repeat(minibatches.count, step, learned)
 
-        learned, stepped = repeat(
-            hyper["epochs"], epoch, {name: state[name] for name in self.algorithm.weights}
-        )
+        learned, stepped = repeat(hyper["epochs"], epoch, {name: state[name] for name in self.algorithm.weights})
         state = state | learned
         for name, path in self.preprocessing.paths.items():
             state |= updated_statistics(state, path, rollout.states[name], rollout.valid)
@@ -79,9 +75,7 @@ def _reward_statistics(state: Arrays, rollout: Batch, discount: Array) -> State:
     goes_on = tf.cast(~rollout.done, tf.float32)
     factors = discount * tf.pad(goes_on[:-1], [(1, 0), (0, 0)], constant_values=1)
     returns = accumulate(rollout.reward, factors, state[RUNNING_RETURN])
-    return updated_statistics(state, REWARDS, returns, rollout.valid) | {
-        RUNNING_RETURN: returns[-1] * goes_on[-1]
-    }
+    return updated_statistics(state, REWARDS, returns, rollout.valid) | {RUNNING_RETURN: returns[-1] * goes_on[-1]}
 
 
 def _normalized_reward(state: Arrays, reward: Array) -> Array:

@@ -19,9 +19,7 @@ ROUNDS = 10
 
 def changed(settings: S, **sections: dict) -> S:
     """A copy of the settings with some keys of some sections replaced."""
-    return settings.model_copy(
-        update={k: getattr(settings, k).model_copy(update=v) for k, v in sections.items()}
-    )
+    return settings.model_copy(update={k: getattr(settings, k).model_copy(update=v) for k, v in sections.items()})
 
 
 def effective(settings: S, recipe: Recipe) -> S:
@@ -81,8 +79,6 @@ class Plan:
             "episodes": (np.full(rollouts, episodes), 0),
         }
         return {
-            name: value.at(*clocks[value.unit])
-            if isinstance(value, Schedule)
-            else np.full(rollouts, float(value))
+            name: value.at(*clocks[value.unit]) if isinstance(value, Schedule) else np.full(rollouts, float(value))
             for name, value in self.settings.agent.runtime_values().items()
         }

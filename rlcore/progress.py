@@ -37,9 +37,7 @@ class Window:
     def metrics(self, rollout_size: int) -> dict[str, float]:
         """Means over updates. The return and the episode length are there only if an episode has ended."""
         sums = self._sums
-        means = {
-            name: total / self.rollouts for name, total in sums.items() if not name.startswith("episodes/")
-        }
+        means = {name: total / self.rollouts for name, total in sums.items() if not name.startswith("episodes/")}
         if ended := sums["episodes/count"]:
             means["train/return"] = sums["episodes/return"] / ended
             means["train/episode_length"] = sums["episodes/length"] / ended

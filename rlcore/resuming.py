@@ -36,6 +36,4 @@ def resumed_settings(
         changes["id"] = source_name(environment)
         training |= {"driver": "auto"} if saved.training.driver == "compiled" else {}
     checked = resolve(Settings, {"environment": "-", "training": training}).training
-    return changed(
-        saved, environment=changes, training={key: getattr(checked, key) for key in training}
-    ), given
+    return changed(saved, environment=changes, training={key: getattr(checked, key) for key in training}), given

@@ -71,9 +71,7 @@ class Trainer:
         trainer._build(settings, None)
         return trainer
 
-    def _build(
-        self, settings: Settings, given: Any, check: Callable[[Interface], None] | None = None
-    ) -> None:
+    def _build(self, settings: Settings, given: Any, check: Callable[[Interface], None] | None = None) -> None:
         started = time.perf_counter()
         self._requested_device, self._device = (
             settings.training.device,
@@ -84,9 +82,7 @@ class Trainer:
         if check:
             check(self._interface)
         settings = effective(settings, self._recipe)
-        algorithm = ALGORITHMS[settings.agent.type](
-            settings.agent, self._interface.states, self._interface.actions
-        )
+        algorithm = ALGORITHMS[settings.agent.type](settings.agent, self._interface.states, self._interface.actions)
         self._learner = Learner(algorithm, settings.count)
         seed, parts = settings.training.seed, (self._learner, self._interface)
         initial = self._learner.initial_state(seed)
@@ -192,9 +188,7 @@ class Trainer:
                 state, metrics = self._driver.advance(self._state, values, counters.rollouts)
             for name, column in metrics.items():
                 if name.startswith(("loss/", "norm/")) and not np.isfinite(column).all():
-                    step = (
-                        counters.rollouts + int(np.isfinite(column).argmin()) + 1
-                    ) * self._plan.rollout_size
+                    step = (counters.rollouts + int(np.isfinite(column).argmin()) + 1) * self._plan.rollout_size
                     raise TrainingError(
                         f"Learning diverged: {name} is not finite at step {step}. "
                         "Try a lower learning rate, or normalised observations and rewards."
@@ -248,11 +242,7 @@ class Trainer:
 
     def best_policy(self) -> Policy:
         """The policy that `evaluate` found best, the later one on a tie. Before any evaluation, the latest."""
-        return (
-            Policy(self._interface, self._learner.algorithm.actor, self._best)
-            if self._best
-            else self.policy()
-        )
+        return Policy(self._interface, self._learner.algorithm.actor, self._best) if self._best else self.policy()
 
     def score(self) -> Evaluation:
         """The best policy on fresh episodes, which neither trained nor chose it."""
@@ -297,9 +287,7 @@ class Trainer:
         portable = changed(self.settings, training={"device": self._requested_device})
         settings = portable.model_dump(mode="json", include=set(Settings.model_fields))
         parts = self._arrays(self._state), self._best, self._driver.position()
-        checkpoint.save_checkpoint(
-            folder, checkpoint.Checkpoint(settings, self._interface, self._counters, *parts)
-        )
+        checkpoint.save_checkpoint(folder, checkpoint.Checkpoint(settings, self._interface, self._counters, *parts))
 
     @classmethod
     def load(
@@ -332,9 +320,7 @@ class Trainer:
     def _restore(self, folder: Folder, saved: checkpoint.Checkpoint, before: Settings) -> None:
         self._counters = saved.counters
         if self.budget < self.steps:
-            raise InputError(
-                f"The budget of {self.budget:,} steps is below the {self.steps:,} that are already done."
-            )
+            raise InputError(f"The budget of {self.budget:,} steps is below the {self.steps:,} that are already done.")
         shapes = {name: tuple(value.shape) for name, value in self._state.items()}
         if self.driver == before.training.driver:
             with reading(folder):
@@ -343,13 +329,9 @@ class Trainer:
             shapes = {name: weight.shape for name, weight in self._learner.weights.items()}
             logger.warning(f"This environment needs the {self.driver} driver, so it starts new episodes.")
         self._state = self._state | self._placed(select(saved.state, shapes, folder))
-        self._best = saved.best and select(
-            saved.best, {n: w.shape for n, w in self._learner.weights.items()}, folder
-        )
+        self._best = saved.best and select(saved.best, {n: w.shape for n, w in self._learner.weights.items()}, folder)
         if self.budget != before.training.steps:
-            stretched = [
-                name for name, s in self._plan.schedules.items() if getattr(s, "duration", 0) is None
-            ]
+            stretched = [name for name, s in self._plan.schedules.items() if getattr(s, "duration", 0) is None]
             logger.warning(
                 f"The budget changes from {before.training.steps:,} to {self.budget:,} steps."
                 + (f" The schedules of {' and '.join(stretched)} stretch to fit it." if stretched else "")

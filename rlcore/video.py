@@ -24,9 +24,7 @@ MAX_RENDER_SECONDS = 5.0
 """Drawing stops after this long, for environments that plot each frame."""
 
 
-def record(
-    policy: Policy, environment: Source | EnvironmentSettings, path: str | Path, seed: int = 0
-) -> bool:
+def record(policy: Policy, environment: Source | EnvironmentSettings, path: str | Path, seed: int = 0) -> bool:
     """Write the start of the first scored episode to `path`. False if the environment draws no `rgb_array`."""
     recipe = recipe_for(environment)
     interface = fitting_interface(policy, recipe)
@@ -52,9 +50,7 @@ def record(
         first = seeds.episode_seed(seed, seeds.Stream.SCORED_EPISODES, 0)
         play(act, policy.initial_internals(), pool, 1, [first], int(SECONDS * rate))
     if frames:
-        frames[0].save(
-            path, "GIF", save_all=True, append_images=frames[1:], duration=1000 * stride / rate, loop=0
-        )
+        frames[0].save(path, "GIF", save_all=True, append_images=frames[1:], duration=1000 * stride / rate, loop=0)
     return bool(frames)
 
 

@@ -43,9 +43,7 @@ def check(source: str, interpreter: str, constrained: bool, folder: Path) -> dic
     constraints = ["--constraint", str(ROOT / "constraints.txt")] if constrained else []
     run(*pip, "install", *constraints, requirement, folder=folder)
 
-    result: dict[str, object] = json.loads(
-        run(scripts / "rlcore", "train", "CartPole-v1", "--json", folder=folder)
-    )
+    result: dict[str, object] = json.loads(run(scripts / "rlcore", "train", "CartPole-v1", "--json", folder=folder))
     if missing := RESULT_KEYS - result.keys():
         raise SystemExit(f"The result lacks {', '.join(sorted(missing))}: {result}")
     return result

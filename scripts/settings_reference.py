@@ -53,16 +53,12 @@ def row(key: str, field: FieldInfo) -> str:
 
 def table(heading: str, text: str, fields: dict[str, FieldInfo]) -> str:
     rows = [row(key, field) for key, field in fields.items() if not is_model(field.annotation)]
-    return "\n".join(
-        [heading, "", text, "", "| Key | Default | Accepts | Meaning |", "|---|---|---|---|", *rows, ""]
-    )
+    return "\n".join([heading, "", text, "", "| Key | Default | Accepts | Meaning |", "|---|---|---|---|", *rows, ""])
 
 
 def without_type(model: type[BaseModel], prefix: str = "") -> dict[str, FieldInfo]:
     """The heading of a tagged model gives its `type`."""
-    return {
-        prefix + key: field for key, field in keys(model).items() if key != "type" or not type_names(model)
-    }
+    return {prefix + key: field for key, field in keys(model).items() if key != "type" or not type_names(model)}
 
 
 def page() -> str:
@@ -72,19 +68,13 @@ def page() -> str:
     for name, field in top.items():
         if field.annotation is AgentSettings:
             tables.append("## agent\n\n`agent.type` chooses one of the agents below. The default is `ppo`.\n")
-            tables += [
-                table(f"### {kind}", summary(m), without_type(m, "agent.")) for kind, m in AGENTS.items()
-            ]
+            tables += [table(f"### {kind}", summary(m), without_type(m, "agent.")) for kind, m in AGENTS.items()]
         elif is_model(field.annotation):
-            tables.append(
-                table(f"## {name}", summary(field.annotation), without_type(field.annotation, f"{name}."))
-            )
+            tables.append(table(f"## {name}", summary(field.annotation), without_type(field.annotation, f"{name}.")))
 
     # Models inside lists, mappings and unions have no dotted key of their own. The list grows as it is read.
     models: list[type[BaseModel]] = [Experiment, *AGENTS.values()]
-    tables.append(
-        "## Schedules and other parts\n\nWhere there is a choice, the heading is the part's `type`.\n"
-    )
+    tables.append("## Schedules and other parts\n\nWhere there is a choice, the heading is the part's `type`.\n")
     for model in models:
         for field in keys(model).values():
             for part in () if is_model(field.annotation) else models_in(field.annotation):

@@ -19,16 +19,12 @@ def design(network: NetworkSettings, states: Specs) -> Definition:
     """The definition of a torso."""
     embedding = [{"type": "embedding", "size": 64}]
     branches = {name: embedding for name, spec in states.items() if spec.choices > MAX_ONE_HOT}
-    layers: list[Any] = (
-        [{"type": network.recurrent, "size": network.recurrent_size}] if network.recurrent else []
-    )
+    layers: list[Any] = [{"type": network.recurrent, "size": network.recurrent_size}] if network.recurrent else []
     layers += [{"type": "dense", "size": size, "activation": network.activation} for size in network.hidden]
     return {"branches": branches, "layers": layers}
 
 
-def build_actor(
-    settings: AgentSettings, states: Specs, actions: Specs, head: Callable[[Spec], Definition]
-) -> Actor:
+def build_actor(settings: AgentSettings, states: Specs, actions: Specs, head: Callable[[Spec], Definition]) -> Actor:
     """An actor with `head(spec)` for each action."""
     numeric = [name for name, spec in states.items() if spec.dtype == "float32"]
     definition = {

@@ -21,9 +21,7 @@ class PPO(Algorithm):
 
     def __init__(self, settings: PPOSettings, states: Specs, actions: Specs) -> None:
         super().__init__(settings, states, actions)
-        self.actor = build_actor(
-            settings, states, actions, lambda s: stochastic_head(s, settings.initial_log_std)
-        )
+        self.actor = build_actor(settings, states, actions, lambda s: stochastic_head(s, settings.initial_log_std))
         self.critic = state_value("critic", self.actor)
         self.optimizer = Optimizer("optimizer", {**self.actor.weights, **self.critic.weights})
         self.weights = {**self.optimizer.trained, **self.optimizer.weights}

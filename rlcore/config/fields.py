@@ -69,9 +69,7 @@ def accepted(annotation: Any, metadata: tuple[Any, ...] = ()) -> str:
     if origin is tuple and arguments[-1] is not ...:
         return f"a list of {len(arguments)} values"
     if origin in (tuple, list):
-        return (
-            "a list" if is_model(alternatives(arguments[0])[0]) else f"a list (each {accepted(arguments[0])})"
-        )
+        return "a list" if is_model(alternatives(arguments[0])[0]) else f"a list (each {accepted(arguments[0])})"
     if origin in (dict, Mapping) or is_model(annotation):
         return "a mapping"
     bounds = " and ".join(_bounds(metadata)) if annotation in (int, float) else ""

@@ -44,7 +44,7 @@ MAX_PROGRAMS = 8
 _programs: OrderedDict[Hashable, Any] = OrderedDict()
 
 
-def shared_program(learner: Learner, interface: Interface, extra: Hashable, build: Callable[[], Any]) -> Any:
+def shared_program(learner: Learner, interface: Interface, extra: Any, build: Callable[[], Any]) -> Any:
     """`build()`, or what it gave for an agent that differs in its seed and runtime values only."""
     settings = json.dumps([learner.algorithm.settings.structure(), interface.to_json(), learner.count])
     key = type(learner.algorithm), settings, extra

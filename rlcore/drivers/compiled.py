@@ -1,6 +1,6 @@
 """The compiled driver: acting, stepping and learning in one XLA program, many rollouts in a call."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -29,9 +29,7 @@ INTERNALS = "episode/internals/"
 class _Program:
     """The traced loop. It holds no state, so that agents can share it."""
 
-    def __init__(
-        self, learner: Learner, interface: Interface, source: Compilable, rollout_steps: int
-    ) -> None:
+    def __init__(self, learner: Learner, interface: Interface, source: Compilable, rollout_steps: int) -> None:
         self.learner, self.interface, self.rollout_steps = learner, interface, rollout_steps
         self.env, self.limit, self.count = source.tensor_env(), source.limit, learner.count
         self.template = self.env.reset(self.count, TensorRandom(0))
@@ -64,9 +62,7 @@ class _Program:
         states, masks = {}, {}
         for name, spec in interface.states.items():
             leaf = interface.state_leaves[name]
-            value = TENSORFLOW.reshape(
-                tf.cast(follow(observation, leaf.path), spec.dtype), (self.count, *spec.shape)
-            )
+            value = TENSORFLOW.reshape(tf.cast(follow(observation, leaf.path), spec.dtype), (self.count, *spec.shape))
             states[name] = value - spread(leaf.start, spec.shape, "int64") if leaf.start else value
         for name, source in interface.masks.items():
             possible = interface.actions[name].possible
@@ -77,9 +73,7 @@ class _Program:
             masks[name] = tf.reshape(tf.cast(value, tf.bool), (self.count, *possible.shape)) & possible
         return states, masks
 
-    def _step(
-        self, params: Arrays, episode: State, hyper: Arrays, random: TensorRandom
-    ) -> tuple[State, tuple]:
+    def _step(self, params: Arrays, episode: State, hyper: Arrays, random: TensorRandom) -> tuple[State, tuple]:
         env_state = self._env_state(episode)
         states, masks = self._observe(env_state)
         internals = {name: episode[INTERNALS + name] for name in self.learner.algorithm.internals}
@@ -124,8 +118,7 @@ class _Program:
 
         interface, flag = self.interface, rows((), "bool")
         states, actions = (
-            {n: rows(s.shape, s.dtype) for n, s in part.items()}
-            for part in (interface.states, interface.actions)
+            {n: rows(s.shape, s.dtype) for n, s in part.items()} for part in (interface.states, interface.actions)
         )
         masks = {name: rows(interface.actions[name].possible.shape, "bool") for name in interface.masks}
         internals = {name: rows(shape) for name, shape in self.learner.algorithm.internals.items()}
@@ -154,9 +147,7 @@ class _Program:
 
         def turn(index: Array, state: State, episode: State, rows: Array) -> tuple:
             hyper = dict(zip(names, tf.unstack(tf.gather(table, index)), strict=True))
-            state, episode, metrics = self._iterate(
-                state, episode, hyper, TensorRandom(key).fork(done + index)
-            )
+            state, episode, metrics = self._iterate(state, episode, hyper, TensorRandom(key).fork(done + index))
             row = pack(metrics, self.columns, width)
             return index + 1, state, episode, tf.tensor_scatter_nd_update(rows, [[index]], [row])
 
@@ -177,7 +168,7 @@ class CompiledDriver:
             return _Program(learner, interface, source, rollout_steps)
 
         if type(source.core) in TWINS:
-            key: Hashable = source.tensor_env(), source.limit, rollout_steps
+            key = source.tensor_env(), source.limit, rollout_steps
             self.program: _Program = shared_program(learner, interface, key, build)
         else:  # nothing says that two of a user's environments are alike
             self.program = build()
@@ -193,9 +184,7 @@ class CompiledDriver:
         table[: len(values)] = values
         counters = np.array([seeds.key(self._seed, seeds.Stream.LEARNING), done, len(values)], np.int64)
         learned = {name: value for name, value in state.items() if name not in self._start}
-        learned, episode, rows = self.program.run(
-            learned, {name: state[name] for name in self._start}, table, counters
-        )
+        learned, episode, rows = self.program.run(learned, {name: state[name] for name in self._start}, table, counters)
         metrics = dict(zip(self.program.columns, rows.numpy()[: len(values)].T, strict=False))
         self._faults.report(metrics, done)
         return learned | episode, {name: v for name, v in metrics.items() if not name.startswith(PREFIX)}

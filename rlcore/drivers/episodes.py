@@ -46,9 +46,7 @@ class Episodes:
 
     def _reset(self, copies: Sequence[int]) -> Seen:
         stream = seeds.Stream.TRAINING_EPISODES
-        return self.pool.reset(
-            copies, [seeds.episode_seed(self.seed, stream, c, self.number[c]) for c in copies]
-        )
+        return self.pool.reset(copies, [seeds.episode_seed(self.seed, stream, c, self.number[c]) for c in copies])
 
     def restart(self, copies: Sequence[int]) -> None:
         """Begin the next episode in `copies`."""
@@ -90,14 +88,10 @@ class Episodes:
 
     def restore(self, position: Mapping[str, np.ndarray]) -> None:
         """Replay the saved episodes. A copy that does not arrive at the same point starts a new one."""
-        self.number, self.length, self.total = (
-            position[name].copy() for name in ("number", "length", "total")
-        )
+        self.number, self.length, self.total = (position[name].copy() for name in ("number", "length", "total"))
         self.internals, actions = _part(position, "internals/"), _part(position, "actions/")
         self.actions.clear()
-        self.actions.extend(
-            dict(zip(actions, step, strict=True)) for step in zip(*actions.values(), strict=True)
-        )
+        self.actions.extend(dict(zip(actions, step, strict=True)) for step in zip(*actions.values(), strict=True))
         try:
             exact = self._replay()
         except RlcoreError:
@@ -121,9 +115,7 @@ class Episodes:
             copies = np.flatnonzero(on_course & (self.length >= age)).tolist()
             if copies:
                 outcome = self.pool.step(copies, {name: value[copies] for name, value in actions.items()})
-                self.seen = Seen(
-                    *(_with_rows(a, copies, b) for a, b in zip(self.seen, outcome.seen, strict=True))
-                )
+                self.seen = Seen(*(_with_rows(a, copies, b) for a, b in zip(self.seen, outcome.seen, strict=True)))
                 on_course[copies] = ~(outcome.terminated | outcome.truncated)
                 total[copies] += outcome.reward
         return on_course & (total == self.total)

@@ -33,9 +33,7 @@ def find_faults(xp: Namespace, specs: Specs, batch: Batch) -> dict[str, Array]:
 
 
 def fault_error(fault: Fault, step: int) -> TrainingError:
-    hint = (
-        " If that ends the episode, set environment.empty_mask to terminate." if fault.kind == "mask" else ""
-    )
+    hint = " If that ends the episode, set environment.empty_mask to terminate." if fault.kind == "mask" else ""
     return TrainingError(f"{fault} in environment {fault.row} at its step {step}.{hint}")
 
 
@@ -47,7 +45,8 @@ class FaultReporter:
 
     def report(self, table: Mapping[str, np.ndarray], done: int) -> None:
         """`table` has a row for each rollout after the `done` earlier ones."""
-        faults, strays = [], []
+        faults: list[tuple[int, int, str, str]] = []
+        strays: list[tuple[int, int, str, str]] = []
         for label, column in table.items():
             if label.startswith(PREFIX) and column.any():
                 _, kind, name = label.split("/", 2)

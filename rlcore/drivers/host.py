@@ -53,9 +53,7 @@ class HostDriver:
     name = "host"
     most_rollouts = 1
 
-    def __init__(
-        self, learner: Learner, interface: Interface, recipe: Recipe, rollout_steps: int, seed: int
-    ) -> None:
+    def __init__(self, learner: Learner, interface: Interface, recipe: Recipe, rollout_steps: int, seed: int) -> None:
         self.learner, self.interface, self.rollout_steps, self.seed = learner, interface, rollout_steps, seed
         self.program: _Program = shared_program(learner, interface, None, lambda: _Program(learner))
         self._faults, self._abandoned = FaultReporter(rollout_steps, learner.count), False
@@ -82,10 +80,7 @@ class HostDriver:
             actions = self.learner.act(p, states, masks, hyper)
             seen, *scalars = episodes.step(self.interface.to_environment(NUMPY, actions), p.internals, sums)
             steps.append((states, masks, internals, actions, *scalars, *seen))
-        fields = [
-            stack(field) if isinstance(field[0], dict) else np.array(field)
-            for field in zip(*steps, strict=True)
-        ]
+        fields = [stack(field) if isinstance(field[0], dict) else np.array(field) for field in zip(*steps, strict=True)]
         rollout = Batch._make([*fields, np.ones((self.rollout_steps, count), np.float32), {}])
         return rollout._replace(reward=rollout.reward.astype(np.float32)), sums
 

@@ -64,7 +64,8 @@ class Recipe:
         if isinstance(env, TensorEnv) and not isinstance(env, gym.Env):
             from rlcore.envs.tensor_adapter import TensorAsGymnasium
 
-            env, limit = TensorAsGymnasium(env), limit or env.max_episode_steps
+            limit = limit or env.max_episode_steps
+            env = TensorAsGymnasium(env)
         if not isinstance(env, gym.Env):
             raise InputError(
                 f"{settings.id} gave a {type(env).__name__}, which is no gymnasium.Env or tensor environment."
@@ -99,9 +100,7 @@ def source_name(environment: Source) -> str:
 def names_code(settings: EnvironmentSettings) -> str | None:
     """The first part of the settings that would import or run more than a registered environment."""
     where, _, name = settings.id.rpartition(":")
-    if where and not (
-        where in sys.modules and name in gym.registry and not hasattr(sys.modules[where], name)
-    ):
+    if where and not (where in sys.modules and name in gym.registry and not hasattr(sys.modules[where], name)):
         return settings.id
     return next((w.id for w in settings.wrappers if ":" in w.id or w.id.startswith("Record")), None)
 
@@ -110,7 +109,8 @@ def locate(environment: EnvironmentSettings, folders: Sequence[Path]) -> Environ
     """The settings with `path` set to the first of `folders` that holds a file or module that they need."""
     if environment.path is not None:
         return environment
-    names = [part.id.rpartition(":")[0] for part in (environment, *environment.wrappers) if ":" in part.id]
+    ids = environment.id, *(wrapper.id for wrapper in environment.wrappers)
+    names = [name.rpartition(":")[0] for name in ids if ":" in name]
     for folder in folders:
         if any(_lies_in(name, folder.resolve()) for name in names):
             return environment.model_copy(update={"path": str(folder.resolve())})
@@ -139,9 +139,7 @@ def _module(name: str, path: str | None) -> ModuleType:
         return importlib.import_module(name)
     if not file.is_file():
         raise InputError(f"There is no file {file}.")
-    key = f"{file.stem}_{hashlib.sha256(str(file).encode() + file.read_bytes()).hexdigest()[:12]}".replace(
-        ".", "_"
-    )
+    key = f"{file.stem}_{hashlib.sha256(str(file).encode() + file.read_bytes()).hexdigest()[:12]}".replace(".", "_")
     if key not in sys.modules:
         spec = importlib.util.spec_from_file_location(key, file)
         assert spec is not None and spec.loader is not None
@@ -154,7 +152,7 @@ def _module(name: str, path: str | None) -> ModuleType:
     return sys.modules[key]
 
 
-def _wrapper_class(wrapper: WrapperSettings, path: str | None) -> Callable[..., gym.Env]:
+def _wrapper_class(wrapper: WrapperSettings, path: str | None) -> Callable[..., Any]:
     where, _, name = wrapper.id.rpartition(":")
     found = getattr(_module(where, path) if where else gym.wrappers, name, None)
     if not (inspect.isclass(found) or inspect.isfunction(found)):

@@ -56,7 +56,5 @@ def compilable(env: gym.Env, recipe: Recipe, driver: str) -> Compilable | None:
     else:
         return Compilable(env, min(limits, default=None))
     if driver == "compiled":
-        raise InputError(
-            f"training.driver is compiled, but {recipe.settings.id} {obstacle}. Use auto or host."
-        )
+        raise InputError(f"training.driver is compiled, but {recipe.settings.id} {obstacle}. Use auto or host.")
     return None

@@ -73,7 +73,7 @@ def inspect_copy(env: gym.Env, recipe: Recipe) -> Interface:
     return interface
 
 
-def stack(rows: Sequence[Columns]) -> Columns:
+def stack(rows: Sequence[Arrays]) -> Columns:
     return {name: np.array([row[name] for row in rows]) for name in rows[0]}
 
 
@@ -101,9 +101,7 @@ class LocalPool:
         return states, {}
 
     def reset(self, copies: Sequence[int], seeds: Sequence[int]) -> Seen:
-        rows = [
-            self._read(c, *_reset(self.envs[c], int(seed))) for c, seed in zip(copies, seeds, strict=True)
-        ]
+        rows = [self._read(c, *_reset(self.envs[c], int(seed))) for c, seed in zip(copies, seeds, strict=True)]
         return Seen(*map(stack, zip(*rows, strict=True)))
 
     def step(self, copies: Sequence[int], actions: Arrays) -> Outcome:

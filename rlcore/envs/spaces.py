@@ -28,6 +28,10 @@ def _leaves(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, spaces
         yield path, space
 
 
+def _is_tensor(space: spaces.Space) -> bool:
+    return isinstance(space, _TENSORS) and 0 not in (space.shape or ())
+
+
 def _name(path: Path, plain: str) -> str:
     return "/".join(map(str, path)) or plain
 
@@ -46,9 +50,7 @@ def _convert(path: Path, space: Any, is_action: bool) -> tuple[Spec, Leaf]:
         return Spec("int", shape, counts), replace(leaf, start=elementwise(space.low))
     if whole:
         low, high = np.where(space.bounded_below, low, -np.inf), np.where(space.bounded_above, high, np.inf)
-    return Spec(
-        "int" if whole and not is_action else "float", shape, None, elementwise(low), elementwise(high)
-    ), leaf
+    return Spec("int" if whole and not is_action else "float", shape, None, elementwise(low), elementwise(high)), leaf
 
 
 def _named(found: list[tuple[Spec, Leaf]], plain: str) -> tuple[dict[str, Spec], dict[str, Leaf]]:
@@ -109,7 +111,7 @@ def interface_of(
 ) -> Interface:
     """The interface of an environment whose first `observation`, `info` and `method` result are `places`."""
     for path, space in _leaves(action_space):
-        if not isinstance(space, _TENSORS) or 0 in space.shape:
+        if not _is_tensor(space):
             raise InputError(f"The action {_name(path, 'action')!r} is {space}, which is no tensor.")
     actions, action_leaves = _named([_convert(*part, True) for part in _leaves(action_space)], "action")
     if not actions:
@@ -118,16 +120,12 @@ def interface_of(
     masks = _mask_sources(actions, [path for path, _ in parts], places)
     mask_paths = [source.path for source in masks.values() if source.place == "observation"]
     parts = [(path, space) for path, space in parts if not any(path[: len(at)] == at for at in mask_paths)]
-    tensors = [(path, space) for path, space in parts if isinstance(space, _TENSORS) and 0 not in space.shape]
-    others = ", ".join(
-        f"{_name(path, 'state')!r} ({space})" for path, space in parts if path not in dict(tensors)
-    )
+    tensors = [(path, space) for path, space in parts if _is_tensor(space)]
+    others = ", ".join(f"{_name(path, 'state')!r} ({space})" for path, space in parts if path not in dict(tensors))
     if not tensors:
         raise InputError(f"The observation has no tensor to learn from{others and f', only {others}'}.")
     if others:
         warnings.warn(f"Left out of the observation, as no tensor: {others}.", RlcoreWarning, stacklevel=1)
     tensors.sort(key=lambda part: _name(part[0], "state"))
     states, state_leaves = _named([_convert(*part, False) for part in tensors], "state")
-    return Interface(
-        states, _narrowed(actions, action_range), state_leaves, action_leaves, _tree(action_space), masks
-    )
+    return Interface(states, _narrowed(actions, action_range), state_leaves, action_leaves, _tree(action_space), masks)

@@ -26,9 +26,7 @@ class TensorAsGymnasium(gym.Env):
             state, reward, terminated = tensor_env.step(state, action, TensorRandom(key))
             return state, tensor_env.observe(state), reward, terminated
 
-        self._reset, self._step = (
-            tf.function(f, autograph=False).get_concrete_function for f in (reset, step)
-        )
+        self._reset, self._step = (tf.function(f, autograph=False).get_concrete_function for f in (reset, step))
         self._traced: dict[Any, Any] = {}
 
     def _call(self, trace: Any, *arguments: Any) -> Any:

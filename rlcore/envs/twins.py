@@ -131,9 +131,7 @@ class Acrobot(_Twin):
         if self.book_or_nips != "nips":
             drive -= across * upper_spin * upper_spin
         lower_turning = drive / (lower_inertia - coupling * coupling / inertia)
-        return tf.stack(
-            [upper_spin, lower_spin, -(coupling * lower_turning + pull) / inertia, lower_turning], 1
-        )
+        return tf.stack([upper_spin, lower_spin, -(coupling * lower_turning + pull) / inertia, lower_turning], 1)
 
     def step(self, state: Array, action: Array, random: Random) -> tuple[Array, Array, Array]:
         torque = tf.gather(tf.constant(self.AVAIL_TORQUE, tf.float32), action)
@@ -167,14 +165,10 @@ class _Hill(_Twin):
 
     def _drive(self, state: Array, push: Array, gravity: float) -> tuple[Array, Array]:
         position, speed = tf.unstack(state, axis=1)
-        speed = tf.clip_by_value(
-            speed + push - gravity * tf.cos(3 * position), -self.max_speed, self.max_speed
-        )
+        speed = tf.clip_by_value(speed + push - gravity * tf.cos(3 * position), -self.max_speed, self.max_speed)
         position = tf.clip_by_value(position + speed, self.min_position, self.max_position)
         speed = tf.where(position <= self.min_position, tf.maximum(speed, 0), speed)
-        return tf.stack([position, speed], 1), (position >= self.goal_position) & (
-            speed >= self.goal_velocity
-        )
+        return tf.stack([position, speed], 1), (position >= self.goal_position) & (speed >= self.goal_velocity)
 
 
 @dataclass(frozen=True)

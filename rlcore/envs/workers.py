@@ -56,9 +56,7 @@ class _Worker:
     connection: Any
 
     def __str__(self) -> str:
-        return (
-            f"Worker {self.index} (process {self.process.pid}, copies {self.copies[0]} to {self.copies[-1]})"
-        )
+        return f"Worker {self.index} (process {self.process.pid}, copies {self.copies[0]} to {self.copies[-1]})"
 
 
 def _stop(workers: list[_Worker]) -> None:
@@ -110,15 +108,11 @@ class WorkerPool:
         for worker in workers:
             try:
                 if not worker.connection.poll(max(0, deadline - time.monotonic())):
-                    raise TrainingError(
-                        f"{worker} did not answer in {timeout:g} s (environment.worker_timeout)."
-                    )
+                    raise TrainingError(f"{worker} did not answer in {timeout:g} s (environment.worker_timeout).")
                 answers.append(worker.connection.recv())
             except (EOFError, OSError):
                 worker.process.join(1)
-                raise TrainingError(
-                    f"{worker} died with exit code {worker.process.exitcode}.{hint}"
-                ) from None
+                raise TrainingError(f"{worker} died with exit code {worker.process.exitcode}.{hint}") from None
             if isinstance(answers[-1], RlcoreError):
                 raise answers[-1]
             if isinstance(answers[-1], Exception):

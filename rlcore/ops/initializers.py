@@ -41,6 +41,4 @@ def initial_value(name: str, weight: Weight, rng: np.random.Generator) -> np.nda
 
 def initialize(weights: Mapping[str, Weight], seed: int) -> dict[str, np.ndarray]:
     """Each weight depends on the seed and its own name only."""
-    return {
-        n: initial_value(n, w, seeds.generator(seed, seeds.Stream.WEIGHTS, n)) for n, w in weights.items()
-    }
+    return {n: initial_value(n, w, seeds.generator(seed, seeds.Stream.WEIGHTS, n)) for n, w in weights.items()}

@@ -12,9 +12,7 @@ MAX_METRICS = 32
 """A loop's variables have their shapes before its body is traced, so metrics travel in a vector this long."""
 
 
-def scan(
-    step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, xs: Any, like: Any, reverse: bool = False
-) -> tuple:
+def scan(step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, xs: Any, like: Any, reverse: bool = False) -> tuple:
     """Run `carry, y = step(carry, x)` along the first axis of `xs`, and stack the `y`, which look `like` this."""
     inputs = tf.nest.flatten(xs)
     length = inputs[0].shape[0]
@@ -37,8 +35,7 @@ def scan(
         lambda turn, *_: turn < length, body, (0, carry, targets), maximum_iterations=length
     )
     stacked = [
-        tf.ensure_shape(t.stack(), (length, *y.shape))
-        for t, y in zip(targets, tf.nest.flatten(like), strict=True)
+        tf.ensure_shape(t.stack(), (length, *y.shape)) for t, y in zip(targets, tf.nest.flatten(like), strict=True)
     ]
     return carry, tf.nest.pack_sequence_as(like, stacked)
 
@@ -48,14 +45,10 @@ def pack(metrics: Mapping[str, Array], names: list[str], size: int = MAX_METRICS
     if len(metrics) > size:
         raise ValueError(f"At most {size} metrics fit, not {len(metrics)}.")
     names[:] = metrics
-    return tf.pad(
-        tf.stack([tf.cast(value, tf.float32) for value in metrics.values()]), [(0, size - len(names))]
-    )
+    return tf.pad(tf.stack([tf.cast(value, tf.float32) for value in metrics.values()]), [(0, size - len(names))])
 
 
-def repeat(
-    count: Array, body: Callable[[Array, Any], tuple[Any, Metrics]], carry: Any
-) -> tuple[Any, Metrics]:
+def repeat(count: Array, body: Callable[[Array, Any], tuple[Any, Metrics]], carry: Any) -> tuple[Any, Metrics]:
     """Run `carry, metrics = body(turn, carry)` `count` times, and average the metrics."""
     if isinstance(count, int) and count == 1:
         return body(tf.constant(0, tf.int64), carry)

@@ -14,9 +14,7 @@ State = dict[str, Array]
 Loss = Callable[[Arrays], tuple[Array, Metrics]]
 
 
-def adam(
-    gradient: Array, first: Array, second: Array, count: Array, epsilon: float
-) -> tuple[Array, Array, Array]:
+def adam(gradient: Array, first: Array, second: Array, count: Array, epsilon: float) -> tuple[Array, Array, Array]:
     """The direction m / (sqrt(v) + epsilon) from bias-corrected moments, and the moments (Kingma and Ba, 2015)."""
     first = 0.9 * first + 0.1 * gradient
     second = 0.999 * second + 0.001 * gradient * gradient

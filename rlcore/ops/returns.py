@@ -31,6 +31,4 @@ def generalized_advantages(
     step's real next observation, so an episode that was only cut short keeps its bootstrap.
     """
     delta = valid * (reward + discount * tf.where(terminated, 0.0, next_value) - value)
-    return accumulate(
-        delta, tf.where(done, 0.0, discount * gae_lambda), tf.zeros(delta.shape[1:]), reverse=True
-    )
+    return accumulate(delta, tf.where(done, 0.0, discount * gae_lambda), tf.zeros(delta.shape[1:]), reverse=True)

@@ -77,31 +77,21 @@ def standardize(x: Array, weights: Array) -> Array:
 
 def joint(parts: Iterable[Array], lead: int = 2) -> Array:
     """The sum over all actions and their elements, keeping the `lead` leading axes."""
-    totals = [
-        part if part.shape.rank == lead else tf.reduce_sum(part, range(lead, part.shape.rank))
-        for part in parts
-    ]
+    totals = [part if part.shape.rank == lead else tf.reduce_sum(part, range(lead, part.shape.rank)) for part in parts]
     return sum(totals[1:], totals[0])
 
 
 def where_rows(flags: Array, chosen: Array, other: Array) -> Array:
     """`chosen` in the rows that `flags` marks, and `other` elsewhere."""
-    return tf.where(
-        tf.reshape(flags, (*flags.shape, *[1] * (other.shape.rank - flags.shape.rank))), chosen, other
-    )
+    return tf.where(tf.reshape(flags, (*flags.shape, *[1] * (other.shape.rank - flags.shape.rank))), chosen, other)
 
 
 def to_vector(tensors: Iterable[Array]) -> Array:
     """Tensors as one flat vector."""
-    return tf.concat(
-        [TENSORFLOW.reshape(tf.convert_to_tensor(t), (t.shape.num_elements(),)) for t in tensors], 0
-    )
+    return tf.concat([TENSORFLOW.reshape(tf.convert_to_tensor(t), (t.shape.num_elements(),)) for t in tensors], 0)
 
 
 def from_vector(vector: Array, shapes: Mapping[str, Shape]) -> dict[str, Array]:
     """The inverse of `to_vector`."""
     parts = tf.split(vector, [math.prod(shape) for shape in shapes.values()])
-    return {
-        name: TENSORFLOW.reshape(part, shape)
-        for (name, shape), part in zip(shapes.items(), parts, strict=True)
-    }
+    return {name: TENSORFLOW.reshape(part, shape) for (name, shape), part in zip(shapes.items(), parts, strict=True)}

@@ -23,9 +23,7 @@ class Actor:
         self.heads = {}
         for name, spec in actions.items():
             options = dict(definition["heads"][name])
-            self.heads[name] = HEADS[options.pop("type")](
-                f"actor/head/{name}", self.torso.shape, spec, **options
-            )
+            self.heads[name] = HEADS[options.pop("type")](f"actor/head/{name}", self.torso.shape, spec, **options)
         network = combine(self.distributions, (), self.torso, *self.heads.values())
         self.weights, self.internals = network.weights, network.internals
         self.shapes = {name: w.shape for name, w in {**self.preprocessing.weights, **self.weights}.items()}
@@ -41,6 +39,4 @@ class Actor:
     def act(self, p: Pass, inputs: Arrays, masks: Arrays) -> dict[str, Array]:
         """Sampled actions if the pass has random numbers, and otherwise the most likely ones."""
         distributions = self.distributions(p, inputs, masks)
-        return {
-            name: d.mode() if p.random is None else d.sample(p.random) for name, d in distributions.items()
-        }
+        return {name: d.mode() if p.random is None else d.sample(p.random) for name, d in distributions.items()}

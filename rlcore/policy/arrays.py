@@ -91,9 +91,7 @@ class Namespace:
         shifted = x - x.max(-1, keepdims=True)
         return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
 
-    def scan(
-        self, step: Callable[[Any, Any], tuple[Any, Array]], carry: Any, xs: tuple, like: Array
-    ) -> tuple:
+    def scan(self, step: Callable[[Any, Any], tuple[Any, Array]], carry: Any, xs: tuple, like: Array) -> tuple:
         """Run `carry, y = step(carry, x)` along the first axis of `xs`. Each `y` is shaped as `like`."""
         ys = []
         for x in zip(*xs, strict=True):

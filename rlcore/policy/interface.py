@@ -41,11 +41,7 @@ class MaskSource:
     """The value there speaks for all actions, not for one."""
 
     def describe(self) -> str:
-        return (
-            "action_masks()"
-            if self.place == "method"
-            else self.place + "".join(f"[{k!r}]" for k in self.path)
-        )
+        return "action_masks()" if self.place == "method" else self.place + "".join(f"[{k!r}]" for k in self.path)
 
 
 def follow(value: Any, path: Path) -> Any:
@@ -86,9 +82,7 @@ class Interface:
 
     def read_states(self, observation: Any) -> dict[str, np.ndarray]:
         """Copies of the states in one observation."""
-        return {
-            n: self.read_state(n, follow(observation, leaf.path)) for n, leaf in self.state_leaves.items()
-        }
+        return {n: self.read_state(n, follow(observation, leaf.path)) for n, leaf in self.state_leaves.items()}
 
     def read_masks(self, places: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """Masks from the `observation`, the `info` and the `method`'s result. A missing one allows all."""
@@ -131,9 +125,7 @@ class Interface:
     def action_at(self, values: Arrays, row: int) -> Any:
         """One row of `to_environment`'s result, as an action for the environment."""
         leaves = self.action_leaves
-        return self.structure(
-            {n: v[row] if leaves[n].scalar else v[row, ...].copy() for n, v in values.items()}
-        )
+        return self.structure({n: v[row] if leaves[n].scalar else v[row, ...].copy() for n, v in values.items()})
 
     def mismatch(self, other: "Interface") -> str | None:
         """How the environment `other` differs, so that weights made for this one do not fit it."""
@@ -146,8 +138,7 @@ class Interface:
             for name, spec in mine.items():
                 if not spec.fits(theirs[name]):
                     return (
-                        f"its {kind} {name!r} is {spec.describe()}, "
-                        f"but the environment's is {theirs[name].describe()}"
+                        f"its {kind} {name!r} is {spec.describe()}, but the environment's is {theirs[name].describe()}"
                     )
         for mine_at, theirs_at in (
             (self.state_leaves, other.state_leaves),
@@ -160,9 +151,7 @@ class Interface:
 
     def to_json(self) -> dict[str, Any]:
         def entries(specs: Specs, leaves: Mapping[str, Leaf]) -> dict[str, Any]:
-            return {
-                name: {"spec": spec.to_json(), "leaf": asdict(leaves[name])} for name, spec in specs.items()
-            }
+            return {name: {"spec": spec.to_json(), "leaf": asdict(leaves[name])} for name, spec in specs.items()}
 
         return {
             "states": entries(self.states, self.state_leaves),

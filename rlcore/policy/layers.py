@@ -47,9 +47,7 @@ def embedding(path: str, shape: Shape, size: int, choices: int, initializer: Any
     def apply(p: Pass, x: Array) -> Array:
         return p.xp.take(p.params[table], p.xp.clip(p.xp.cast(x, "int64"), 0, choices - 1))
 
-    return Module(
-        apply, (*shape, size), {table: Weight((choices, size), initializer, math.sqrt(choices / size))}
-    )
+    return Module(apply, (*shape, size), {table: Weight((choices, size), initializer, math.sqrt(choices / size))})
 
 
 def lstm(path: str, shape: Shape, size: int, initializer: Any = "orthogonal") -> Module:
@@ -112,6 +110,4 @@ def _recurrent(
     return Module(apply, (size,), weights, dict.fromkeys(names, (size,)))
 
 
-LAYERS: dict[str, Callable[..., Module]] = {
-    layer.__name__: layer for layer in (dense, flatten, embedding, lstm, gru)
-}
+LAYERS: dict[str, Callable[..., Module]] = {layer.__name__: layer for layer in (dense, flatten, embedding, lstm, gru)}

@@ -49,9 +49,7 @@ def read_masks(actions: Specs, value: Any) -> dict[str, np.ndarray]:
         return {name: read_mask(name, spec, value) for name, spec in discrete.items()}
     flat, ends = _joined(value), np.cumsum([spec.possible.sum() for spec in discrete.values()])
     if flat.size != ends[-1]:
-        raise InputError(
-            f"The mask has {flat.size} entries, but the actions {list(discrete)} need {ends[-1]}."
-        )
+        raise InputError(f"The mask has {flat.size} entries, but the actions {list(discrete)} need {ends[-1]}.")
     pieces = zip(discrete.items(), np.split(flat, ends[:-1]), strict=True)
     return {name: read_mask(name, spec, piece) for (name, spec), piece in pieces}
 

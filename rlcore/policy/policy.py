@@ -101,9 +101,7 @@ class Policy:
         for name in columns:
             if name.endswith("_mask") and name not in known:
                 raise InputError(f"{name!r} is no mask of this policy. Its columns are {sorted(known)}.")
-        states = {
-            name: self.interface.read_state(name, columns.get(name), (-1,)) for name in self.interface.states
-        }
+        states = {name: self.interface.read_state(name, columns.get(name), (-1,)) for name in self.interface.states}
         rows = len(next(iter(states.values())))
         masks = {
             name: np.array([read_mask(name, spec, row) for row in columns[f"{name}_mask"]])
@@ -121,11 +119,7 @@ class Policy:
         interface, row = self.interface, {}
         for name, spec in interface.states.items():
             leaf = interface.state_leaves[name]
-            value = (
-                np.resize(leaf.start, spec.shape)
-                if spec.choices
-                else np.clip(np.zeros(spec.shape), *spec.bounds)
-            )
+            value = np.resize(leaf.start, spec.shape) if spec.choices else np.clip(np.zeros(spec.shape), *spec.bounds)
             row[name] = np.asarray(value, leaf.dtype)
         row |= {f"{name}_mask": interface.actions[name].possible for name in interface.masks}
         row |= {f"internals/{name}": value for name, value in self.initial_internals().items()}

@@ -84,9 +84,7 @@ class Spec:
         low, high = self.bounds
         unit_low = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high - 2, -1))
         unit_high = np.where(np.isfinite(high), high, unit_low + 2)
-        return np.asarray((unit_high + unit_low) / 2, "float32"), np.asarray(
-            (unit_high - unit_low) / 2, "float32"
-        )
+        return np.asarray((unit_high + unit_low) / 2, "float32"), np.asarray((unit_high - unit_low) / 2, "float32")
 
     def from_unit(self, xp: Namespace, value: Array) -> Array:
         """A float action in the environment's units, clipped to its bounds.

@@ -62,9 +62,7 @@ def test_budgets_may_be_typed_in_many_ways(load, steps):
 
 
 def test_environment_arguments_get_numbers_too(load):
-    experiment = load(
-        "environment: {id: A-v0, kwargs: {rate: 3e-4, n: {m: 010}}}", "environment.kwargs.k=1e-2"
-    )
+    experiment = load("environment: {id: A-v0, kwargs: {rate: 3e-4, n: {m: 010}}}", "environment.kwargs.k=1e-2")
     assert experiment.environment.kwargs == {"rate": 0.0003, "n": {"m": 10}, "k": 0.01}
 
 
@@ -107,9 +105,7 @@ def test_a_malformed_assignment_is_refused(assignment):
     assert refusal(parse_overrides, [assignment]).startswith("--set: ")
 
 
-@pytest.mark.parametrize(
-    ("text", "problem"), [("", "is empty"), ("# a\n", "is empty"), ("- a", "key: value")]
-)
+@pytest.mark.parametrize(("text", "problem"), [("", "is empty"), ("# a\n", "is empty"), ("- a", "key: value")])
 def test_a_file_without_settings_is_refused(load, text, problem):
     assert problem in refusal(load, text)
 

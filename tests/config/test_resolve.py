@@ -48,9 +48,7 @@ def test_a_schedule_with_a_type_replaces_the_old_one_and_without_edits_it():
 
 
 def test_an_environment_argument_named_type_is_like_any_other():
-    merged = merge(
-        {"kwargs": {"a": 1, "demand": {"mu": 2}}}, {"kwargs": {"type": "x", "demand": {"type": "y"}}}
-    )
+    merged = merge({"kwargs": {"a": 1, "demand": {"mu": 2}}}, {"kwargs": {"type": "x", "demand": {"type": "y"}}})
     assert merged == {"kwargs": {"a": 1, "type": "x", "demand": {"mu": 2, "type": "y"}}}
 
 
