@@ -1,0 +1,67 @@
+"""The `rlcore` command. Commands import TensorFlow, Prefect and MLflow only once their input has passed."""
+
+import gc
+import signal
+import sys
+import traceback
+from pathlib import Path
+
+import typer
+
+from flows.cli import models, project, training
+from flows.cli.output import Failure, output
+from rlcore import __version__
+from rlcore.errors import InputError, RlcoreError
+
+app = typer.Typer(
+    help="Train reinforcement learning agents, tracked with Prefect and MLflow.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (training.train, training.resume, models.evaluate, project.check, project.init, models.export):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def _without_command(
+    context: typer.Context, version: bool = typer.Option(False, "--version", help="Show the version.")
+) -> None:
+    if version or context.invoked_subcommand is None:
+        typer.echo(f"rlcore {__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+def main() -> None:
+    """Exit with 0 for success, 2 for bad input and 1 for a run that failed or was interrupted."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    arguments = sys.argv[1:]
+    output.open(as_json="--json" in arguments and not {"-h", "--help"} & set(arguments))
+    try:
+        # Typer turns Ctrl-C into an exit code.
+        if app(arguments, prog_name="rlcore", standalone_mode=False):
+            raise KeyboardInterrupt
+    except (Exception, KeyboardInterrupt) as error:
+        failure = _explain(error)
+        output.failure(failure)
+        sys.exit(failure.exit_code)
+    finally:
+        gc.freeze()  # Spares the interpreter a second of collecting on its way out.
+
+
+def _explain(error: BaseException) -> Failure:
+    if isinstance(error, Failure):
+        if error.__cause__ is None:
+            return error
+        cause = _explain(error.__cause__)
+        return Failure(cause.message, run_id=error.run_id, details=cause.details)
+    if isinstance(error, KeyboardInterrupt | typer.Abort):
+        return Failure("interrupted")
+    if isinstance(error, RlcoreError):
+        return Failure(str(error), exit_code=2 if isinstance(error, InputError) else 1)
+    if isinstance(error, typer.TyperException):
+        return Failure(f"{error.format_message()} See `rlcore --help`.", exit_code=2)
+    # A fault in the user's environment, or in ours: show where, without the frames of the machinery.
+    frames = traceback.extract_tb(error.__traceback__)
+    frames[:] = [frame for frame in frames if not {"prefect", "typer"} & set(Path(frame.filename).parts)]
+    return Failure(f"{type(error).__name__}: {error}", details="".join(frames.format()[-8:]))

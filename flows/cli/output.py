@@ -1,0 +1,120 @@
+"""What commands print: the result on standard output, and everything else on standard error."""
+
+import io
+import json
+import logging
+import math
+import os
+import sys
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TextIO
+
+from rich.console import Console
+from rich.text import Text
+
+from flows.redaction import redact_text
+from rlcore.errors import RlcoreWarning
+
+_LIBRARIES = ("mlflow", "prefect", "alembic", "urllib3", "matplotlib", "tensorflow", "absl")
+
+
+@dataclass
+class Failure(Exception):
+    """How a command ends badly. Raised from another error, it adds the run to that error's message."""
+
+    message: str = ""
+    exit_code: int = 1
+    run_id: str | None = None
+    details: str = ""
+
+
+class Output(logging.Handler):
+    """The terminal. As a logging handler, it shows each of our notices once."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._json: TextIO | None = None
+        self._shown: set[str] = set()
+
+    def open(self, as_json: bool) -> None:
+        """Take over the process's output. `RLCORE_DEBUG=1` leaves the libraries' messages in."""
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace", line_buffering=True)
+        if as_json:  # At the level of descriptors, since C code and worker processes print too.
+            self._json = os.fdopen(os.dup(1), "w")
+            os.dup2(2, 1)
+        os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+        for name in ("rlcore", "flows"):
+            logging.getLogger(name).addHandler(self)
+            logging.getLogger(name).propagate = False
+        if not os.environ.get("RLCORE_DEBUG"):
+            os.environ.setdefault("MLFLOW_CONFIGURE_LOGGING", "false")
+            os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+            warnings.showwarning = self._show_warning
+            for name in _LIBRARIES:
+                logging.getLogger(name).addHandler(logging.NullHandler())
+                logging.getLogger(name).propagate = False
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.notice(record.getMessage())
+
+    def _show_warning(self, message: Warning | str, category: type[Warning], filename: str, *_: Any, **__: Any) -> None:
+        if issubclass(category, RlcoreWarning) or not (
+            "-packages" in filename or issubclass(category, ResourceWarning)
+        ):
+            self.notice(str(message))
+
+    def notice(self, message: str) -> None:
+        if message not in self._shown:
+            self._shown.add(message)
+            self.console.print(Text.assemble(("note: ", "yellow"), redact_text(message)))
+
+    def result(self, data: Mapping[str, Any], rows: Sequence[tuple[str, str]]) -> None:
+        """Print `data` for a program, or labelled `rows` for a person. Lines are never wrapped."""
+        if self._json:
+            self._print_json(data)
+            return
+        console, width = Console(soft_wrap=True), max(len(label) for label, _ in rows)
+        for label, value in rows:
+            console.print(Text.assemble((label.ljust(width + 2), "bold"), value))
+
+    def failure(self, failure: Failure) -> None:
+        message = redact_text(failure.message)
+        if failure.details:
+            self.console.print(redact_text(failure.details), style="dim", end="")
+        self.console.print(Text.assemble(("error: ", "bold red"), message))
+        if failure.run_id:
+            self.console.print(f"To go on from the latest checkpoint: rlcore resume {failure.run_id}")
+        if self._json:
+            self._print_json({"error": message, "run_id": failure.run_id})
+
+    def _print_json(self, data: Mapping[str, Any]) -> None:
+        print(json.dumps(_finite(data), allow_nan=False), file=self._json, flush=True)
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN and no infinity."""
+    if isinstance(value, Mapping):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def number(value: float) -> str:
+    """A return, with as many decimals as help."""
+    return f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
+
+
+def score(mean: float, interval: tuple[float, float], episodes: int) -> str:
+    low, high = interval
+    if episodes == 1:
+        return f"{number(mean)} (one episode)"
+    return f"{number(mean)} (95% interval {number(low)} to {number(high)}, {episodes} episodes)"
+
+
+output = Output()

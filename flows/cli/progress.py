@@ -1,0 +1,62 @@
+"""Shows how training goes: a bar on a terminal, and a line for each round anywhere else."""
+
+from types import TracebackType
+from typing import Self
+
+from rich import progress
+
+from flows.cli.output import number, output
+from flows.events import Evaluated, Event, Started
+
+
+class ProgressDisplay:
+    """A watcher of the training flow."""
+
+    def __init__(self) -> None:
+        self.started: Started | None = None
+        self._speed = self._return = ""
+        self._bar = progress.Progress(
+            progress.SpinnerColumn(),
+            progress.BarColumn(bar_width=None),
+            progress.TextColumn("{task.description}", markup=False),
+            progress.TimeRemainingColumn(compact=True, elapsed_when_finished=True),
+            console=output.console,
+            disable=not output.console.is_terminal,
+            refresh_per_second=4,
+            transient=True,
+        )
+        self._task = self._bar.add_task("starting", total=None)
+
+    def __enter__(self) -> Self:
+        if not self._bar.disable:
+            self._bar.start()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, Started):
+            self.started = event
+            verb = f"Resuming at step {event.steps:,}:" if event.steps else "Training"
+            output.console.print(
+                f"{verb} {event.name} with {event.agent} for {event.budget:,} steps "
+                f"on {event.device} ({event.driver} driver), run {event.run_id}"
+            )
+            self._bar.update(self._task, description="compiling", total=event.budget, completed=event.steps)
+        elif isinstance(event, Evaluated):
+            if self._bar.disable:
+                output.console.print(f"{self._status(event.steps)}  evaluation {number(event.return_mean)}")
+        else:
+            if (speed := event.metrics.get("train/steps_per_second")) is not None:
+                self._speed = f"  {speed:,.0f} steps/s"
+            if (latest := event.metrics.get("train/return")) is not None:
+                self._return = f"  return {number(latest)}"
+            self._bar.update(self._task, description=self._status(event.steps), completed=event.steps)
+
+    def _status(self, steps: int) -> str:
+        budget = f"{self.started.budget:,}" if self.started else ""
+        return f"{steps:>{len(budget)},}/{budget}{self._speed}{self._return}"

@@ -1,0 +1,50 @@
+"""What a flow tells whoever is watching it. A flow's parameters are JSON, so they cannot hold a callback."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from rlcore.progress import Progress
+
+
+@dataclass(frozen=True)
+class Started:
+    """The MLflow run exists, and training is about to begin or go on."""
+
+    run_id: str
+    name: str
+    agent: str
+    driver: str
+    device: str
+    steps: int
+    budget: int
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    """A round has ended."""
+
+    steps: int
+    return_mean: float
+
+
+Event = Started | Progress | Evaluated
+
+_watcher: ContextVar[Callable[[Event], None] | None] = ContextVar("watcher", default=None)
+
+
+@contextmanager
+def watching(watcher: Callable[[Event], None]) -> Iterator[None]:
+    """Pass the events of the flows that are called in this block to `watcher`."""
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
+
+
+def announce(event: Event) -> None:
+    """Tell the watcher, if there is one."""
+    if watcher := _watcher.get():
+        watcher(event)

@@ -1,0 +1,42 @@
+"""The home folder, which holds the databases, artifacts and checkpoints."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rlcore.errors import InputError
+
+
+def home() -> Path:
+    """`RLCORE_HOME`, by default `~/.rlcore`. It need not exist."""
+    return Path(os.environ.get("RLCORE_HOME") or "~/.rlcore").expanduser().absolute()
+
+
+def home_folder(*parts: str) -> Path:
+    """A writable folder in the home, created on first use."""
+    folder = home().joinpath(*parts)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}. Set RLCORE_HOME to another folder.") from None
+    return folder
+
+
+@contextmanager
+def creating(database: Path) -> Iterator[bool]:
+    """Guard the first migration of an SQLite file, and yield whether this is the first.
+
+    A file whose creation was cut short is thrown away. The caller holds a lock on it.
+    """
+    marker = database.with_name(f"{database.name}.unfinished")
+    if marker.exists():
+        for suffix in ("", "-journal", "-wal", "-shm"):
+            database.with_name(database.name + suffix).unlink(missing_ok=True)
+    new = not database.exists()
+    if new:
+        marker.touch()
+    yield new
+    marker.unlink(missing_ok=True)

@@ -1,0 +1,69 @@
+"""Runs a flow in this process, and returns once Prefect's server has recorded all of it."""
+
+import logging
+import time
+from collections.abc import Collection
+from typing import Any
+from uuid import UUID
+
+from prefect import Flow, get_client
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.filters import (
+    FlowRunFilter,
+    FlowRunFilterId,
+    TaskRunFilter,
+    TaskRunFilterState,
+    TaskRunFilterStateType,
+)
+from prefect.client.schemas.objects import TERMINAL_STATES
+from prefect.events.worker import EventsWorker
+from prefect.flow_engine import run_flow
+from prefect.logging.handlers import APILogWorker
+from prefect.states import Pending
+
+from flows.redaction import redact
+from flows.tasks.base import started_task_runs
+from rlcore.errors import InputError
+
+_RECORDING_SECONDS = 30
+
+logger = logging.getLogger(__name__)
+
+
+def launch(flow: Flow[..., Any], **parameters: Any) -> Any:
+    """Call `flow`. Prefect stores its parameters without secrets, and nothing if it refuses its input."""
+    with get_client(sync_client=True) as client:
+        if error := client.api_healthcheck():
+            raise InputError(f"cannot reach the Prefect server at {client.api_url}: {error}")
+        shown = redact(flow.serialize_parameters(parameters))
+        flow_run = client.create_flow_run(flow, parameters=shown, state=Pending())
+        refused = False
+        try:
+            return run_flow(flow, flow_run=flow_run, parameters=parameters)
+        except InputError:
+            refused = True
+            raise
+        finally:
+            try:
+                _wait_for_records(client, flow_run.id, started_task_runs.pop(flow_run.id, ()))
+                if refused:
+                    client.delete_flow_run(flow_run.id)
+            except Exception as error:
+                logger.warning("Prefect's record of this run may be incomplete: %s", error)
+
+
+def _wait_for_records(client: SyncPrefectClient, flow_run: UUID, task_runs: Collection[UUID]) -> None:
+    """Task runs reach the database as events, which the client and the server both hold in memory."""
+    APILogWorker.drain_all(timeout=_RECORDING_SECONDS)
+    EventsWorker.drain_all(timeout=_RECORDING_SECONDS)
+    ended = TaskRunFilterState(type=TaskRunFilterStateType(any_=list(TERMINAL_STATES)))
+    deadline = time.monotonic() + _RECORDING_SECONDS
+    while task_runs and not client.read_task_runs(
+        flow_run_filter=FlowRunFilter(id=FlowRunFilterId(any_=[flow_run])),
+        task_run_filter=TaskRunFilter(state=ended),
+        offset=len(task_runs) - 1,
+        limit=1,
+    ):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"the server had not stored every task run after {_RECORDING_SECONDS} seconds")
+        time.sleep(0.05)

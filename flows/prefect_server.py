@@ -1,0 +1,105 @@
+"""The process that serves Prefect's API for one home folder. `flows.services` starts it."""
+
+import asyncio
+import gc
+import os
+import socket
+import sys
+import threading
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from filelock import FileLock
+
+from flows.home import creating, home
+from flows.services import HOST, ServerFiles
+
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp, Receive, Scope, Send
+
+
+def main() -> None:
+    """Print a free port, then serve on it until no lease is left."""
+    listener = socket.create_server((HOST, 0))
+    port = listener.getsockname()[1]
+    print(port, flush=True)
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+
+    files = ServerFiles.of_home()
+    unused, has_data = threading.Event(), threading.Event()
+    threading.Thread(target=_watch_leases, args=(files, unused, has_data), daemon=True).start()
+    hosts = {f"{HOST}:{port}", f"localhost:{port}"}
+    os.environ.update(
+        PREFECT_HOME=str(files.folder),
+        PREFECT_SERVER_DATABASE_CONNECTION_URL=f"sqlite+aiosqlite:///{home() / 'prefect.db'}",
+        PREFECT_SERVER_DATABASE_MIGRATE_ON_START="false",
+        PREFECT_SERVER_DATABASE_TIMEOUT="60",
+        PREFECT_SERVER_API_AUTH_STRING=files.credentials(),
+        PREFECT_SERVER_CORS_ALLOWED_ORIGINS=",".join(f"http://{host}" for host in hosts),
+        PREFECT_SERVER_REGISTER_BLOCKS_ON_START="false",
+        PREFECT_SERVER_UI_ENABLED="false",
+    )
+    with FileLock(files.folder / "database.lock"):  # The previous server may still be writing.
+        asyncio.run(_serve(listener, hosts, unused, has_data))
+    os._exit(0)  # Everything is written, and a command is waiting for this process to end.
+
+
+def _watch_leases(files: ServerFiles, unused: threading.Event, has_data: threading.Event) -> None:
+    with suppress(OSError):  # The home folder was deleted.
+        while True:
+            with files.lock():
+                if not files.is_leased():
+                    files.record.unlink(missing_ok=True)
+                    break
+            time.sleep(0.1)
+    unused.set()
+    if not has_data.is_set():
+        os._exit(0)
+
+
+async def _serve(listener: socket.socket, hosts: set[str], unused: threading.Event, has_data: threading.Event) -> None:
+    gc.disable()  # Importing and migrating make many objects and little garbage.
+    import uvicorn
+    from prefect.server.api.server import create_app
+    from prefect.server.database import provide_database_interface
+
+    app = _refusing_strangers(create_app(final=True), hosts)
+    with creating(home() / "prefect.db") as new:
+        if not new:
+            has_data.set()
+        await provide_database_interface().create_db()
+    has_data.set()
+    gc.enable()
+
+    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=5))
+    serving = asyncio.create_task(server.serve([listener]))
+    while not serving.done():
+        server.should_exit |= unused.is_set() and server.started
+        await asyncio.wait([serving], timeout=0.05)
+    await serving
+    await (await provide_database_interface().engine()).dispose()
+
+
+def _refusing_strangers(app: "ASGIApp", hosts: set[str]) -> "ASGIApp":
+    """Refuse requests from other web pages and for other host names, since a deployment runs code."""
+    from starlette.datastructures import Headers
+    from starlette.responses import PlainTextResponse
+    from starlette.websockets import WebSocketClose
+
+    origins = {None, *(f"http://{host}" for host in hosts)}
+
+    async def guarded(scope: "Scope", receive: "Receive", send: "Send") -> None:
+        handler = app
+        if scope["type"] != "lifespan":
+            headers = Headers(scope=scope)
+            if headers.get("host") not in hosts or headers.get("origin") not in origins:
+                refusal = PlainTextResponse("Foreign host or origin", 403)
+                handler = refusal if scope["type"] == "http" else WebSocketClose()
+        await handler(scope, receive, send)
+
+    return guarded
+
+
+if __name__ == "__main__":
+    main()

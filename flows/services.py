@@ -1,0 +1,174 @@
+"""The Prefect server that a command talks to: a team's, or the one that belongs to the home folder.
+
+A command that uses the home's server holds a lease, which is a locked file. The system drops the lock however
+the command ends, and the server stops itself when no lease is left. Nobody sends it a signal.
+"""
+
+import json
+import os
+import secrets
+import subprocess
+import sys
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+from typing import Self
+
+import psutil
+from filelock import FileLock, Timeout
+
+from flows import NO_TELEMETRY
+from flows.home import home, home_folder
+from rlcore.errors import RlcoreError
+
+HOST = "127.0.0.1"
+_START_SECONDS = 300
+_STOP_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class ServerFiles:
+    """The files through which commands and the server find each other."""
+
+    folder: Path
+
+    @classmethod
+    def of_home(cls) -> Self:
+        return cls(home_folder("prefect", "leases").parent)
+
+    @property
+    def record(self) -> Path:
+        """Describes the server for as long as it takes new leases."""
+        return self.folder / "server.json"
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "server.log"
+
+    def lock(self) -> FileLock:
+        """Held while the record or the set of leases is read or changed."""
+        return FileLock(self.folder / "start.lock")
+
+    def new_lease(self) -> FileLock:
+        return FileLock(self.folder / "leases" / f"{uuid.uuid4().hex}.lock")
+
+    def is_leased(self) -> bool:
+        """Whether a living process holds a lease. Clears away those of the others."""
+        for path in (self.folder / "leases").glob("*.lock"):
+            try:
+                FileLock(path).acquire(blocking=False).lock.release()
+            except Timeout:
+                return True
+            path.unlink(missing_ok=True)
+        return False
+
+    def credentials(self) -> str:
+        """`user:password`, generated once and readable only by the user."""
+        path = self.folder / "password"
+        if not path.exists() or not path.read_text().strip():
+            path.touch(mode=0o600)
+            path.write_text(f"rlcore:{secrets.token_urlsafe(24)}\n")
+        return path.read_text().strip()
+
+
+@dataclass(frozen=True)
+class Server:
+    """A server process. Its start time tells it from a later process with the same id."""
+
+    pid: int
+    started: float
+    port: int
+
+    def is_alive(self) -> bool:
+        with suppress(psutil.Error):
+            process = psutil.Process(self.pid)
+            return abs(process.create_time() - self.started) < 2 and process.status() != psutil.STATUS_ZOMBIE
+        return False
+
+    def wait_until_ready(self) -> None:
+        """The port listens from the start, so one request waits out the imports and migrations."""
+        connection = HTTPConnection(HOST, self.port, timeout=_START_SECONDS)
+        try:
+            with suppress(OSError, HTTPException):
+                connection.request("GET", "/api/health")
+                if connection.getresponse().status == 200:
+                    return
+        finally:
+            connection.close()
+        raise _start_failure()
+
+
+@contextmanager
+def prefect_server() -> Iterator[Server | None]:
+    """Point Prefect at the home's server, which may still be starting. Enter this before importing Prefect.
+
+    Yields None, and changes nothing, when `PREFECT_API_URL` names a team's server.
+    """
+    if os.environ.get("PREFECT_API_URL"):
+        yield None
+        return
+    files = ServerFiles.of_home()
+    lease = files.new_lease()
+    with files.lock():
+        lease.acquire()
+        credentials = files.credentials()
+        server = _running_server(files) or _start_server(files)
+    try:
+        for name in ("PREFECT_API_KEY", "PREFECT_PROFILE"):
+            os.environ.pop(name, None)
+        unproxied = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+        os.environ.update(
+            PREFECT_HOME=str(files.folder),
+            PREFECT_API_URL=f"http://{HOST}:{server.port}/api",
+            PREFECT_API_AUTH_STRING=credentials,
+            no_proxy=unproxied if unproxied == "*" else ",".join(filter(None, (unproxied, HOST))),
+        )
+        yield server
+    finally:
+        with files.lock():
+            lease.release()
+            last = not files.is_leased()
+        deadline = time.monotonic() + _STOP_SECONDS
+        while last and server.is_alive() and time.monotonic() < deadline:
+            time.sleep(0.03)
+            with files.lock():
+                last = not (files.is_leased() and _running_server(files) == server)
+
+
+def _running_server(files: ServerFiles) -> Server | None:
+    with suppress(OSError, ValueError, TypeError):
+        server = Server(**json.loads(files.record.read_text()))
+        if server.is_alive():
+            return server
+    return None
+
+
+def _start_server(files: ServerFiles) -> Server:
+    # The user's own Prefect settings describe other servers, and could name their databases.
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
+    with files.log.open("wb") as log:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "flows.prefect_server"],
+            env=inherited | NO_TELEMETRY | {"RLCORE_HOME": str(home())},
+            cwd=files.folder,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            start_new_session=True,  # Ctrl-C in one terminal must not end what other commands use.
+        )
+    assert process.stdout is not None
+    with process.stdout:
+        port = process.stdout.readline().strip()
+    if not port.isdigit():
+        raise _start_failure()
+    server = Server(process.pid, psutil.Process(process.pid).create_time(), int(port))
+    files.record.write_text(json.dumps(asdict(server)))
+    return server
+
+
+def _start_failure() -> RlcoreError:
+    return RlcoreError(f"the Prefect server did not start; see {ServerFiles.of_home().log}")

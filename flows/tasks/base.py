@@ -1,0 +1,48 @@
+"""What all tasks share."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import ExitStack
+from threading import Event
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from uuid import UUID
+
+from prefect import Task, task
+from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas import TaskRun
+
+if TYPE_CHECKING:
+    from flows.experiment import Experiment
+    from flows.tracking.runs import TrackedRun
+    from rlcore import Trainer
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+started_task_runs: defaultdict[UUID | None, set[UUID]] = defaultdict(set)
+"""The task runs of this process by flow run, so that a command can wait until the server has them all."""
+
+
+def step(name: str, **options: Any) -> Callable[[Callable[P, R]], Task[P, R]]:
+    """A task that works on live objects: it is never skipped, and its result is not stored."""
+
+    def note(_task: Any, run: TaskRun, _state: Any) -> None:
+        started_task_runs[run.flow_run_id].add(run.id)
+
+    options = {"task_run_name": name} | options
+    return task(name=name, cache_policy=NO_CACHE, persist_result=False, on_running=[note], **options)
+
+
+class Scope(ExitStack):
+    """What a flow run has opened, and whether it has been asked to stop."""
+
+    def __init__(self, stop: Event) -> None:
+        super().__init__()
+        self.stop = stop
+
+
+class Job:
+    """A trainer and its MLflow run. Not a dataclass, which Prefect would search through at every task."""
+
+    def __init__(self, experiment: "Experiment", trainer: "Trainer", run: "TrackedRun", scope: Scope) -> None:
+        self.experiment, self.trainer, self.run, self.scope = experiment, trainer, run, scope

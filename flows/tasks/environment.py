@@ -1,0 +1,90 @@
+"""Tasks that build the environments and the agent, for a new run or from a run's checkpoint."""
+
+import tempfile
+from pathlib import Path
+
+from prefect.runtime import flow_run
+
+import rlcore
+from flows.experiment import Experiment
+from flows.tasks.base import Job, Scope, step
+from flows.tracking import provenance
+from flows.tracking.model import download_model
+from flows.tracking.registry import resolve_model
+from flows.tracking.runs import StoredRun, TrackedRun, create_run, find_run
+from flows.tracking.store import Store, open_store
+from rlcore.errors import InputError
+
+
+@step("set up environment")
+def set_up(experiment: Experiment, scope: Scope) -> Job:
+    """Build the trainer, and only then create the MLflow run, so that bad input leaves none behind."""
+    store = open_store()
+    if experiment.warm_start:
+        experiment = experiment.model_copy(update={"warm_start": resolve_model(store, experiment.warm_start)})
+    trainer = _new_trainer(experiment, scope)
+    run_id = create_run(
+        store,
+        experiment,
+        provenance.parameters(trainer.settings, experiment.warm_start),
+        provenance.origin(Path(experiment.environment.path or ".")),
+    )
+    return _started(experiment, trainer, _hold(store, run_id, scope), scope)
+
+
+@step("restore environment")
+def restore(run_id: str, steps: int | None, scope: Scope) -> Job:
+    """Rebuild the trainer from the latest checkpoint. A run that never reached one starts again."""
+    store = open_store()
+    experiment = experiment_to_resume(find_run(store, run_id), steps)
+    run = _hold(store, run_id, scope)
+    if checkpoint := run.latest_checkpoint():
+        training = experiment.training
+        trainer = rlcore.Trainer.load(checkpoint, steps=training.steps, device=training.device, trust=True)
+        scope.enter_context(trainer)
+    else:
+        trainer = _new_trainer(experiment, scope)
+    return _started(experiment, trainer, run, scope)
+
+
+def experiment_to_resume(run: StoredRun, steps: int | None) -> Experiment:
+    """The run's experiment with `steps` as its budget. Raises InputError if that leaves nothing to do."""
+    budget = run.experiment.training.steps
+    if run.finished and (steps or 0) <= budget:
+        raise InputError(f"run {run.id} has finished its {budget:,} steps; give --steps above that to train on")
+    if steps is not None and steps < budget:
+        raise InputError(f"--steps is the whole budget, and cannot go below this run's {budget:,}")
+    return _with_budget(run.experiment, steps or budget)
+
+
+def _with_budget(experiment: Experiment, steps: int) -> Experiment:
+    return experiment.model_copy(update={"training": experiment.training.model_copy(update={"steps": steps})})
+
+
+def _new_trainer(experiment: Experiment, scope: Scope) -> "rlcore.Trainer":
+    trainer = scope.enter_context(rlcore.Trainer.from_settings(experiment))
+    if experiment.warm_start:
+        with tempfile.TemporaryDirectory() as folder:
+            try:
+                trainer.warm_start(download_model(experiment.warm_start, Path(folder)).learner)
+            except rlcore.CheckpointError as error:
+                raise InputError(f"cannot start from {experiment.warm_start}: {error}") from None
+    return trainer
+
+
+def _hold(store: Store, run_id: str, scope: Scope) -> TrackedRun:
+    run = TrackedRun(store, run_id)
+    scope.callback(run.release)
+    return run
+
+
+def _started(experiment: Experiment, trainer: "rlcore.Trainer", run: TrackedRun, scope: Scope) -> Job:
+    experiment = _with_budget(experiment, trainer.budget)
+    tags = {
+        "training.steps": str(trainer.budget),
+        "device": trainer.device,
+        "driver": trainer.driver,
+        "prefect.flow_run_id": str(flow_run.id),
+    }
+    run.start(experiment, tags)
+    return Job(experiment, trainer, run, scope)

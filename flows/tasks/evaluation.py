@@ -1,0 +1,37 @@
+"""Tasks that judge policies."""
+
+import logging
+
+from prefect import get_run_logger
+
+from flows.events import Evaluated, announce
+from flows.tasks.base import Job, step
+from rlcore.evaluation import Evaluation
+
+logger = logging.getLogger(__name__)
+
+
+@step("evaluate", task_run_name="evaluate at {job.trainer.steps}")
+def evaluate_round(job: Job) -> Job:
+    """Play the selection episodes with the latest weights. The trainer keeps the best."""
+    trainer, result = job.trainer, job.trainer.evaluate()
+    values = {
+        "return": result.mean,
+        "return_std": result.std,
+        "length": sum(result.lengths) / len(result.lengths),
+    }
+    job.run.log_metrics({f"evaluation/{name}": value for name, value in values.items()}, trainer.steps)
+    get_run_logger().info("Return %.6g after %d steps.", result.mean, trainer.steps)
+    announce(Evaluated(trainer.steps, result.mean))
+    return job
+
+
+@step("score")
+def score_best(job: Job) -> Evaluation:
+    """Play the best policy on episodes that did not choose it."""
+    trainer, score = job.trainer, job.trainer.score()
+    low, high = score.interval
+    values = {"return": score.mean, "return_std": score.std, "return_low": low, "return_high": high}
+    metrics = {f"score/{name}": value for name, value in values.items()}
+    job.run.log_metrics(metrics | {"score/train_seconds": trainer.train_seconds}, trainer.steps)
+    return score

@@ -1,0 +1,60 @@
+"""The learning curve and the video. Neither can fail a run."""
+
+import logging
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+
+from flows.recorder import Recording
+from flows.tasks.base import Job, step
+
+logger = logging.getLogger(__name__)
+
+
+def start_recording(job: Job) -> Recording | None:
+    """Begin the video on another core, while this process scores and registers the policy."""
+    if not job.experiment.tracking.video:
+        return None
+    try:
+        recording = Recording(job.trainer.best_policy(), job.experiment)
+    except (OSError, subprocess.SubprocessError) as error:
+        logger.warning("There is no video: %s", error)
+        return None
+    job.scope.callback(recording.close)
+    return recording
+
+
+@step("log pictures")
+def log_pictures(job: Job, recording: Recording | None) -> None:
+    """Draw the learning curve, and collect the video."""
+    try:
+        curve = job.run.folder / "learning_curve.png"
+        _draw_curve(job.run.metrics.history, job.experiment.name, curve)
+        job.run.log_file(curve)
+    except Exception as error:
+        logger.warning("There is no learning curve: %s", error)
+    if recording and (video := recording.wait(give_up=job.scope.stop.is_set)):
+        job.run.log_file(video)
+
+
+def _draw_curve(history: Mapping[str, Mapping[int, float]], title: str, path: Path) -> None:
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter
+
+    figure = Figure(figsize=(7, 4), dpi=120)
+    figure.subplots_adjust(left=0.13, right=0.97, bottom=0.13, top=0.91)
+    axes = figure.subplots()
+    for key, label, style, color in (
+        ("train/return", "training episodes", "-", "#8fb3d9"),
+        ("evaluation/return", "evaluation", "o-", "#1f4e8c"),
+        ("score/return", "best policy, fresh episodes", "D", "#d9730d"),
+    ):
+        points = history.get(key, {})
+        axes.plot(list(points), list(points.values()), style, color=color, label=label, markersize=5)
+    axes.set_title(title, parse_math=False)
+    axes.set(xlabel="environment steps", ylabel="return", xlim=(0, None))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    axes.legend(frameon=False)
+    figure.savefig(path)

@@ -1,0 +1,68 @@
+"""Gives a run to one process at a time.
+
+In one home a file lock decides. Between homes, the holder writes its token and the time to a tag of the run
+every few seconds, and gives up as soon as it reads another token there.
+"""
+
+import time
+import uuid
+
+from filelock import FileLock, Timeout
+from mlflow.entities import Run
+
+from flows.home import home_folder
+from flows.tracking.store import Store
+from rlcore.errors import InputError, TrainingError
+
+_TAG = "rlcore.holder"
+_SILENT_SECONDS = 60
+
+
+class Claim:
+    """The right to write to a run and to its folder in the home."""
+
+    def __init__(self, store: Store, run_id: str) -> None:
+        """Raises InputError if the run is in use. Other homes learn of the claim from `publish`."""
+        self._store, self._run_id = store, run_id
+        self.folder = home_folder("checkpoints", run_id)
+        self._lock = FileLock(self.folder / "run.lock", thread_local=False)
+        try:
+            self._lock.acquire(blocking=False)
+        except Timeout:
+            raise InputError(f"run {run_id} is being trained by another process") from None
+        try:
+            token = self.folder / "token"
+            if not token.exists():
+                token.write_text(uuid.uuid4().hex)
+            self._token = token.read_text()
+            run = store.client.get_run(run_id)
+            self._previous, seen = _holder(run)
+            if not self.was_here and run.info.status == "RUNNING" and time.time() - seen < _SILENT_SECONDS:
+                raise InputError(
+                    f"run {run_id} is being trained by another process, on another machine or home. "
+                    f"If that has died, the run is free after {_SILENT_SECONDS} seconds."
+                )
+        except BaseException:
+            self.release()
+            raise
+
+    @property
+    def was_here(self) -> bool:
+        """Whether this home held the run last, so that its folder is at least as new as the store."""
+        return self._previous == self._token
+
+    def publish(self) -> None:
+        """Take or keep the run, unless another home has taken it meanwhile."""
+        holder, _ = _holder(self._store.client.get_run(self._run_id))
+        if holder != self._previous and holder != self._token:
+            raise TrainingError(f"another process has taken over run {self._run_id}")
+        self._store.client.set_tag(self._run_id, _TAG, f"{self._token} {time.time():.0f}")
+        self._previous = self._token
+
+    def release(self) -> None:
+        self._lock.release()
+
+
+def _holder(run: Run) -> tuple[str, float]:
+    token, _, seen = run.data.tags.get(_TAG, " 0").partition(" ")
+    return token, float(seen)

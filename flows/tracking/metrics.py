@@ -1,0 +1,64 @@
+"""A run's metrics: one value for each name and step, however often the run is resumed."""
+
+import json
+import re
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from mlflow.entities import Metric
+
+from flows.tracking.store import Store
+
+
+def valid_key(name: str) -> str:
+    """`name` as MLflow takes it for a metric, parameter or tag."""
+    parts = re.sub(r"[^\w./ -]", "_", name).split("/")
+    return "/".join(part if part.strip(".") else "_" for part in parts)[:250]
+
+
+class MetricLog:
+    """Passes on the values that are newer than what the run has.
+
+    MLflow would store a step twice, and a resumed run repeats the steps after its checkpoint. Values also go
+    to a journal, from which a resumed run sends those that never reached the store.
+    """
+
+    def __init__(self, journal: Path, send: Callable[[Iterable[Metric]], None]) -> None:
+        self.history: dict[str, dict[int, float]] = {}
+        """Each metric's values by rising step."""
+        self._journal, self._send = journal, send
+        self._lock = threading.Lock()
+
+    def restore(self, store: Store, run_id: str, replay: bool) -> None:
+        """Learn what the store has. With `replay`, send what only the journal has."""
+        for key in store.client.get_run(run_id).data.metrics:
+            self.history[key] = dict(sorted((m.step, m.value) for m in store.client.get_metric_history(run_id, key)))
+        if replay and self._journal.exists():
+            for line in self._journal.read_text().splitlines():
+                with suppress(ValueError):  # A line that was cut short.
+                    self._send(self._accept(*json.loads(line)))
+        else:
+            self._journal.unlink(missing_ok=True)
+
+    def log(self, values: Mapping[str, float], step: int) -> None:
+        entry = (
+            {valid_key(key): float(value) for key, value in values.items()},
+            int(step),
+            int(time.time() * 1000),
+        )
+        with self._lock:
+            self._send(self._accept(*entry))
+            with self._journal.open("a") as journal:
+                journal.write(f"\n{json.dumps(entry)}")
+
+    def _accept(self, values: Mapping[str, float], step: int, timestamp: int) -> list[Metric]:
+        accepted = []
+        for key, value in values.items():
+            known = self.history.setdefault(key, {})
+            if step > next(reversed(known), -1):
+                known[step] = value
+                accepted.append(Metric(key, value, timestamp, step))
+        return accepted

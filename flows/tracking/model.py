@@ -1,0 +1,127 @@
+"""The MLflow model: a policy, the NumPy code that runs it, and what it takes to train on from it."""
+
+import hashlib
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import mlflow.pyfunc
+import numpy as np
+from mlflow.entities import LoggedModelOutput
+from mlflow.models import Model, ModelSignature
+from mlflow.types import Schema, TensorSpec
+
+import rlcore.policy
+from flows.experiment import Experiment, dump_experiment, load_experiment
+from flows.tracking.runs import EXPERIMENT_FILE
+from flows.tracking.store import Store
+from rlcore.errors import InputError, TrainingError
+from rlcore.policy import Policy
+
+_DATA = "rlcore"
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    """Our part of a model's folder."""
+
+    root: Path
+
+    @property
+    def policy(self) -> Path:
+        return self.root / "policy"
+
+    @property
+    def learner(self) -> Path:
+        """The learner's state at the evaluation that chose the policy."""
+        return self.root / "learner"
+
+    def experiment(self) -> Experiment:
+        return load_experiment(str(self.root / EXPERIMENT_FILE))
+
+
+def download_model(uri: str, folder: Path) -> ModelFiles:
+    """Fetch a model's data into `folder`. None of its code runs."""
+    try:
+        model = Path(mlflow.artifacts.download_artifacts(uri, dst_path=str(folder)))
+    except (mlflow.MlflowException, OSError) as error:
+        raise InputError(f"cannot fetch the model {uri}: {error}") from None
+    files = ModelFiles(model / "data" / _DATA)
+    if not files.policy.is_dir():
+        raise InputError(f"{uri} is not a model that rlcore trained")
+    return files
+
+
+def log_model(
+    store: Store,
+    run_id: str,
+    step: int,
+    policy: Policy,
+    save_learner: Callable[[Path], None],
+    experiment: Experiment,
+) -> str:
+    """Log the policy as an output of the run, once it has loaded and acted. Returns the model's id."""
+    client, run = store.client, store.client.get_run(run_id)
+    logged = client.create_logged_model(run.info.experiment_id, "policy", run_id, params=run.data.params)
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            files = ModelFiles(Path(scratch) / _DATA)
+            policy.save(files.policy)
+            save_learner(files.learner)
+            (files.root / EXPERIMENT_FILE).write_text(dump_experiment(experiment), encoding="utf-8")
+            identity = Model(logged.artifact_location, run_id, model_uuid=logged.model_id, model_id=logged.model_id)
+            folder = _package(policy, files, identity, Path(scratch))
+            client.log_model_artifacts(logged.model_id, str(folder))
+            _try_out(folder, policy)
+    except BaseException:
+        client.finalize_logged_model(logged.model_id, "FAILED")
+        raise
+    client.finalize_logged_model(logged.model_id, "READY")
+    client.log_outputs(run_id, [LoggedModelOutput(logged.model_id, step)])
+    return str(logged.model_id)
+
+
+def _package(policy: Policy, files: ModelFiles, identity: Model, scratch: Path) -> Path:
+    example = policy.example()
+    identity.signature = ModelSignature(_schema(example), _schema(policy.predict(example)))
+    # MLflow would refuse float64 for float32, and knows no optional tensors. This flag, which it stores in
+    # the MLmodel file, says that the model checks its own input.
+    identity.signature._is_signature_from_type_hint = True
+    code = _bundle_code(scratch)
+    mlflow.pyfunc.save_model(
+        str(scratch / "model"),
+        loader_module=f"{code.name}.pyfunc",
+        data_path=str(files.root),
+        code_paths=[str(code)],
+        mlflow_model=identity,
+        signature=identity.signature,
+        input_example=example,
+        pip_requirements=[f"mlflow=={mlflow.__version__}", f"numpy=={np.__version__}"],
+    )
+    return scratch / "model"
+
+
+def _schema(columns: Mapping[str, np.ndarray]) -> Schema:
+    return Schema([TensorSpec(array.dtype, (-1, *array.shape[1:]), name) for name, array in columns.items()])
+
+
+def _bundle_code(scratch: Path) -> Path:
+    """A copy of `rlcore.policy`, named after its content so that one process can load any two models."""
+    package = Path(rlcore.policy.__file__).parent
+    sources = {file.relative_to(package).as_posix(): file.read_bytes() for file in package.rglob("*.py")}
+    sources["pyfunc.py"] = Path(__file__).with_name("pyfunc.py").read_bytes()
+    bundle = scratch / f"rlcore_policy_{hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest()[:12]}"
+    for name, source in sources.items():
+        (bundle / name).parent.mkdir(parents=True, exist_ok=True)
+        (bundle / name).write_bytes(source)
+    return bundle
+
+
+def _try_out(folder: Path, policy: Policy) -> None:
+    """MLflow would register a model that cannot load."""
+    example = policy.example()
+    answer = mlflow.pyfunc.load_model(str(folder), suppress_warnings=True).predict(example)
+    for name, expected in policy.predict(example).items():
+        if not np.array_equal(answer[name], expected, equal_nan=True):
+            raise TrainingError(f"the packaged model's {name!r} differs from the policy's")

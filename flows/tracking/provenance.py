@@ -1,0 +1,58 @@
+"""The parameters and tags that say what ran, and with which code."""
+
+import getpass
+import json
+import platform
+import subprocess
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+from flows.redaction import redact
+from flows.tracking.metrics import valid_key
+from rlcore.config import Settings
+
+_PACKAGES = ("rlcore", "tensorflow", "numpy", "gymnasium", "mlflow", "prefect")
+_VALUE_LENGTH = 6000
+
+
+def parameters(effective: Settings, warm_start: str | None) -> dict[str, str]:
+    """Every setting by its dotted key, without secrets.
+
+    The budget and the device are left to tags: a resumed run may change them, and a parameter is final.
+    """
+    data = effective.model_dump(
+        mode="json", include=set(Settings.model_fields), exclude={"training": {"steps", "device"}}
+    )
+    return dict(_flatten(redact(data | {"warm_start": warm_start})))
+
+
+def _flatten(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in data.items():
+        if isinstance(value, Mapping) and value:
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            yield valid_key(prefix + key), text[:_VALUE_LENGTH]
+
+
+def origin(project: Path) -> dict[str, str]:
+    """Tags for the user, the versions, and the commit of the user's `project` folder."""
+    tags = {"version.python": platform.python_version(), "platform": platform.platform()}
+    for package in _PACKAGES:
+        with suppress(PackageNotFoundError):
+            tags[f"version.{package}"] = version(package)
+    with suppress(OSError, KeyError):
+        tags["mlflow.user"] = getpass.getuser()
+    with suppress(OSError, subprocess.SubprocessError):
+        tags["mlflow.source.git.commit"] = _git(project, "rev-parse", "HEAD")
+        tags["mlflow.source.git.dirty"] = str(bool(_git(project, "status", "--porcelain", "-uno"))).lower()
+    return tags
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    command = ["git", "--no-optional-locks", *arguments]
+    done = subprocess.run(command, cwd=folder, capture_output=True, check=True, timeout=5)
+    return done.stdout.decode(errors="replace").strip()

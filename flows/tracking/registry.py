@@ -1,0 +1,100 @@
+"""The model registry: names, versions and the champion."""
+
+import hashlib
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from mlflow.entities.model_registry import ModelVersion
+
+from flows.tracking.store import Store, if_exists, store_lock, unless_exists
+from rlcore.errors import InputError
+
+CHAMPION = "champion"
+
+
+@dataclass(frozen=True)
+class Version:
+    """One version of a registered model."""
+
+    name: str
+    number: int
+
+    @property
+    def uri(self) -> str:
+        return f"models:/{self.name}/{self.number}"
+
+
+def model_name(name: str) -> str:
+    """The registered model for an experiment's name.
+
+    It is the name itself if that can stand in a `models:/` URI. Other names become their letters and digits
+    plus a short hash, which keeps `a/b` and `a:b` apart.
+    """
+    if re.fullmatch(r"\w([\w .+-]*[\w+-])?", name):
+        return name
+    words = re.findall(r"\w+", name)
+    return "-".join([*words, hashlib.sha256(name.encode(errors="replace")).hexdigest()[:6]])
+
+
+def resolve_model(store: Store, model: str) -> str:
+    """The URI of `NAME`, `NAME@alias`, `NAME/3` or a model URI. An alias is pinned to its version."""
+    if model.startswith("runs:/") or re.fullmatch(r"models:/m-[0-9a-f]{32}", model):
+        return model
+    client, text = store.client, model.removeprefix("models:/")
+    readings = [(text, f"@{CHAMPION}")]  # A name may itself end in what looks like a version.
+    if match := re.fullmatch(r"(.+)(@[\w-]+|/\d{1,9}|/latest)", text):
+        readings.append((match[1], match[2]))
+    for given, suffix in readings:
+        name = model_name(given)
+        registered = if_exists(lambda: client.get_registered_model(name))  # noqa: B023
+        if registered is None:
+            continue
+        numbers = sorted(int(version.version) for version in _versions(store, name))
+        wanted = {f"/{number}": number for number in numbers} | {"/latest": max(numbers, default=0)}
+        wanted |= {f"@{alias}": int(number) for alias, number in registered.aliases.items()}
+        if number := wanted.get(suffix):
+            return Version(name, number).uri
+        choices = ", ".join([*(f"@{alias}" for alias in registered.aliases), *(f"/{n}" for n in numbers[-5:])])
+        raise InputError(f"there is no {given}{suffix}; the model has {choices or 'no versions'}")
+    known = ", ".join(found.name for found in client.search_registered_models(max_results=10))
+    raise InputError(f"there is no model {readings[-1][0]!r} in {store.uri}" + (f"; it has {known}" if known else ""))
+
+
+def find_version(store: Store, name: str, run_id: str, steps: int) -> Version | None:
+    """The version that a run has registered after `steps`, before it was interrupted."""
+    for version in store.client.search_model_versions(f"run_id = '{run_id}'"):
+        if version.name == model_name(name) and version.tags.get("steps") == str(steps):
+            return Version(version.name, int(version.version))
+    return None
+
+
+def register(store: Store, name: str, run_id: str, model_id: str, tags: Mapping[str, object]) -> Version:
+    """Add a logged model to the experiment's registered model."""
+    name, client = model_name(name), store.client
+    with store_lock():
+        unless_exists(lambda: client.create_registered_model(name))
+        text_tags = {key: str(value) for key, value in tags.items()}
+        created = client.create_model_version(name, f"models:/{model_id}", run_id, text_tags, model_id=model_id)
+    return Version(name, int(created.version))
+
+
+def ensure_champion(store: Store, name: str) -> Version | None:
+    """The champion. A name without one gets its oldest version that has a finite score.
+
+    Runs that finish together all choose the same version, so it does not matter which of them writes last.
+    """
+    name = model_name(name)
+    if number := store.client.get_registered_model(name).aliases.get(CHAMPION):
+        return Version(name, int(number))
+    scored = [v for v in _versions(store, name) if math.isfinite(float(v.tags.get("return_mean", "nan")))]
+    if not scored:
+        return None
+    first = Version(name, min(int(version.version) for version in scored))
+    store.client.set_registered_model_alias(name, CHAMPION, str(first.number))
+    return first
+
+
+def _versions(store: Store, name: str) -> list[ModelVersion]:
+    return list(store.client.search_model_versions(f"name = '{name}'"))

@@ -1,0 +1,151 @@
+"""MLflow runs: finding one, creating one, and writing to it while training goes on."""
+
+import logging
+import re
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Literal
+
+from mlflow.entities import Param, RunTag
+
+from flows.experiment import Experiment, dump_experiment, load_experiment
+from flows.redaction import redact_text
+from flows.tracking.checkpoints import Checkpoints
+from flows.tracking.claim import Claim
+from flows.tracking.metrics import MetricLog
+from flows.tracking.store import Store, if_exists
+from flows.tracking.system import SystemSampler
+from flows.tracking.uploader import Uploader
+from rlcore.errors import InputError, TrainingError
+
+EXPERIMENT_FILE = "experiment.yaml"
+_OUTAGE_SECONDS = 600
+_FAREWELL_SECONDS = 10
+_SAMPLE_SECONDS = 5
+
+Status = Literal["FINISHED", "FAILED", "KILLED"]
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    """A run as the store knows it."""
+
+    id: str
+    finished: bool
+    experiment: Experiment
+    """With the run's latest budget."""
+
+
+def find_run(store: Store, run_id: str) -> StoredRun:
+    """Raises InputError unless `run_id` is a training run."""
+    run = if_exists(lambda: store.client.get_run(run_id)) if re.fullmatch("[0-9a-f]{32}", run_id) else None
+    if run is None:
+        raise InputError(f"there is no run {run_id!r} in {store.uri}")
+    if run.info.lifecycle_stage != "active":
+        raise InputError(f"run {run_id} was deleted; restore it in MLflow first")
+    if EXPERIMENT_FILE not in (file.path for file in store.client.list_artifacts(run_id)):
+        raise InputError(f"run {run_id} has no {EXPERIMENT_FILE}, so it is not one that rlcore can resume")
+    with tempfile.TemporaryDirectory() as folder:
+        experiment = load_experiment(store.client.download_artifacts(run_id, EXPERIMENT_FILE, folder))
+    return StoredRun(run_id, run.info.status == "FINISHED", experiment)
+
+
+def create_run(store: Store, experiment: Experiment, parameters: Mapping[str, str], tags: dict[str, str]) -> str:
+    """A new run that holds all that is needed to start it again."""
+    name = f"{experiment.agent.type} seed {experiment.training.seed}"
+    run_id = str(store.client.create_run(store.experiment_id(experiment.name), tags=tags, run_name=name).info.run_id)
+    try:
+        store.client.log_text(run_id, dump_experiment(experiment), EXPERIMENT_FILE)
+        params = (Param(key, value) for key, value in parameters.items())
+        while batch := list(islice(params, 100)):
+            store.client.log_batch(run_id, params=batch)
+    except BaseException:
+        store.client.set_terminated(run_id, "FAILED")
+        raise
+    return run_id
+
+
+class TrackedRun:
+    """A run that this process holds. Between `start` and `end`, only `flush` waits for the store."""
+
+    def __init__(self, store: Store, run_id: str) -> None:
+        """Raises InputError if another process holds the run. Nothing in the store changes yet."""
+        self.store, self.id = store, run_id
+        self._claim = Claim(store, run_id)
+        self.folder = self._claim.folder
+        self.checkpoints = Checkpoints(store, run_id, self.folder)
+        self._sampler: SystemSampler | None = None
+        self._sampled = 0.0
+
+    def release(self) -> None:
+        self._claim.release()
+
+    def latest_checkpoint(self) -> Path | None:
+        """The folder of the newest checkpoint, fetched if the run was last trained elsewhere."""
+        if not (self._claim.was_here and self.checkpoints.exists()):
+            self.checkpoints.download()
+        return self.checkpoints.folder if self.checkpoints.exists() else None
+
+    def start(self, experiment: Experiment, tags: Mapping[str, str]) -> None:
+        """Mark the run as running with this experiment."""
+        client, replay = self.store.client, self._claim.was_here
+        self._claim.publish()
+        info = client.get_run(self.id).info
+        self.experiment_id = str(info.experiment_id)
+        self._uploader = Uploader(self.store, self.id, self._claim.publish)
+        self.metrics = MetricLog(self.folder / "metrics.jsonl", self._uploader.add_metrics)
+        self.metrics.restore(self.store, self.id, replay)
+        client.log_text(self.id, dump_experiment(experiment), EXPERIMENT_FILE)
+        client.log_batch(self.id, tags=[RunTag(key, value) for key, value in tags.items()])
+        if_exists(lambda: client.delete_tag(self.id, "error"))
+        client.update_run(self.id, "RUNNING")
+        self._sampler = SystemSampler() if experiment.tracking.system_metrics else None
+
+    def log_metrics(self, values: Mapping[str, float], step: int) -> None:
+        """Raises TrainingError if the run was lost to another process."""
+        if self._uploader.failure:
+            raise self._uploader.failure
+        if self._sampler and time.monotonic() - self._sampled > _SAMPLE_SECONDS:
+            self._sampled = time.monotonic()
+            values = {**values, **self._sampler.sample()}
+        self.metrics.log(values, step)
+
+    def log_file(self, path: Path) -> None:
+        self._uploader.add_job(path.name, partial(self.store.client.log_artifact, self.id, str(path)))
+        self._uploader.hurry()
+
+    def set_tag(self, key: str, value: object) -> None:
+        self._uploader.add_job(f"the tag {key}", partial(self.store.client.set_tag, self.id, key, value))
+
+    def save_checkpoint(self, save: Callable[[Path], None], steps: int) -> None:
+        """Write a checkpoint to the home now, and to the store soon."""
+
+        def upload() -> None:
+            self.checkpoints.upload()
+            self.store.client.set_tag(self.id, "checkpoint_steps", steps)
+
+        self.checkpoints.write(save)
+        self._uploader.add_job("the checkpoint", upload)
+
+    def flush(self, give_up: Callable[[], bool]) -> None:
+        """Wait until the store has everything, through an outage too."""
+        if not self._uploader.flush(_OUTAGE_SECONDS, give_up):
+            raise self._uploader.failure or TrainingError(f"MLflow at {self.store.uri} does not answer")
+
+    def end(self, status: Status, error: str | None = None) -> None:
+        """Send what is left and set the final status. A store that is down gets a few seconds."""
+        if error:
+            self.set_tag("error", redact_text(error)[:5000])
+        self._uploader.add_job("the status", partial(self.store.client.set_terminated, self.id, status))
+        try:
+            if not self._uploader.flush(_FAREWELL_SECONDS) and not self._uploader.failure:
+                logger.warning("MLflow still shows the run as running. Resuming it here sends what is missing.")
+        finally:
+            self._uploader.close()

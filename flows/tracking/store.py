@@ -1,0 +1,126 @@
+"""The MLflow store: the home's SQLite file, or what `MLFLOW_TRACKING_URI` names."""
+
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+import mlflow
+from filelock import FileLock
+from mlflow import MlflowClient, MlflowException
+
+from flows import NO_TELEMETRY
+from flows.home import creating, home, home_folder
+from flows.redaction import redact_text
+from rlcore.errors import InputError
+
+T = TypeVar("T")
+
+_UI_PORT = 5000
+_TEAM_URI = os.environ.get("MLFLOW_TRACKING_URI")  # Read once, as `set_tracking_uri` writes it.
+
+
+@dataclass(frozen=True)
+class Store:
+    """A store that has answered."""
+
+    uri: str
+    client: MlflowClient
+
+    @property
+    def is_server(self) -> bool:
+        """Whether a server stands before the database. It then decides where artifacts go."""
+        return self.uri.startswith(("http://", "https://", "databricks"))
+
+    def experiment_id(self, name: str) -> str:
+        """The id of the experiment called `name`, which is created on first use."""
+        experiment = self.client.get_experiment_by_name(name)
+        if experiment is None:
+            location = None if self.is_server else home_folder("artifacts").as_uri()
+            tags = {"mlflow.experimentKind": "custom_model_development"}
+            unless_exists(lambda: self.client.create_experiment(name, location, tags))
+            experiment = self.client.get_experiment_by_name(name)
+        assert experiment is not None
+        if experiment.lifecycle_stage != "active":
+            raise InputError(f"the MLflow experiment {name!r} was deleted; restore it, or choose another --name")
+        return str(experiment.experiment_id)
+
+    def run_url(self, experiment_id: str, run_id: str) -> str:
+        """A run's page. Without a server, it opens once `ui_command` is running."""
+        base = redact_text(self.uri).rstrip("/") if self.is_server else f"http://127.0.0.1:{_UI_PORT}"
+        return f"{base}/#/experiments/{experiment_id}/runs/{run_id}?workflowType=machine_learning"
+
+    def ui_command(self) -> str | None:
+        """A shell command that serves the UI, if no server does so already."""
+        if self.is_server:
+            return None
+        quiet = {name: value for name, value in NO_TELEMETRY.items() if not name.startswith("PREFECT")}
+        settings = " ".join(f"{k}={v}" for k, v in (quiet | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}).items())
+        program = shutil.which("mlflow", path=Path(sys.executable).parent) or "mlflow"
+        uri = '"$MLFLOW_TRACKING_URI"' if redact_text(self.uri) != self.uri else shlex.quote(self.uri)
+        return (
+            f"{settings} {shlex.quote(program)} server --backend-store-uri {uri} --no-serve-artifacts "
+            f"--default-artifact-root {shlex.quote((home() / 'artifacts').as_uri())} "
+            f"--host 127.0.0.1 --port {_UI_PORT} --workers 1"
+        )
+
+
+@cache
+def open_store() -> Store:
+    """Connect, creating the home's database on first use."""
+    if _TEAM_URI:
+        try:
+            return _connect(_TEAM_URI)
+        except Exception as error:
+            reason = "it does not answer" if is_transient(error) else error
+            raise InputError(f"cannot use MLFLOW_TRACKING_URI={_TEAM_URI}: {reason}") from None
+    database = home_folder() / "mlflow.db"
+    with store_lock(), creating(database):
+        return _connect(f"sqlite:///{database}")
+
+
+def store_lock() -> FileLock:
+    """Held for the writes that MLflow does not make safe between processes."""
+    return FileLock(home_folder() / "mlflow.lock")
+
+
+def _connect(uri: str) -> Store:
+    mlflow.set_tracking_uri(uri)  # `models:/` URIs are resolved through this global.
+    client = MlflowClient(uri)
+    client.search_experiments(max_results=1)
+    client.search_registered_models(max_results=1)
+    return Store(uri, client)
+
+
+def is_transient(error: BaseException) -> bool:
+    """Whether the same call may succeed later."""
+    if isinstance(error, MlflowException):
+        return bool(error.get_http_status_code() >= 500 or error.get_http_status_code() == 429)
+    with suppress(AttributeError):  # An HTTP error from the artifact service.
+        return bool(error.response.status_code >= 500)  # type: ignore[attr-defined]
+    return isinstance(error, OSError)
+
+
+def unless_exists(create: Callable[[], object]) -> None:
+    """Create something that another process may be creating too."""
+    try:
+        create()
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_ALREADY_EXISTS":
+            raise
+
+
+def if_exists(get: Callable[[], T]) -> T | None:
+    """What `get` returns, or None if the store has no such thing."""
+    try:
+        return get()
+    except MlflowException as error:
+        if error.error_code in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
+            return None
+        raise

@@ -1,0 +1,112 @@
+"""Sends metrics and files to MLflow from a thread, and keeps them while the server is down."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import islice
+
+from mlflow.entities import Metric
+
+from flows.tracking.store import Store, is_transient
+from rlcore.errors import RlcoreError
+
+_INTERVAL_SECONDS = 5.0
+_BATCH = 1000  # The most metrics that MLflow takes in one call.
+
+logger = logging.getLogger(__name__)
+
+
+class Uploader:
+    """Only `flush` waits for the store. A call that fails for a passing reason is tried again, in order."""
+
+    def __init__(self, store: Store, run_id: str, before_sending: Callable[[], None]) -> None:
+        """`before_sending` runs in the thread every few seconds. An RlcoreError from it ends all sending."""
+        self.failure: RlcoreError | None = None
+        self._store, self._run_id, self._before_sending = store, run_id, before_sending
+        self._metrics: deque[Metric] = deque()
+        self._jobs: dict[str, Callable[[], object]] = {}
+        self._changed = threading.Condition()
+        self._wake = threading.Event()
+        self._closed = self._down = False
+        threading.Thread(target=self._loop, name="mlflow-uploader", daemon=True).start()
+
+    def add_metrics(self, metrics: Iterable[Metric]) -> None:
+        with self._changed:
+            self._metrics.extend(metrics)
+
+    def add_job(self, what: str, job: Callable[[], object]) -> None:
+        """Run `job` after everything that is waiting. It replaces a waiting job for the same thing."""
+        with self._changed:
+            self._jobs.pop(what, None)
+            self._jobs[what] = job
+
+    def hurry(self) -> None:
+        """Start sending now."""
+        self._wake.set()
+
+    def flush(self, seconds: float, give_up: Callable[[], bool] = lambda: False) -> bool:
+        """Wait until all is sent, but not for a store that has been down for `seconds`. True if it is."""
+        self.hurry()
+        deadline = time.monotonic() + seconds
+        with self._changed:
+            while (self._metrics or self._jobs) and not self.failure:
+                if not self._down:
+                    deadline = time.monotonic() + seconds
+                elif time.monotonic() > deadline or give_up():
+                    return False
+                self._changed.wait(0.2)
+            return self.failure is None
+
+    def close(self) -> None:
+        self._closed = True
+        self._wake.set()
+
+    def _loop(self) -> None:
+        while not self.failure:
+            self._wake.wait(_INTERVAL_SECONDS)
+            self._wake.clear()
+            if self._closed:
+                return
+            try:
+                self._attempt("the run's state", self._before_sending)
+                self._send_waiting()
+                self._down = False
+            except RlcoreError as error:
+                self.failure = error
+            except Exception:
+                if not self._down:
+                    logger.warning("MLflow does not answer. What it misses is kept, and sent when it is back.")
+                self._down = True
+            with self._changed:
+                self._changed.notify_all()
+
+    def _send_waiting(self) -> None:
+        with self._changed:
+            remaining, jobs = len(self._metrics), list(self._jobs.items())
+        while remaining:
+            with self._changed:
+                batch = list(islice(self._metrics, min(remaining, _BATCH)))
+            # A batch that arrived although its answer did not is the same rows again, which MLflow skips.
+            self._attempt("some metrics", partial(self._store.client.log_batch, self._run_id, batch))
+            remaining -= len(batch)
+            with self._changed:
+                for _ in batch:
+                    self._metrics.popleft()
+        for what, job in jobs:
+            self._attempt(what, job)
+            with self._changed:
+                if self._jobs.get(what) is job:
+                    del self._jobs[what]
+
+    @staticmethod
+    def _attempt(what: str, call: Callable[[], object]) -> None:
+        """A refusal is final, and must not hold up what comes after it."""
+        try:
+            call()
+        except Exception as error:
+            if isinstance(error, RlcoreError) or is_transient(error):
+                raise
+            logger.warning("MLflow refused %s: %s", what, error)
