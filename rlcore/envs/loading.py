@@ -130,7 +130,7 @@ def _lies_in(name: str, folder: Path) -> bool:
 
 def _module(name: str, path: str | None) -> ModuleType:
     """Import a module or a file. The user's folder is searched last, so it hides no installed package."""
-    folder = Path(path or Path.cwd())
+    folder = Path(path) if path and Path(path).is_dir() else Path.cwd()  # A run may come from another machine.
     file = (folder / name).resolve() if name.endswith(".py") else None
     search = str(file.parent if file else folder)
     if search not in sys.path and (file or _lies_in(name, folder)):
