@@ -69,7 +69,7 @@ def _carry_out(job: Job) -> State[Any]:
         raise
     if result is None:
         job.run.end("KILLED")
-        return Cancelled(message=f"Stopped with a checkpoint at step {job.trainer.steps:,}.")
+        return Cancelled(message=f"Stopped at step {job.trainer.steps:,}.")
     job.run.end("FINISHED")
     return Completed(name="Registered", message=f"{result.model_uri} scores {result.return_mean:.6g}.", data=result)
 

@@ -104,7 +104,7 @@ def _run_flow(name: str, prepare: Callable[[], dict[str, Any]]) -> None:
                 if display.started is None:
                     raise
                 if isinstance(error, CancelledRun):
-                    raise Failure(f"interrupted. {error}", run_id=display.started.run_id) from None
+                    raise Failure(f"the run was interrupted. {error}", run_id=display.started.run_id) from None
                 raise Failure(run_id=display.started.run_id) from error
 
         standing = (

@@ -1,14 +1,12 @@
 """Tasks that judge policies."""
 
-import logging
+import math
 
 from prefect import get_run_logger
 
 from flows.events import Evaluated, announce
 from flows.tasks.base import Job, step
 from rlcore.evaluation import Evaluation
-
-logger = logging.getLogger(__name__)
 
 
 @step("evaluate", task_run_name="evaluate at {job.trainer.steps}")
@@ -32,6 +30,6 @@ def score_best(job: Job) -> Evaluation:
     trainer, score = job.trainer, job.trainer.score()
     low, high = score.interval
     values = {"return": score.mean, "return_std": score.std, "return_low": low, "return_high": high}
-    metrics = {f"score/{name}": value for name, value in values.items()}
+    metrics = {f"score/{name}": value for name, value in values.items() if not math.isinf(value)}
     job.run.log_metrics(metrics | {"score/train_seconds": trainer.train_seconds}, trainer.steps)
     return score

@@ -3,6 +3,7 @@
 import shutil
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
@@ -47,7 +48,8 @@ class Checkpoints:
         artifacts = get_artifact_repository(client.get_run(self._run_id).info.artifact_uri, self._store.uri)
         for old in artifacts.list_artifacts(_ARTIFACT):
             if Path(old.path).name not in names:
-                artifacts.delete_artifacts(old.path)
+                with suppress(Exception):  # A team's store may forbid deleting, which costs only space.
+                    artifacts.delete_artifacts(old.path)
 
     def download(self) -> None:
         """Replace the home's copy with the store's, if the store has one."""

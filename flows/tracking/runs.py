@@ -137,7 +137,8 @@ class TrackedRun:
     def flush(self, give_up: Callable[[], bool]) -> None:
         """Wait until the store has everything, through an outage too."""
         if not self._uploader.flush(_OUTAGE_SECONDS, give_up):
-            raise self._uploader.failure or TrainingError(f"MLflow at {self.store.uri} does not answer")
+            outage = f"MLflow at {self.store.uri} does not answer: {self._uploader.outage}"
+            raise self._uploader.failure or TrainingError(outage)
 
     def end(self, status: Status, error: str | None = None) -> None:
         """Send what is left and set the final status. A store that is down gets a few seconds."""

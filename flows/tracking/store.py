@@ -5,7 +5,6 @@ import shlex
 import shutil
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import TypeVar
 import mlflow
 from filelock import FileLock
 from mlflow import MlflowClient, MlflowException
+from requests import HTTPError, RequestException
 
 from flows import NO_TELEMETRY
 from flows.home import creating, home, home_folder
@@ -101,10 +101,12 @@ def _connect(uri: str) -> Store:
 def is_transient(error: BaseException) -> bool:
     """Whether the same call may succeed later."""
     if isinstance(error, MlflowException):
-        return bool(error.get_http_status_code() >= 500 or error.get_http_status_code() == 429)
-    with suppress(AttributeError):  # An HTTP error from the artifact service.
-        return bool(error.response.status_code >= 500)  # type: ignore[attr-defined]
-    return isinstance(error, OSError)
+        status = error.get_http_status_code()
+    elif isinstance(error, HTTPError) and error.response is not None:  # From the artifact service.
+        status = error.response.status_code
+    else:
+        return isinstance(error, RequestException)
+    return bool(status >= 500 or status == 429)
 
 
 def unless_exists(create: Callable[[], object]) -> None:

@@ -25,12 +25,14 @@ class Uploader:
     def __init__(self, store: Store, run_id: str, before_sending: Callable[[], None]) -> None:
         """`before_sending` runs in the thread every few seconds. An RlcoreError from it ends all sending."""
         self.failure: RlcoreError | None = None
+        self.outage: Exception | None = None
+        """Why the latest attempt to send did not get through."""
         self._store, self._run_id, self._before_sending = store, run_id, before_sending
         self._metrics: deque[Metric] = deque()
         self._jobs: dict[str, Callable[[], object]] = {}
         self._changed = threading.Condition()
         self._wake = threading.Event()
-        self._closed = self._down = False
+        self._closed = False
         threading.Thread(target=self._loop, name="mlflow-uploader", daemon=True).start()
 
     def add_metrics(self, metrics: Iterable[Metric]) -> None:
@@ -53,7 +55,7 @@ class Uploader:
         deadline = time.monotonic() + seconds
         with self._changed:
             while (self._metrics or self._jobs) and not self.failure:
-                if not self._down:
+                if not self.outage:
                     deadline = time.monotonic() + seconds
                 elif time.monotonic() > deadline or give_up():
                     return False
@@ -73,13 +75,13 @@ class Uploader:
             try:
                 self._attempt("the run's state", self._before_sending)
                 self._send_waiting()
-                self._down = False
+                self.outage = None
             except RlcoreError as error:
                 self.failure = error
-            except Exception:
-                if not self._down:
+            except Exception as error:
+                if not self.outage:
                     logger.warning("MLflow does not answer. What it misses is kept, and sent when it is back.")
-                self._down = True
+                self.outage = error
             with self._changed:
                 self._changed.notify_all()
 
