@@ -1,0 +1,245 @@
+"""Runs the `rlcore` command as a user does, and looks at what it leaves behind."""
+
+import json
+import os
+import socket
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+from mlflow import MlflowClient
+
+PROGRAMS = Path(sys.executable).parent
+PATIENCE = 400
+
+# A user's own environments. They print, as users' code does.
+ENVIRONMENTS = '''
+import os
+import time
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+
+class Shop(gym.Env):
+    """Three of five items are on offer. Item 4 pays most, and taking one that is not on offer is an error."""
+
+    observation_space = spaces.Dict(
+        {"stock": spaces.Dict({"level": spaces.Box(0, 1, (2,))}), "action_mask": spaces.MultiBinary(5)}
+    )
+    action_space = spaces.Discrete(5)
+
+    def __init__(self, price=1.0, api_key=None, database=None, break_after=None):
+        print("opening the shop")
+        os.write(1, b"and a C library says so too\\n")
+        self.price, self.break_after, self.steps = price, break_after, 0
+
+    def observe(self):
+        self.mask = self.np_random.permutation(np.int8([1, 1, 1, 0, 0]))
+        return {"stock": {"level": self.np_random.random(2, np.float32)}, "action_mask": self.mask}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.day = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        assert self.mask[action]
+        time.sleep(float(os.environ.get("SHOP_DELAY", 0)))
+        self.day, self.steps = self.day + 1, self.steps + 1
+        if self.steps == self.break_after:
+            raise ZeroDivisionError("the till is broken")
+        return self.observe(), self.price * float(action), self.day == 4, False, {}
+
+
+class Crashing(Shop):
+    """Takes its process down when it renders, as a graphics driver without a screen can."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 4}
+
+    def __init__(self, render_mode=None):
+        super().__init__()
+        self.render_mode = render_mode
+
+    def render(self):
+        os._exit(11)
+'''
+
+
+def settings(**values):
+    """`--set` options for small, quick rounds. Double underscores in the keys stand for dots."""
+    values = {"environment__count": 4, "agent__rollout_steps": 32, "agent__epochs": 2} | values
+    return [part for key, value in values.items() for part in ("--set", f"{key.replace('__', '.')}={value}")]
+
+
+def _refuse_constant(name):
+    raise AssertionError(f"{name} is not JSON")
+
+
+class Command:
+    """A running or finished `rlcore` process."""
+
+    def __init__(self, arguments, cwd, env):
+        self._files = [tempfile.TemporaryFile() for _ in range(2)]  # noqa: SIM115
+        self.process = subprocess.Popen(
+            [PROGRAMS / "rlcore", *map(str, arguments)],
+            cwd=cwd,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=self._files[0],
+            stderr=self._files[1],
+        )
+
+    def _read(self, index):
+        return os.pread(self._files[index].fileno(), 10**7, 0).decode()
+
+    stdout = property(lambda self: self._read(0))
+    stderr = property(lambda self: self._read(1))
+    json = property(lambda self: json.loads(self.stdout, parse_constant=_refuse_constant))
+
+    def wait(self, code=0):
+        try:
+            self.process.wait(PATIENCE)
+        finally:
+            self.process.kill()
+        assert self.process.returncode == code, self.stderr
+        return self
+
+    def wait_for(self, condition):
+        """Wait for something that should happen while the command runs."""
+
+        def check():
+            assert self.process.poll() is None, self.stderr
+            return condition()
+
+        return eventually(check)
+
+
+@dataclass
+class User:
+    """Somebody with a home folder and a project folder."""
+
+    home: Path
+    project: Path
+    env: dict
+
+    @classmethod
+    def create(cls, folder, **env):
+        project = folder / "mon projet é"
+        (project / "flows").mkdir(parents=True)
+        (project / "flows" / "__init__.py").write_text("raise ImportError('the wrong flows package')")
+        (project / "shop.py").write_text(ENVIRONMENTS)
+        return cls(folder / "données rl", project, env)
+
+    def environ(self, **extra):
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("MLFLOW_", "PREFECT_"))}
+        quiet = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
+        path = {"PATH": f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}"}
+        return inherited | quiet | path | {"RLCORE_HOME": str(self.home)} | self.env | extra
+
+    def start(self, *arguments, cwd=None, **env):
+        return Command(arguments, cwd or self.project, self.environ(**env))
+
+    def run(self, *arguments, code=0, **options):
+        return self.start(*arguments, **options).wait(code)
+
+    @property
+    def store_uri(self):
+        return self.env.get("MLFLOW_TRACKING_URI", f"sqlite:///{self.home / 'mlflow.db'}")
+
+    @property
+    def mlflow(self):
+        return MlflowClient(self.store_uri, self.store_uri)
+
+    def query(self, database, sql, *parameters):
+        with closing(sqlite3.connect(self.home / database)) as connection:
+            return connection.execute(sql, parameters).fetchall()
+
+    def run_counts(self):
+        return self.query("mlflow.db", "select count(*) from runs") + self.query(
+            "prefect.db", "select count(*) from flow_run"
+        )
+
+    def processes(self):
+        """The living processes that were started for this home."""
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.environ().get("RLCORE_HOME") == str(self.home):
+                    found.append(process.cmdline())
+        return found
+
+
+def eventually(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.3)
+    return result
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def request(url, body=None, headers=None):
+    """The status and the text of the answer, or (None, None) if nobody listens."""
+    data = None if body is None else json.dumps(body).encode()
+    message = urllib.request.Request(url, data, {"Content-Type": "application/json"} | (headers or {}))
+    try:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(message, timeout=PATIENCE) as answer:
+            return answer.status, answer.read().decode()
+    except urllib.error.HTTPError as error:
+        return error.code, error.read().decode()
+    except OSError:
+        return None, None
+
+
+@contextmanager
+def serving(command, health_url, **options):
+    """Run a server until the block ends, and then end it with its children."""
+    with tempfile.TemporaryFile() as log:
+        server = psutil.Popen(command, stdout=log, stderr=log, **options)
+
+        def is_up():
+            assert server.poll() is None, os.pread(log.fileno(), 10**6, 0).decode()
+            return request(health_url)[0] == 200
+
+        try:
+            eventually(is_up)
+            yield
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                for process in [*server.children(recursive=True), server]:
+                    with suppress(psutil.NoSuchProcess):
+                        process.kill()
+            server.wait()
+
+
+@contextmanager
+def mlflow_server(folder, port):
+    """A team's server, which keeps the artifacts itself."""
+    url = f"http://127.0.0.1:{port}"
+    command = [PROGRAMS / "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    command += [
+        "--backend-store-uri",
+        f"sqlite:///{folder}/team.db",
+        "--artifacts-destination",
+        folder / "files",
+    ]
+    env = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with serving(command, f"{url}/health", cwd=folder, env=env):
+        yield url
+
+
+def logged_steps(client, run_id, key):
+    return sorted(metric.step for metric in client.get_metric_history(run_id, key))

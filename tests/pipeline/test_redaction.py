@@ -1,0 +1,27 @@
+import pytest
+
+from flows.redaction import redact, redact_text
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("postgresql://me:p@ss@db.invalid:5432/x", "postgresql://me:***@db.invalid:5432/x"),
+        ("https://ghp_abc@git.invalid/x", "https://***@git.invalid/x"),
+        ("https://a.invalid/x?access_token=abc&page=2", "https://a.invalid/x?access_token=***&page=2"),
+        ("with kwargs ({'apiKey': 'a b', 'size': 3})", "with kwargs ({'apiKey': ***, 'size': 3})"),
+        ("models:/cart@champion", "models:/cart@champion"),
+        ("http://127.0.0.1:5000/#/runs", "http://127.0.0.1:5000/#/runs"),
+        ("environment.kwargs.token: expected text", "environment.kwargs.token: expected text"),
+    ],
+)
+def test_text_loses_its_secrets_and_nothing_else(text, shown):
+    assert redact_text(text) == shown
+
+
+def test_settings_lose_their_secrets_at_any_depth():
+    harmless = {"max_tokens": 5, "author": "me", "sigma": 0.1, "passengers": 3, "key": "w"}
+    assert redact(harmless) == harmless
+    assert redact({"wrappers": [{"kwargs": {"DB_PASSWORD": 1234, "credentials": {"user": "me"}}}]}) == {
+        "wrappers": [{"kwargs": {"DB_PASSWORD": "***", "credentials": "***"}}]
+    }
