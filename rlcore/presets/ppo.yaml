@@ -1,4 +1,4 @@
-# Starting points: the hyperparameters of RL Baselines3 Zoo (DLR-RM/rl-baselines3-zoo).
+# Adapted from the hyperparameters of RL Baselines3 Zoo (DLR-RM/rl-baselines3-zoo).
 
 CartPole-v1:
   environment: {count: 8}
@@ -17,13 +17,9 @@ CartPole-v1:
 rlcore/CartPoleNoVelocity-v1:
   environment: {count: 8}
   agent:
-    rollout_steps: 32
-    batch_size: 256
-    epochs: 20
+    rollout_steps: 64
+    batch_size: 128
     discount: 0.98
-    gae_lambda: 0.8
-    learning_rate: {type: linear, initial: 1.0e-3}
-    clip_range: {type: linear, initial: 0.2}
     network: {recurrent: lstm, hidden: [64], activation: relu}
   training: {steps: 100_000}
 
