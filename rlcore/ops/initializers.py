@@ -9,6 +9,8 @@ from rlcore import seeds
 from rlcore.errors import InputError
 from rlcore.policy.modules import Weight
 
+INITIALIZERS = ("zeros", "ones", "normal", "normal-relu", "orthogonal", "orthogonal-relu")
+
 
 def _orthogonal(rng: np.random.Generator, rows: int, columns: int) -> np.ndarray:
     """Orthonormal rows or columns, whichever are fewer (Saxe et al., 2014)."""
@@ -30,6 +32,8 @@ def initial_value(name: str, weight: Weight, rng: np.random.Generator) -> np.nda
         return np.broadcast_to(value, shape).astype(np.float32)
     if kind in ("zeros", "ones"):
         return np.full(shape, kind == "ones", np.float32)
+    if kind not in INITIALIZERS:
+        raise InputError(f"Unknown initializer {kind!r} for {name}. The initializers are {', '.join(INITIALIZERS)}.")
     family, _, relu = kind.partition("-")
     rows, columns = math.prod(shape[:-1]), shape[-1]
     if family == "normal":

@@ -11,6 +11,7 @@ _MESSAGES = {
     "reward": "The reward is not finite",
     "mask": "The mask of action {name!r} allows no value",
 }
+EMPTY_MASK_HINT = " If that ends the episode, set environment.empty_mask to terminate."
 
 
 class Fault(NamedTuple):

@@ -39,7 +39,9 @@ def categorical(path: str, features: Shape, spec: Spec) -> Module:
 
     def apply(p: Pass, x: Array, mask: Array | None) -> Categorical:
         x, mask = logits.apply(p, x), allowed(spec, mask)
-        return Categorical(p.xp, x if mask is None else p.xp.where(mask, x, FORBIDDEN))
+        if mask is not None:  # however low an allowed logit is, it stays above the forbidden ones
+            x = p.xp.where(mask, p.xp.maximum(x, FORBIDDEN / 2), FORBIDDEN)
+        return Categorical(p.xp, x)
 
     return combine(apply, spec.shape, logits)
 

@@ -5,6 +5,7 @@ Nested keys join with `/`. A plain observation is called `state` and a plain act
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -54,6 +55,18 @@ def follow(value: Any, path: Path) -> Any:
     return value
 
 
+def _whole(values: np.ndarray) -> bool:
+    return bool((np.isfinite(values) & (values == np.rint(values))).all())
+
+
+def _limits(spec: Spec, dtype: str) -> tuple[np.ndarray, np.ndarray]:
+    """A float action's exact bounds, within what `dtype` can hold."""
+    info: Any = np.finfo(dtype) if dtype.startswith("float") else np.iinfo(dtype)
+    most = float(info.max) if float(info.max) <= info.max else np.nextafter(float(info.max), 0)
+    low, high = (np.clip(spread(b, spec.shape, "float64"), float(info.min), most) for b in (spec.low, spec.high))
+    return low, high
+
+
 @dataclass(frozen=True)
 class Interface:
     """The states, actions and masks of an environment."""
@@ -71,10 +84,13 @@ class Interface:
         if value is None:
             raise InputError(f"The observation has no {name!r}. It needs {list(self.states)}.")
         try:
+            if spec.choices and (given := np.asarray(value)).dtype.kind == "f" and not _whole(given):
+                raise ValueError("it is no whole number")
             array = np.array(value, spec.dtype)
             if array.shape != lead + spec.shape:
                 if [n for n in array.shape[len(lead) :] if n != 1] != [n for n in spec.shape if n != 1]:
-                    raise ValueError(f"its shape is {array.shape[len(lead) :]}")
+                    rows = ", and its first axis counts the rows" if lead else ""
+                    raise ValueError(f"its shape is {array.shape}{rows}")
                 array = array.reshape(lead + spec.shape)
         except (TypeError, ValueError, OverflowError) as error:
             raise InputError(f"The observation {name!r} is not {spec.describe()}: {error}.") from None
@@ -86,16 +102,24 @@ class Interface:
 
     def read_masks(self, places: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """Masks from the `observation`, the `info` and the `method`'s result. A missing one allows all."""
-        masks = {}
+        masks, shared = {}, {}
         for name, source in self.masks.items():
             spec, value = self.actions[name], follow(places.get(source.place), source.path)
             if value is None:
                 masks[name] = spec.possible
             elif source.shared:
-                masks[name] = read_masks(self.actions, value).get(name, spec.possible)
+                if source.place not in shared:
+                    shared[source.place] = read_masks(self.actions, value)
+                masks[name] = shared[source.place].get(name, spec.possible)
             else:
                 masks[name] = read_mask(name, spec, value)
         return masks
+
+    @cached_property
+    def _exact_limits(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """For float actions of another dtype than float32, which may have rounded a bound outwards."""
+        dtypes = {name: self.action_leaves[name].dtype for name, spec in self.actions.items() if spec.type == "float"}
+        return {name: _limits(self.actions[name], dtype) for name, dtype in dtypes.items() if dtype != "float32"}
 
     def to_environment(self, xp: Namespace, actions: Arrays) -> dict[str, Array]:
         """Batches of an agent's actions in the environment's values and dtypes."""
@@ -104,13 +128,12 @@ class Interface:
             value, leaf = actions[name], self.action_leaves[name]
             if spec.type == "float":
                 value = spec.from_unit(xp, value)
+                if name in self._exact_limits:
+                    value = xp.clip(xp.cast(value, "float64"), *self._exact_limits[name])
                 value = value if leaf.dtype.startswith("float") else xp.round(value)
             elif leaf.start:
                 value = value + spread(leaf.start, spec.shape, "int64")
-            value = xp.cast(value, leaf.dtype)
-            if leaf.dtype == "float64":  # float32 may have rounded a bound outwards
-                value = xp.clip(value, *(spread(b, spec.shape, "float64") for b in (spec.low, spec.high)))
-            values[name] = value
+            values[name] = xp.cast(value, leaf.dtype)
         return values
 
     def structure(self, values: Arrays, tree: Tree = None) -> Any:

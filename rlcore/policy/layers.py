@@ -11,12 +11,6 @@ from .modules import Module, Pass, Weight
 ACTIVATIONS = ("tanh", "relu", "elu", "silu", "sigmoid", "linear")
 
 
-def _activate(p: Pass, x: Array, activation: str) -> Array:
-    if activation not in ACTIVATIONS:
-        raise InputError(f"Unknown activation {activation!r}. The activations are {', '.join(ACTIVATIONS)}.")
-    return getattr(p.xp, activation)(x)
-
-
 def dense(
     path: str,
     shape: Shape,
@@ -26,11 +20,13 @@ def dense(
     gain: float = 1.0,
 ) -> Module:
     """activation(x W + b), on the flattened input."""
+    if activation not in ACTIVATIONS:
+        raise InputError(f"Unknown activation {activation!r}. The activations are {', '.join(ACTIVATIONS)}.")
     kernel, bias, inputs = f"{path}/kernel", f"{path}/bias", math.prod(shape)
 
     def apply(p: Pass, x: Array) -> Array:
         x = x if len(shape) == 1 else p.xp.reshape(x, (-1, inputs))
-        return _activate(p, p.xp.matmul(x, p.params[kernel]) + p.params[bias], activation)
+        return getattr(p.xp, activation)(p.xp.matmul(x, p.params[kernel]) + p.params[bias])
 
     return Module(apply, (size,), {kernel: Weight((inputs, size), initializer, gain), bias: Weight((size,))})
 

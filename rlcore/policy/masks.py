@@ -3,7 +3,8 @@
 Inside rlcore a mask is a bool array of shape `action shape + (choices,)`, in which true allows.
 """
 
-from collections.abc import Mapping
+import reprlib
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -29,9 +30,15 @@ def read_mask(name: str, spec: Spec, value: Any) -> np.ndarray:
 
 
 def _joined(value: Any) -> np.ndarray:
-    if isinstance(value, tuple | list) and len(value) and isinstance(value[0], tuple | list | np.ndarray):
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        value = value.tolist()
+    if isinstance(value, tuple | list) and not all(map(np.isscalar, value)):
         return np.concatenate([_joined(part) for part in value])
-    return np.asarray(value, bool).ravel()
+    flat = np.ravel(value)
+    # An additive mask, with 0 to allow and a large negative number to forbid, would be read as its opposite.
+    if flat.dtype.kind not in "bu" and not (flat.dtype.kind in "if" and (flat >= 0).all()):
+        raise InputError(f"A mask holds 1 or true to allow and 0 or false to forbid, not {reprlib.repr(value)}.")
+    return flat.astype(bool, copy=False)
 
 
 def read_masks(actions: Specs, value: Any) -> dict[str, np.ndarray]:
@@ -40,11 +47,11 @@ def read_masks(actions: Specs, value: Any) -> dict[str, np.ndarray]:
     The value mirrors the structure of the actions, names them, or joins their masks in order.
     """
     discrete = {name: spec for name, spec in actions.items() if spec.choices}
-    parts = _by_name(value, "", actions)
-    if parts or isinstance(value, Mapping):
-        if not parts and value:
-            raise InputError(f"The mask names {list(value)}, but the actions are {list(actions)}.")
-        return {name: read_mask(name, spec, parts[name]) for name, spec in discrete.items() if name in parts}
+    parts = dict(_by_name(value, "", actions))
+    if isinstance(value, Mapping) or parts.keys() & discrete.keys():
+        if unknown := [name for name, part in parts.items() if name not in actions and part is not None]:
+            raise InputError(f"The mask names {unknown}, but the actions are {list(actions)}.")
+        return {n: read_mask(n, spec, parts[n]) for n, spec in discrete.items() if parts.get(n) is not None}
     if len(discrete) <= 1:
         return {name: read_mask(name, spec, value) for name, spec in discrete.items()}
     flat, ends = _joined(value), np.cumsum([spec.possible.sum() for spec in discrete.values()])
@@ -54,17 +61,12 @@ def read_masks(actions: Specs, value: Any) -> dict[str, np.ndarray]:
     return {name: read_mask(name, spec, piece) for (name, spec), piece in pieces}
 
 
-def _by_name(value: Any, name: str, actions: Specs) -> dict[str, Any]:
-    for candidate in (name, name.removesuffix("_mask")):
-        if candidate in actions:
-            return {} if value is None else {candidate: value}
-    if isinstance(value, Mapping):
-        items: Any = value.items()
-    elif isinstance(value, tuple | list) and not all(np.isscalar(part) for part in value):
-        items = enumerate(value)
-    else:
-        return {}
-    found: dict[str, Any] = {}
-    for key, part in items:
-        found |= _by_name(part, f"{name}/{key}" if name else str(key), actions)
-    return found
+def _by_name(value: Any, name: str, actions: Specs) -> Iterator[tuple[str, Any]]:
+    """The parts of a nested value, each under an action's name or, failing that, under its own path."""
+    action = next((known for known in (name, name.removesuffix("_mask")) if known in actions), None)
+    is_nested = isinstance(value, Mapping) or (isinstance(value, tuple | list) and not all(map(np.isscalar, value)))
+    if action or not is_nested:
+        yield action or name, value
+        return
+    for key, part in value.items() if isinstance(value, Mapping) else enumerate(value):
+        yield from _by_name(part, f"{name}/{key}" if name else str(key), actions)

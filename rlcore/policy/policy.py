@@ -11,7 +11,7 @@ from .actor import Actor
 from .arrays import ROW_BY_ROW, Arrays, NumpyRandom
 from .errors import InputError, RlcoreWarning
 from .faults import first_fault
-from .interface import Interface
+from .interface import Interface, follow
 from .masks import read_mask, read_masks
 from .modules import Pass
 
@@ -65,6 +65,8 @@ class Policy:
                 RlcoreWarning,
                 stacklevel=2,
             )
+        if mask is None:
+            self._warn_if_unmasked(observation)
         masks = self.interface.read_masks({"observation": observation})
         if mask is not None:
             masks |= {n: m & masks.get(n, True) for n, m in read_masks(self.interface.actions, mask).items()}
@@ -73,6 +75,17 @@ class Policy:
         actions, after = self.act_batch(*batch, rng=rng)
         action = self.interface.action_at(actions, 0)
         return action if internals is None else (action, {name: value[0] for name, value in after.items()})
+
+    def _warn_if_unmasked(self, observation: Any) -> None:
+        for source in self.interface.masks.values():
+            if source.place != "observation" or follow(observation, source.path) is None:
+                warnings.warn(
+                    f"This policy was trained with the mask in {source.describe()}, and without it may choose a "
+                    "forbidden action. Pass it as mask=.",
+                    RlcoreWarning,
+                    stacklevel=3,
+                )
+                return
 
     def act_batch(
         self, states: Arrays, masks: Arrays, internals: Arrays, *, rng: np.random.Generator | None = None
@@ -103,6 +116,8 @@ class Policy:
                 raise InputError(f"{name!r} is no mask of this policy. Its columns are {sorted(known)}.")
         states = {name: self.interface.read_state(name, columns.get(name), (-1,)) for name in self.interface.states}
         rows = len(next(iter(states.values())))
+        if not rows:
+            raise InputError("The columns have no rows.")
         masks = {
             name: np.array([read_mask(name, spec, row) for row in columns[f"{name}_mask"]])
             for name, spec in specs.items()

@@ -81,7 +81,7 @@ class Spec:
 
     @cached_property
     def _affine(self) -> tuple[np.ndarray, np.ndarray]:
-        low, high = self.bounds
+        low, high = (bound.astype("float64") for bound in self.bounds)
         unit_low = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high - 2, -1))
         unit_high = np.where(np.isfinite(high), high, unit_low + 2)
         return np.asarray((unit_high + unit_low) / 2, "float32"), np.asarray((unit_high - unit_low) / 2, "float32")

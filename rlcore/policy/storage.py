@@ -8,7 +8,6 @@ import json
 import os
 import re
 import secrets
-import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,7 +16,7 @@ from typing import IO, Any
 import numpy as np
 
 from .arrays import Arrays, Shape
-from .errors import CheckpointError, InputError
+from .errors import CheckpointError, InputError, RlcoreError
 
 Folder = str | os.PathLike[str]
 
@@ -87,9 +86,9 @@ def reading(path: Folder) -> Iterator[None]:
     """Report whatever goes wrong while making sense of saved content as damage to it."""
     try:
         yield
-    except InputError:
+    except (RlcoreError, MemoryError, PermissionError):
         raise
-    except (zipfile.BadZipFile, EOFError, LookupError, TypeError, ValueError, AttributeError) as error:
+    except Exception as error:  # one changed byte can make zipfile and NumPy raise nearly anything
         raise CheckpointError(f"{path} is cut off or damaged ({type(error).__name__}: {error}).") from error
 
 
