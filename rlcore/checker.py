@@ -3,16 +3,16 @@
 import contextlib
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from rlcore import seeds
-from rlcore.config import EnvironmentSettings
+from rlcore.config import EnvironmentSettings, Settings, resolve
 from rlcore.envs import Recipe, Source, inspect_with_driver, recipe_for
 from rlcore.envs.pool import Columns, LocalPool
-from rlcore.errors import InputError
 from rlcore.evaluation import Act, play
 from rlcore.policy.arrays import NUMPY
 from rlcore.policy.faults import first_fault
@@ -116,10 +116,10 @@ def _seeding_problem(recipe: Recipe, interface: Interface, pool: LocalPool, seed
     return None
 
 
-def check(environment: Source | EnvironmentSettings, episodes: int = 10, seed: int = 0) -> Report:
+def check(environment: Source | Mapping[str, Any] | EnvironmentSettings, episodes: int = 10, seed: int = 0) -> Report:
     """Play `episodes` with random actions, and as many with each of a few constant ones."""
-    if episodes < 1:
-        raise InputError(f"episodes must be at least 1, not {episodes}.")
+    settings = resolve(Settings, {"environment": "-", "training": {"seed": seed}, "evaluation": {"episodes": episodes}})
+    episodes, seed = settings.evaluation.episodes, settings.training.seed
     recipe = recipe_for(environment)
     interface, compilable = inspect_with_driver(recipe, "auto")
     episode_seeds = [seeds.episode_seed(seed, seeds.Stream.SCORED_EPISODES, i) for i in range(episodes)]

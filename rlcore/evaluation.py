@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ from rlcore.envs import Recipe, Source, inspect_environment, open_pool, recipe_f
 from rlcore.envs.pool import Columns, Pool, Seen
 from rlcore.errors import InputError, TrainingError
 from rlcore.policy import Policy
-from rlcore.policy.faults import first_fault
+from rlcore.policy.faults import EMPTY_MASK_HINT, first_fault
 from rlcore.policy.interface import Interface
 
 logger = logging.getLogger("rlcore")
@@ -54,7 +54,7 @@ class Evaluation:
 
 def evaluate(
     policy: Policy,
-    environment: Source | EnvironmentSettings,
+    environment: Source | Mapping[str, Any] | EnvironmentSettings,
     episodes: int = 20,
     *,
     seed: int = 0,
@@ -75,6 +75,10 @@ def evaluate(
 
 def fitting_interface(policy: Policy, recipe: Recipe) -> Interface:
     """The environment's interface, if the policy can act in it."""
+    if not hasattr(policy, "act_batch"):
+        raise InputError(
+            f"This needs a Policy, such as trainer.policy() or Policy.load(folder), not a {type(policy).__name__}."
+        )
     interface = inspect_environment(recipe)
     if mismatch := policy.interface.mismatch(interface):
         raise InputError(f"The policy does not fit {recipe.settings.id}: {mismatch}.")
@@ -120,7 +124,8 @@ def _wave(act: Act, start: Columns, pool: Pool, episode_seeds: list[int], first:
     seen = pool.reset(running.tolist(), episode_seeds)
     for step in range(max_steps):
         if fault := first_fault(*seen):
-            raise TrainingError(f"{fault} in evaluation episode {first + running[fault.row]} at step {step}.")
+            hint = EMPTY_MASK_HINT if fault.kind == "mask" and step else ""
+            raise TrainingError(f"{fault} in evaluation episode {first + running[fault.row]} at step {step}.{hint}")
         actions, internals = act(*seen, internals)
         seen, reward, terminated, truncated = pool.step(running.tolist(), actions)
         if not np.isfinite(reward).all():

@@ -29,11 +29,11 @@ def record(policy: Policy, environment: Source | EnvironmentSettings, path: str 
     recipe = recipe_for(environment)
     interface = fitting_interface(policy, recipe)
     with contextlib.closing(LocalPool(recipe, interface, 1)) as plain:
-        metadata = plain.envs[0].metadata
-    if "rgb_array" not in metadata.get("render_modes", ()):
+        metadata, draws = plain.envs[0].metadata, plain.envs[0].render_mode == "rgb_array"
+    if not draws and (recipe.is_instance or "rgb_array" not in metadata.get("render_modes", ())):
         return False
     try:
-        pool = LocalPool(recipe, interface, 1, render=True)
+        pool = LocalPool(recipe, interface, 1, render=not draws)
     except InputError:  # it takes no render_mode
         return False
     rate = metadata.get("render_fps") or 30
@@ -50,6 +50,7 @@ def record(policy: Policy, environment: Source | EnvironmentSettings, path: str 
         first = seeds.episode_seed(seed, seeds.Stream.SCORED_EPISODES, 0)
         play(act, policy.initial_internals(), pool, 1, [first], int(SECONDS * rate))
     if frames:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
         frames[0].save(path, "GIF", save_all=True, append_images=frames[1:], duration=1000 * stride / rate, loop=0)
     return bool(frames)
 

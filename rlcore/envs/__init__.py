@@ -32,6 +32,10 @@ def inspect_with_driver(recipe: Recipe, driver: str) -> tuple[Interface, Compila
     """The interface, and what the compiled driver would run, or None where the host driver is to run."""
     env = recipe.build()
     try:
+        if "tensor_env" in vars(env.unwrapped):
+            from rlcore.envs.tensor_check import check_tensor_env
+
+            check_tensor_env(vars(env.unwrapped)["tensor_env"], recipe.settings.id)
         return inspect_copy(env, recipe), compilable(env, recipe, driver)
     finally:
         if not recipe.is_instance:

@@ -1,28 +1,27 @@
 """Finds and builds the environment that a name, class, factory or instance stands for."""
 
-import hashlib
+import difflib
 import importlib
-import importlib.util
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib.machinery import PathFinder
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import gymnasium as gym
 
+from rlcore.config import Settings, resolve
 from rlcore.config.run import EnvironmentSettings, WrapperSettings
-from rlcore.envs.tensor import TensorEnv
+from rlcore.envs.importing import import_code, lies_in
+from rlcore.envs.tensor import MEMBERS, TensorEnv
 from rlcore.errors import InputError, RlcoreError
 
 Source = str | gym.Env | TensorEnv | Callable[..., Any]
 """What callers may pass as an environment."""
 
-_EXTRAS = {"box2d": "box2d", "mujoco": "mujoco", "ale_py": "atari"}
+_EXTRAS = {"Box2D": "box2d", "mujoco": "mujoco", "ale_py": "atari"}
 
 
 @dataclass(frozen=True)
@@ -52,10 +51,17 @@ class Recipe:
         kwargs, limit = {**settings.kwargs, **extra}, settings.max_episode_steps
         if maker is None:
             where, _, name = settings.id.rpartition(":")
-            maker = getattr(_module(where, settings.path), name, None) if where else None
+            if name.endswith(".py") or not name:
+                file = settings.id.removesuffix(":")
+                raise InputError(f"{file} names no environment. Add its class or id, as in {file}:MyEnvironment.")
+            module = import_code(where, settings.path) if where else None
+            maker = getattr(module, name, None) if module else None
             if maker is None:
                 if name.startswith("ALE/") or "NoFrameskip" in name:
                     importlib.import_module("ale_py")
+                if module and name.isidentifier() and all(spec.name != name for spec in gym.registry.values()):
+                    hint = _nearest(name, dir(module))
+                    raise InputError(f"{where} has no class {name!r} and registers no such id.{hint}")
                 return gym.make(name, max_episode_steps=limit, disable_env_checker=True, **kwargs)
         built = not isinstance(maker, type) and isinstance(maker, gym.Env | TensorEnv)
         if built and settings.kwargs:
@@ -67,18 +73,22 @@ class Recipe:
             limit = limit or env.max_episode_steps
             env = TensorAsGymnasium(env)
         if not isinstance(env, gym.Env):
+            lacks = [member for member in MEMBERS if not hasattr(env, member)]
             raise InputError(
                 f"{settings.id} gave a {type(env).__name__}, which is no gymnasium.Env or tensor environment."
+                + (f" A tensor environment also needs {', '.join(lacks)}." if hasattr(env, "observe") else "")
             )
         return env if limit is None else gym.wrappers.TimeLimit(env, limit)
 
 
-def recipe_for(environment: Source | EnvironmentSettings | Recipe, **settings: Any) -> Recipe:
+def recipe_for(environment: Source | Mapping[str, Any] | EnvironmentSettings | Recipe, **settings: Any) -> Recipe:
     """The recipe for whatever a caller passed as an environment."""
     if isinstance(environment, Recipe):
         return environment
     if isinstance(environment, EnvironmentSettings):
         return Recipe(environment)
+    if isinstance(environment, Mapping):
+        return Recipe(resolve(Settings, {"environment": environment}).environment)
     given = None if isinstance(environment, str) else environment
     return Recipe(EnvironmentSettings(id=source_name(environment), **settings), given)
 
@@ -112,52 +122,30 @@ def locate(environment: EnvironmentSettings, folders: Sequence[Path]) -> Environ
     ids = environment.id, *(wrapper.id for wrapper in environment.wrappers)
     names = [name.rpartition(":")[0] for name in ids if ":" in name]
     for folder in folders:
-        if any(_lies_in(name, folder.resolve()) for name in names):
+        if any(lies_in(name, folder.resolve()) for name in names):
             return environment.model_copy(update={"path": str(folder.resolve())})
     return environment
 
 
-def _lies_in(name: str, folder: Path) -> bool:
-    if name.endswith(".py"):
-        return not Path(name).is_absolute() and (folder / name).is_file()
-    top = name.partition(".")[0]
-    local = PathFinder.find_spec(top, [str(folder)]) if top.isidentifier() else None
-    if local is None or top == "__main__":
-        return False
-    found = importlib.util.find_spec(top)
-    return found is None or found.origin == local.origin
-
-
-def _module(name: str, path: str | None) -> ModuleType:
-    """Import a module or a file. The user's folder is searched last, so it hides no installed package."""
-    folder = Path(path) if path and Path(path).is_dir() else Path.cwd()  # A run may come from another machine.
-    file = (folder / name).resolve() if name.endswith(".py") else None
-    search = str(file.parent if file else folder)
-    if search not in sys.path and (file or _lies_in(name, folder)):
-        sys.path.append(search)
-    if file is None:
-        return importlib.import_module(name)
-    if not file.is_file():
-        raise InputError(f"There is no file {file}.")
-    key = f"{file.stem}_{hashlib.sha256(str(file).encode() + file.read_bytes()).hexdigest()[:12]}".replace(".", "_")
-    if key not in sys.modules:
-        spec = importlib.util.spec_from_file_location(key, file)
-        assert spec is not None and spec.loader is not None
-        sys.modules[key] = importlib.util.module_from_spec(spec)
-        try:
-            spec.loader.exec_module(sys.modules[key])
-        except BaseException:
-            del sys.modules[key]
-            raise
-    return sys.modules[key]
-
-
 def _wrapper_class(wrapper: WrapperSettings, path: str | None) -> Callable[..., Any]:
     where, _, name = wrapper.id.rpartition(":")
-    found = getattr(_module(where, path) if where else gym.wrappers, name, None)
+    module = import_code(where, path) if where else gym.wrappers
+    found = getattr(module, name, None)
     if not (inspect.isclass(found) or inspect.isfunction(found)):
-        raise InputError(f"There is no wrapper {name!r} in {where or 'gymnasium.wrappers'}.")
+        hint = _nearest(name, dir(module))
+        raise InputError(f"There is no wrapper {name!r} in {where or 'gymnasium.wrappers'}.{hint}")
     return found
+
+
+def _nearest(name: str, names: Iterable[str]) -> str:
+    close = difflib.get_close_matches(name, [other for other in names if other != name], 1)
+    return f" Did you mean {close[0]}?" if close else ""
+
+
+def _missing_extra(error: Exception) -> str | None:
+    """The extra whose package could not be imported. Gymnasium raises its own error from the failed import."""
+    cause = error.__cause__ if isinstance(error, gym.error.DependencyNotInstalled) else error
+    return _EXTRAS.get((cause.name or "").partition(".")[0]) if isinstance(cause, ModuleNotFoundError) else None
 
 
 @contextmanager
@@ -169,9 +157,7 @@ def _building(name: str) -> Iterator[None]:
         raise
     except Exception as error:
         text = str(error).partition(" was raised from the environment creator")[0]
-        missing = isinstance(error, ImportError | gym.error.DependencyNotInstalled)
-        extra = next((extra for word, extra in _EXTRAS.items() if missing and word in text.lower()), None)
-        if extra:
+        if extra := _missing_extra(error):
             raise InputError(f"{name} needs rlcore's `{extra}` extra, which is not installed.") from error
         kind = "" if isinstance(error, gym.error.Error) else f"{type(error).__name__}: "
         raise InputError(f"Cannot build {name}: {kind}{text}") from error

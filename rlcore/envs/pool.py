@@ -82,7 +82,17 @@ class LocalPool:
 
     def __init__(self, recipe: Recipe, interface: Interface, count: int, render: bool = False) -> None:
         self.recipe, self.interface = recipe, interface
-        self.envs = [recipe.build(render) for _ in range(count)]
+        self.envs: list[gym.Env] = []
+        try:
+            self.envs.extend(recipe.build(render) for _ in range(count))
+            if len({id(env.unwrapped) for env in self.envs}) < count:
+                raise InputError(
+                    f"{recipe.settings.id} gives the same object every time, so its copies would disturb each other. "
+                    "Use a class, or a function that builds a new environment."
+                )
+        except BaseException:
+            self.close()
+            raise
         by_method = any(source.place == "method" for source in interface.masks.values())
         self._methods = [_mask_method(env) if by_method else None for env in self.envs]
         self._ends_when_empty = recipe.settings.empty_mask == "terminate"
@@ -108,7 +118,7 @@ class LocalPool:
         rows = []
         for row, copy in enumerate(copies):
             result = self.envs[copy].step(self.interface.action_at(actions, row))
-            if len(result) != 5:
+            if not isinstance(result, tuple | list) or len(result) != 5:
                 raise InputError(
                     "The environment's step() must return (observation, reward, terminated, truncated, info)."
                 )

@@ -96,7 +96,8 @@ def _mask_sources(actions: Specs, paths: list[Path], places: Mapping[str, Any]) 
         MaskSource("info", ("action_mask",)),
         MaskSource("method"),
     )
-    for source in shared:
+    # The observation's `action_mask` may already belong to one action that is called `action`.
+    for source in shared[1:] if "action" in found else shared:
         value = follow(places.get(source.place), source.path)
         if value is not None and len(found) < len(discrete):
             found = dict.fromkeys(read_masks(actions, value), source) | found

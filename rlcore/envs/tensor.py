@@ -6,6 +6,8 @@ import gymnasium as gym
 
 from rlcore.policy.arrays import Array, Random
 
+MEMBERS = "observation_space", "action_space", "max_episode_steps", "reset", "step", "observe"
+
 
 @runtime_checkable
 class TensorEnv(Protocol):

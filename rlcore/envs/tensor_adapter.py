@@ -11,6 +11,15 @@ from rlcore.ops.random import TensorRandom
 from rlcore.policy.arrays import Array
 
 
+def batched(space: gym.Space, value: Any, count: int) -> Any:
+    """`count` rows of a value, as tensors in the structure and the dtypes of its space."""
+    if isinstance(space, gym.spaces.Dict):
+        return {key: batched(part, value[key], count) for key, part in space.items()}
+    if isinstance(space, gym.spaces.Tuple):
+        return tuple(batched(part, item, count) for part, item in zip(space, value, strict=True))
+    return tf.constant(np.repeat(np.asarray(value, space.dtype)[None], count, 0))
+
+
 class TensorAsGymnasium(gym.Env):
     """One copy, stepped through TensorFlow."""
 
@@ -41,5 +50,4 @@ class TensorAsGymnasium(gym.Env):
         return *self._call(self._reset), {}
 
     def step(self, action: Any) -> Any:
-        batch = tf.nest.map_structure(lambda x: tf.constant(np.asarray(x)[None]), action)
-        return *self._call(self._step, self._state, batch), False, {}
+        return *self._call(self._step, self._state, batched(self.action_space, action, 1)), False, {}
