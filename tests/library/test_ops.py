@@ -1,0 +1,132 @@
+"""Returns, losses, optimisers, statistics and loops against small worked numbers."""
+
+import numpy as np
+import pytest
+
+from rlcore import InputError
+from rlcore.ops import loops, tensors, tf
+from rlcore.ops.initializers import initialize
+from rlcore.ops.losses import clipped_surrogate
+from rlcore.ops.normalizers import updated_statistics
+from rlcore.ops.optimizers import Optimizer
+from rlcore.ops.returns import generalized_advantages
+from rlcore.policy.modules import Weight
+from rlcore.policy.preprocessing import statistics
+
+
+@pytest.fixture(params=["eager", "compiled"])
+def build(request):
+    return lambda f: tf.function(f, jit_compile=True, autograph=False) if request.param == "compiled" else f
+
+
+def floats(values):
+    return tf.constant(values, tf.float32)
+
+
+def test_advantages_stop_at_episode_ends_and_bootstrap_unless_terminated(build):
+    # Columns: goes on; terminates at step 1; is cut short at step 1; is padding at step 2.
+    reward, value, after = (floats(np.tile(np.c_[x], 4)) for x in ([1, 2, 3], [1, 1, 1], [2, 4, 6]))
+    terminated, done, valid = np.zeros((3, 4), bool), np.zeros((3, 4), bool), np.ones((3, 4), np.float32)
+    terminated[1, 1], done[1, 1:3], valid[2, 3] = True, True, 0
+    result = build(generalized_advantages)(reward, value, after, terminated, done, valid, floats(0.5), floats(0.4))
+    # The errors are 1, 3 and 5, or 1 at the terminal step, and each passes on a fifth.
+    np.testing.assert_allclose(result.numpy().T, [[1.8, 4, 5], [1.2, 1, 5], [1.6, 3, 5], [1.6, 3, 0]], 1e-6)
+
+
+def test_clipped_surrogate_has_no_gradient_only_where_the_ratio_has_gained_enough(build):
+    def loss_and_gradient(ratio, advantage):
+        with tf.GradientTape() as tape:
+            tape.watch(ratio)
+            loss = clipped_surrogate(ratio, advantage, 0.8, 1.2)
+        return loss, tape.gradient(loss, ratio)
+
+    loss, gradient = build(loss_and_gradient)(floats([0.5, 1, 1.5] * 2), floats([2, 2, 2, -2, -2, -2]))
+    np.testing.assert_allclose(loss, [-1, -2, -2.4, 1.6, 2, 3], 1e-6)
+    np.testing.assert_array_equal(gradient, [-2, -2, 0, 0, 2, 2])
+
+
+@pytest.mark.parametrize("limit", [0, 1, 100])
+def test_optimizer_follows_adam_on_the_clipped_gradient(build, limit):
+    trained = {"w": Weight((2,), [3, -4]), "table": Weight((3, 1), 2), "unused": Weight((), 7)}
+    optimizer = Optimizer("adam", trained)
+    state = {k: floats(v) for k, v in initialize({**trained, **optimizer.weights, "other": Weight((), 5)}, 0).items()}
+
+    def loss(params):
+        parts = params["w"], tf.gather(params["table"], [1, 1]), params["other"]
+        return sum(tf.reduce_sum(part**2) for part in parts) / 2, {}
+
+    step = build(lambda state, hyper: optimizer.minimize(state, loss, hyper))
+    x, first, second = np.array([3.0, -4, 2]), 0, 0
+    for count in range(1, 6):
+        state, metrics = step(state, {"learning_rate": floats(0.5), "max_gradient_norm": floats(limit)})
+        norm = np.linalg.norm(gradient := x * [1, 1, 2])
+        gradient *= min(1, limit / norm) if limit else 1
+        first, second = 0.9 * first + 0.1 * gradient, 0.999 * second + 0.001 * gradient**2
+        x = x - 0.5 * first / (1 - 0.9**count) / (np.sqrt(second / (1 - 0.999**count)) + 1e-5)
+        assert metrics["norm/gradient"].numpy() == pytest.approx(norm, 1e-4)
+    np.testing.assert_allclose([*state["w"], *state["table"][:, 0]], [x[0], x[1], 2, x[2], 2], atol=1e-4)
+    assert [state[name].numpy() for name in ("unused", "other", "adam/count")] == [7, 5, 5]
+
+
+@pytest.mark.parametrize("shape", [(), (2, 3)])
+def test_running_statistics_equal_those_of_all_valid_rows(build, shape):
+    rng = np.random.default_rng(0)
+    x = 1000 + rng.standard_normal((4, 5, 2, *shape), np.float32) + np.arange(4).reshape(4, *[1] * (2 + len(shape)))
+    valid = rng.random((4, 5, 2)) < 0.7
+    valid[0] = False
+    state = {name: floats(value) for name, value in initialize(statistics("s", shape), 0).items()}
+    update = build(lambda state, x, valid: updated_statistics(state, "s", x, valid))
+    for rows, flags in zip(x, valid, strict=True):
+        state = update(state, floats(rows), floats(flags))
+    np.testing.assert_allclose(state["s/mean"], x[valid].mean(0), 1e-6)
+    np.testing.assert_allclose(state["s/variance"], x[valid].var(0), 1e-3)
+    assert state["s/count"] == valid.sum()
+
+
+def test_weighted_statistics_ignore_padding():
+    x, valid = floats([1, 5, 99]), floats([1, 1, 0])
+    assert (tensors.weighted_mean(x, valid), tensors.weighted_variance(x, valid)) == (3, 4)
+    assert tensors.weighted_mean(x, 0 * valid) == 0
+    np.testing.assert_allclose(tensors.standardize(x, valid)[:2], [-1, 1])
+    np.testing.assert_array_equal(tensors.standardize(x, floats([0, 1, 0])), x)
+    np.testing.assert_array_equal(tensors.standardize(floats([2, 2]), floats([1, 1])), [0, 0])
+
+
+def test_joint_sums_all_elements_of_all_actions():
+    np.testing.assert_array_equal(tensors.joint([tf.ones((1, 2)), tf.ones((1, 2, 3, 2))]), [[7, 7]])
+
+
+def test_repeat_threads_its_carry_and_averages_metrics():
+    @tf.function(jit_compile=True, autograph=False)
+    def run(count):
+        return loops.repeat(count, lambda turn, total: (total + turn, {"turn": turn}), np.int64(10))
+
+    for count, expected in ((4, (16, 1.5)), (0, (10, 0))):
+        total, metrics = run(tf.constant(count))
+        assert (total, metrics["turn"]) == expected
+
+
+@pytest.mark.parametrize("shape", [(6, 3), (3, 6)])
+@pytest.mark.parametrize(("kind", "square"), [("orthogonal", 9), ("orthogonal-relu", 18)])
+def test_orthogonal_weights_are_orthogonal_at_their_gain(shape, kind, square):
+    w = initialize({"w": Weight(shape, kind, 3)}, 0)["w"]
+    assert (w.shape, w.dtype) == (shape, np.float32)
+    np.testing.assert_allclose(w.T @ w if shape[0] == 6 else w @ w.T, square * np.eye(3), atol=1e-5)
+
+
+def test_normal_weights_have_a_variance_of_one_over_their_inputs():
+    assert initialize({"w": Weight((400, 100), "normal")}, 0)["w"].var() == pytest.approx(1 / 400, 0.05)
+
+
+def test_weight_depends_on_the_seed_and_its_own_name_only():
+    w = Weight((3, 3), "normal")
+    both = initialize({"a": w, "b": w}, 0)
+    np.testing.assert_array_equal(both["b"], initialize({"b": w}, 0)["b"])
+    assert (both["b"] != both["a"]).all()
+    assert (both["b"] != initialize({"b": w}, 1)["b"]).all()
+
+
+@pytest.mark.parametrize("initializer", ["glorot", "normal-tanh", [1, 2, 3], None])
+def test_unusable_initializer_names_its_weight(initializer):
+    with pytest.raises(InputError, match="layer/kernel"):
+        initialize({"layer/kernel": Weight((2, 2), initializer)}, 0)
