@@ -7,6 +7,7 @@ import signal
 import threading
 import time
 import traceback
+import warnings
 import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,9 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 import cloudpickle
+import gymnasium as gym
 import numpy as np
+import psutil
 
 from rlcore.envs.loading import Recipe
 from rlcore.envs.pool import LocalPool, Outcome, Seen
@@ -31,8 +34,13 @@ def _serve(connection: Connection, payload: bytes) -> None:
     """A worker's life: build the copies, then answer calls until the trainer hangs up or dies."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the trainer, which may want to save first
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    multiprocessing.current_process().daemon = False  # or an environment could start no process of its own
+    warnings.filterwarnings("ignore", ".*Overriding environment")  # importing its package registers an id again
     try:
-        with contextlib.closing(LocalPool(*cloudpickle.loads(payload))) as pool:
+        registered, *arguments = cloudpickle.loads(payload)
+        for spec in registered:
+            gym.registry.setdefault(spec.id, spec)
+        with contextlib.closing(LocalPool(*arguments)) as pool:
             connection.send(None)
             while call := connection.recv():
                 connection.send(getattr(pool, call[0])(*call[1:]))
@@ -45,7 +53,16 @@ def _end_with_parent() -> None:
     parent = multiprocessing.parent_process()
     assert parent is not None
     wait([parent.sentinel])
+    _kill_descendants(os.getpid())
     os._exit(1)
+
+
+def _kill_descendants(pid: int) -> None:
+    """End what a worker's environments started, such as a simulator, when they get no chance to."""
+    with contextlib.suppress(psutil.Error):
+        for process in psutil.Process(pid).children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                process.kill()
 
 
 @dataclass(frozen=True)
@@ -66,7 +83,9 @@ def _stop(workers: list[_Worker]) -> None:
     deadline = time.monotonic() + 2
     for worker in workers:
         worker.process.join(max(0, deadline - time.monotonic()))
-        worker.process.kill()
+        if worker.process.pid and worker.process.is_alive():
+            _kill_descendants(worker.process.pid)
+            worker.process.kill()
         worker.process.join()
         worker.connection.close()
     workers.clear()
@@ -81,10 +100,11 @@ class WorkerPool:
         self._finalizer = weakref.finalize(self, _stop, self._workers)
         context = multiprocessing.get_context("spawn")  # a fork would inherit TensorFlow's threads
         shares = np.array_split(np.arange(count), min(count, recipe.settings.workers))
+        spec = gym.registry.get(recipe.settings.id)  # a new process knows no id that was registered in this one
         with self._closing_on_error():
             for index, share in enumerate(shares):
                 try:
-                    payload = cloudpickle.dumps((recipe, interface, len(share)))
+                    payload = cloudpickle.dumps(([spec] if spec else [], recipe, interface, len(share)))
                 except Exception as error:
                     raise InputError(f"{recipe.settings.id} cannot be sent to workers: {error}") from error
                 ours, theirs = context.Pipe()
