@@ -8,8 +8,9 @@ import numpy as np
 from rlcore import seeds
 from rlcore.drivers.base import EPISODE_SUMS, Table, shared_program
 from rlcore.drivers.faults import PREFIX, FaultReporter, find_faults
-from rlcore.envs.matching import TWINS, Compilable
-from rlcore.errors import InputError
+from rlcore.drivers.tensor_masks import read_tensor_mask
+from rlcore.envs.matching import Compilable
+from rlcore.envs.tensor import TensorEnv
 from rlcore.learner import Learner
 from rlcore.memory.batch import Batch
 from rlcore.ops import tf
@@ -59,19 +60,12 @@ class _Program:
 
     def _observe(self, env_state: Any) -> tuple[State, State]:
         interface, observation = self.interface, self.env.observe(env_state)
-        states, masks = {}, {}
+        states = {}
         for name, spec in interface.states.items():
             leaf = interface.state_leaves[name]
             value = TENSORFLOW.reshape(tf.cast(follow(observation, leaf.path), spec.dtype), (self.count, *spec.shape))
             states[name] = value - spread(leaf.start, spec.shape, "int64") if leaf.start else value
-        for name, source in interface.masks.items():
-            possible = interface.actions[name].possible
-            value = follow(observation, source.path)
-            value = value if tf.is_tensor(value) else follow(value, interface.action_leaves[name].path)
-            if value is None or value.shape.num_elements() != self.count * possible.size:
-                raise InputError(f"A tensor environment's mask of {name!r} needs the shape {possible.shape}.")
-            masks[name] = tf.reshape(tf.cast(value, tf.bool), (self.count, *possible.shape)) & possible
-        return states, masks
+        return states, {name: read_tensor_mask(interface, name, observation) for name in interface.masks}
 
     def _step(self, params: Arrays, episode: State, hyper: Arrays, random: TensorRandom) -> tuple[State, tuple]:
         env_state = self._env_state(episode)
@@ -87,17 +81,7 @@ class _Program:
         next_states, next_masks = self._observe(env_state)
         valid = tf.ones(self.count)
         step = Batch(
-            states,
-            masks,
-            internals,
-            actions,
-            reward,
-            terminated,
-            truncated,
-            next_states,
-            next_masks,
-            valid,
-            {},
+            states, masks, internals, actions, reward, terminated, truncated, next_states, next_masks, valid, {}
         )
         going = {
             **self.stored(env_state),
@@ -106,11 +90,7 @@ class _Program:
             "episode/length": length,
         }
         done, new = step.done, self.beginning(random)
-        return {name: where_rows(done, new[name], value) for name, value in going.items()}, (
-            step,
-            total,
-            length,
-        )
+        return {name: where_rows(done, new[name], value) for name, value in going.items()}, (step, total, length)
 
     def _like_step(self) -> tuple:
         def rows(shape: tuple[int, ...] = (), dtype: str = "float32") -> Any:
@@ -155,6 +135,15 @@ class _Program:
         return tf.while_loop(lambda index, *_: index < rollouts, turn, start)[1:]
 
 
+def _is_value(env: TensorEnv) -> bool:
+    """Whether the environment says which others are like it, as a frozen dataclass does."""
+    try:
+        hash(env)
+    except TypeError:
+        return False
+    return type(env).__eq__ is not object.__eq__
+
+
 class CompiledDriver:
     """Trains on a tensor environment. Its episodes are part of the flat state, on the training device."""
 
@@ -167,11 +156,9 @@ class CompiledDriver:
         def build() -> _Program:
             return _Program(learner, interface, source, rollout_steps)
 
-        if type(source.core) in TWINS:
-            key = source.tensor_env(), source.limit, rollout_steps
-            self.program: _Program = shared_program(learner, interface, key, build)
-        else:  # nothing says that two of a user's environments are alike
-            self.program = build()
+        env = source.tensor_env()
+        key = type(env), env, source.limit, rollout_steps
+        self.program: _Program = shared_program(learner, interface, key, build) if _is_value(env) else build()
         self._seed, self._faults = seed, FaultReporter(rollout_steps, learner.count)
         self._start = self.program.beginning(TensorRandom(seeds.key(seed, seeds.Stream.TRAINING_EPISODES)))
 

@@ -6,13 +6,12 @@ its own, and is restored by replaying its actions and comparing what the environ
 
 import logging
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from rlcore import seeds
 from rlcore.envs.pool import Columns, Outcome, Pool, Seen, stack
-from rlcore.errors import RlcoreError
 from rlcore.policy.arrays import Arrays, Shape
 
 MAX_REPLAY = 50_000
@@ -36,13 +35,18 @@ def _part(position: Mapping[str, np.ndarray], prefix: str) -> Columns:
 class Episodes:
     """What each copy shows and remembers now, and what it has done since its reset."""
 
-    def __init__(self, pool: Pool, count: int, internals: Mapping[str, Shape], seed: int) -> None:
-        self.pool, self.copies, self.seed = pool, list(range(count)), seed
+    def __init__(self, open_pool: Callable[[], Pool], count: int, internals: Mapping[str, Shape], seed: int) -> None:
+        self._open_pool, self.copies, self.seed = open_pool, list(range(count)), seed
         self.number, self.length = np.zeros(count, np.int64), np.zeros(count, np.int64)
         self.total = np.zeros(count)
         self.internals = {name: np.zeros((count, *shape), np.float32) for name, shape in internals.items()}
         self.actions: deque[Arrays] = deque(maxlen=MAX_REPLAY)
-        self.seen = self._reset(self.copies)
+        self.pool = open_pool()
+        try:
+            self.seen = self._reset(self.copies)
+        except BaseException:
+            self.pool.close()
+            raise
 
     def _reset(self, copies: Sequence[int]) -> Seen:
         stream = seeds.Stream.TRAINING_EPISODES
@@ -79,12 +83,7 @@ class Episodes:
             "actions": stack(list(self.actions)) if self.actions else {},
         }
         nested = {f"{part}/{name}": value for part, values in parts.items() for name, value in values.items()}
-        return {
-            "number": self.number.copy(),
-            "length": self.length.copy(),
-            "total": self.total.copy(),
-            **nested,
-        }
+        return {"number": self.number.copy(), "length": self.length.copy(), "total": self.total.copy(), **nested}
 
     def restore(self, position: Mapping[str, np.ndarray]) -> None:
         """Replay the saved episodes. A copy that does not arrive at the same point starts a new one."""
@@ -94,9 +93,9 @@ class Episodes:
         self.actions.extend(dict(zip(actions, step, strict=True)) for step in zip(*actions.values(), strict=True))
         try:
             exact = self._replay()
-        except RlcoreError:
-            raise
-        except Exception:  # an environment that took another course may refuse the old actions
+        except Exception:  # an environment that took another course may refuse the old actions, and end its worker
+            self.pool.close()
+            self.pool = self._open_pool()
             exact = np.zeros(len(self.copies), bool)
         for part, values in zip(("states/", "masks/"), self.seen, strict=True):
             for name, value in values.items():

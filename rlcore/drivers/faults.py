@@ -8,7 +8,7 @@ import numpy as np
 from rlcore.errors import RlcoreWarning, TrainingError
 from rlcore.memory.batch import Batch
 from rlcore.policy.arrays import Array, Namespace
-from rlcore.policy.faults import Fault
+from rlcore.policy.faults import EMPTY_MASK_HINT, Fault
 from rlcore.policy.specs import Specs
 
 PREFIX = "fault/"
@@ -33,7 +33,7 @@ def find_faults(xp: Namespace, specs: Specs, batch: Batch) -> dict[str, Array]:
 
 
 def fault_error(fault: Fault, step: int) -> TrainingError:
-    hint = " If that ends the episode, set environment.empty_mask to terminate." if fault.kind == "mask" else ""
+    hint = EMPTY_MASK_HINT if fault.kind == "mask" else ""
     return TrainingError(f"{fault} in environment {fault.row} at its step {step}.{hint}")
 
 

@@ -1,6 +1,7 @@
 """The host driver: any Gymnasium environment, acting in NumPy between compiled updates."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
@@ -57,12 +58,8 @@ class HostDriver:
         self.learner, self.interface, self.rollout_steps, self.seed = learner, interface, rollout_steps, seed
         self.program: _Program = shared_program(learner, interface, None, lambda: _Program(learner))
         self._faults, self._abandoned = FaultReporter(rollout_steps, learner.count), False
-        self._pool = open_pool(recipe, interface, learner.count)
-        try:
-            self._episodes = Episodes(self._pool, learner.count, learner.algorithm.internals, seed)
-        except BaseException:
-            self.close()
-            raise
+        opening = partial(open_pool, recipe, interface, learner.count)
+        self._episodes = Episodes(opening, learner.count, learner.algorithm.internals, seed)
 
     def initial_state(self) -> State:
         return {}
@@ -114,4 +111,4 @@ class HostDriver:
         self._abandoned = True
 
     def close(self) -> None:
-        self._pool.close()
+        self._episodes.pool.close()

@@ -15,6 +15,7 @@ class TensorEnv(Protocol):
 
     The state is a tensor, or a dict or tuple of tensors. Observations and actions are nested as the spaces are,
     and a mask is a key of a dict observation. The driver starts new episodes and applies the time limit.
+    Environments that hash and compare by value, as a frozen dataclass does, share compiled code when equal.
     """
 
     observation_space: gym.Space
