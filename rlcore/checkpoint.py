@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from rlcore.errors import CheckpointError
 from rlcore.policy import storage
@@ -64,7 +65,7 @@ def load_checkpoint(folder: Folder) -> Checkpoint:
         return Checkpoint(
             dict(data["settings"]),
             Interface.from_json(data["interface"]),
-            Counters(**data["counters"]),
+            TypeAdapter(Counters).validate_python(data["counters"]),
             **parts,
         )
 

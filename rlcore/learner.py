@@ -30,6 +30,10 @@ class Learner:
         rewards = statistics(REWARDS, ()) if algorithm.settings.normalize_rewards else {}
         self.weights = {**algorithm.weights, **self.preprocessing.weights, **rewards}
         """What has been learned, and carries over to a warm start."""
+        normalized = {f"observation {name!r}": path for name, path in self.preprocessing.paths.items()}
+        normalized |= {"reward": REWARDS} if rewards else {}
+        self.variances = {what: f"{path}/variance" for what, path in normalized.items()}
+        """The normalisers' entries that overflow first, by what they normalise."""
 
     def initial_state(self, seed: int) -> dict[str, np.ndarray]:
         return initialize(self.weights, seed) | {RUNNING_RETURN: np.zeros(self.count, np.float32)}
@@ -49,9 +53,10 @@ class Learner:
             batch = batch._replace(reward=_normalized_reward(state, batch.reward))
         batch, prepared = self.algorithm.prepare(state, batch, hyper)
 
-        length = min(settings.network.sequence_length, batch.reward.shape[0]) if batch.internals else 1
+        longest = min(settings.network.sequence_length, settings.batch_size, batch.reward.shape[0])
+        length = longest if batch.internals else 1
         batch = sequences(batch, length)
-        minibatches = Minibatches(batch.reward.shape[1], max(1, settings.batch_size // length))
+        minibatches = Minibatches(batch.reward.shape[1], settings.batch_size // length)
 
         def epoch(turn: Array, learned: State) -> tuple[State, Metrics]:
             stream = random.fork(turn)

@@ -24,8 +24,9 @@ def resumed_settings(
         raise CheckpointError(
             f"{folder} was trained on {section.id}. Pass it as Trainer.load(folder, environment=...)."
         )
-    named = names_code(section if environment is None else section.model_copy(update={"id": "-"}))
-    if named and not trust:
+    if not trust and (wrapper := names_code(section.model_copy(update={"id": "-"}))):
+        raise CheckpointError(f"{folder} names a wrapper to run, {wrapper}. Pass trust=True if it is your own.")
+    if not trust and environment is None and (named := names_code(section)):
         raise CheckpointError(
             f"{folder} names code to import, {named}. Pass the environment yourself as environment=..., "
             "or trust=True if the checkpoint is your own."
@@ -34,6 +35,5 @@ def resumed_settings(
     training = {key: value for key, value in (("steps", steps), ("device", device)) if value is not None}
     if environment is not None:
         changes["id"] = source_name(environment)
-        training |= {"driver": "auto"} if saved.training.driver == "compiled" else {}
     checked = resolve(Settings, {"environment": "-", "training": training}).training
     return changed(saved, environment=changes, training={key: getattr(checked, key) for key in training}), given

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -13,11 +14,11 @@ from rlcore import checkpoint
 from rlcore.algorithms import ALGORITHMS
 from rlcore.config import AgentSettings, Settings, resolve
 from rlcore.devices import choose_device
-from rlcore.drivers.base import Driver
+from rlcore.drivers.base import Driver, Table
 from rlcore.drivers.compiled import CompiledDriver
 from rlcore.drivers.host import HostDriver
 from rlcore.envs import Recipe, Source, inspect_with_driver
-from rlcore.envs.loading import source_name
+from rlcore.envs.loading import locate, source_name
 from rlcore.errors import InputError, TrainingError
 from rlcore.evaluation import Evaluation, play_policy
 from rlcore.learner import Learner
@@ -62,7 +63,8 @@ class Trainer:
             "training": {key: value for key, value in training.items() if value is not None},
         }
         given = None if isinstance(environment, str | Mapping) else environment
-        self._build(resolve(Settings, settings or {}, named, {"agent": agent_settings}), given)
+        resolved = resolve(Settings, settings or {}, named, {"agent": agent_settings})
+        self._build(resolved.model_copy(update={"environment": locate(resolved.environment, [Path.cwd()])}), given)
 
     @classmethod
     def from_settings(cls, settings: Settings) -> Self:
@@ -73,10 +75,7 @@ class Trainer:
 
     def _build(self, settings: Settings, given: Any, check: Callable[[Interface], None] | None = None) -> None:
         started = time.perf_counter()
-        self._requested_device, self._device = (
-            settings.training.device,
-            choose_device(settings.training.device),
-        )
+        self._requested, self._device = settings.training, choose_device(settings.training.device)
         self._recipe = Recipe(settings.environment, given)
         self._interface, compilable = inspect_with_driver(self._recipe, settings.training.driver)
         if check:
@@ -186,13 +185,7 @@ class Trainer:
         try:
             with tf.device(self._device.path):
                 state, metrics = self._driver.advance(self._state, values, counters.rollouts)
-            for name, column in metrics.items():
-                if name.startswith(("loss/", "norm/")) and not np.isfinite(column).all():
-                    step = (counters.rollouts + int(np.isfinite(column).argmin()) + 1) * self._plan.rollout_size
-                    raise TrainingError(
-                        f"Learning diverged: {name} is not finite at step {step}. "
-                        "Try a lower learning rate, or normalised observations and rewards."
-                    )
+            self._require_finite(state, metrics, rollouts)
         except BaseException:
             self._driver.abandon_episodes()
             raise
@@ -206,12 +199,24 @@ class Trainer:
                 train_seconds=counters.train_seconds + seconds,
             ),
         )
-        window.add(
-            {**metrics, **{f"schedule/{name}": values[name] for name in self._plan.schedules}},
-            rollouts,
-            seconds,
-        )
+        window.add({**metrics, **{f"schedule/{n}": values[n] for n in self._plan.schedules}}, rollouts, seconds)
         return seconds
+
+    def _require_finite(self, state: Mapping[str, Any], metrics: Table, rollouts: int) -> None:
+        size = self._plan.rollout_size
+        for what, name in self._learner.variances.items():
+            if not np.isfinite(state[name].numpy()).all():
+                raise TrainingError(
+                    f"The {what} is too large to normalise: its variance overflowed between steps {self.steps} "
+                    f"and {self.steps + rollouts * size}. Scale it down, or clip it."
+                )
+        for name, column in metrics.items():
+            if name.startswith(("loss/", "norm/")) and not np.isfinite(column).all():
+                step = self.steps + (int(np.isfinite(column).argmin()) + 1) * size
+                raise TrainingError(
+                    f"Learning diverged: {name} is not finite at step {step}. "
+                    "Try a lower learning rate, or normalised observations and rewards."
+                )
 
     def _progress(self, window: Window) -> Progress:
         networks = [name for name in self._learner.algorithm.weights if name.startswith(("actor/", "critic"))]
@@ -250,6 +255,9 @@ class Trainer:
 
     def fit(self, on_progress: Callable[[Progress], object] | None = None) -> Evaluation:
         """Spend the rest of the budget in rounds of `run` and `evaluate`, and return the `score`."""
+        round_has_ended = not self.next_round or self.steps % (self.settings.evaluation.every or self.budget) == 0
+        if self.steps and round_has_ended and self.evaluated_steps != self.steps:
+            self.evaluate()
         while self.next_round:
             self.run(self.next_round, on_progress)
             self.evaluate()
@@ -281,10 +289,12 @@ class Trainer:
         learned = checkpoint.load_learned(folder, self._interface, self._design())
         shapes = {name: weight.shape for name, weight in self._learner.weights.items()}
         self._state = self._state | self._placed(select(learned, shapes, folder))
+        self._best, self._counters = {}, checkpoint.Counters(train_seconds=self.train_seconds)
 
     def save(self, folder: Folder) -> None:
         """Write a checkpoint. If that is interrupted, the folder's earlier checkpoint stays whole."""
-        portable = changed(self.settings, training={"device": self._requested_device})
+        driver = "host" if self.driver == "host" else self._requested.driver  # `auto` may yet fall back to the host
+        portable = changed(self.settings, training={"device": self._requested.device, "driver": driver})
         settings = portable.model_dump(mode="json", include=set(Settings.model_fields))
         parts = self._arrays(self._state), self._best, self._driver.position()
         checkpoint.save_checkpoint(folder, checkpoint.Checkpoint(settings, self._interface, self._counters, *parts))
@@ -322,14 +332,15 @@ class Trainer:
         if self.budget < self.steps:
             raise InputError(f"The budget of {self.budget:,} steps is below the {self.steps:,} that are already done.")
         shapes = {name: tuple(value.shape) for name, value in self._state.items()}
-        if self.driver == before.training.driver:
+        learned = {name: weight.shape for name, weight in self._learner.weights.items()}
+        same_driver = (self.driver == "host") == (before.training.driver == "host")
+        self._state = self._state | self._placed(select(saved.state, shapes if same_driver else learned, folder))
+        self._best = saved.best and select(saved.best, learned, folder)
+        if same_driver:
             with reading(folder):
                 self._driver.restore(saved.position)
         else:
-            shapes = {name: weight.shape for name, weight in self._learner.weights.items()}
             logger.warning(f"This environment needs the {self.driver} driver, so it starts new episodes.")
-        self._state = self._state | self._placed(select(saved.state, shapes, folder))
-        self._best = saved.best and select(saved.best, {n: w.shape for n, w in self._learner.weights.items()}, folder)
         if self.budget != before.training.steps:
             stretched = [name for name, s in self._plan.schedules.items() if getattr(s, "duration", 0) is None]
             logger.warning(
