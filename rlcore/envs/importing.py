@@ -51,7 +51,7 @@ def _search(folder: str) -> None:
 def import_code(name: str, path: str | None) -> ModuleType:
     """A module, or a file that ends in `.py`. `path` is the user's folder, by default the current one."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # the code may import TensorFlow before `rlcore.ops` does
-    folder = Path(path or Path.cwd()).resolve()
+    folder = Path(path).resolve() if path and Path(path).is_dir() else Path.cwd()  # a run may come from another machine
     if not name.endswith(".py"):
         if lies_in(name, folder):
             _search(str(folder))
