@@ -1,4 +1,4 @@
-"""The jobs that are timed. Each peer's arguments equal the rlcore preset, gradient step for gradient step."""
+"""The jobs that are timed. The peer's arguments equal rlcore's settings, gradient step for gradient step."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,12 +9,12 @@ class Job:
     agent: str
     environment: str
     steps: int
-    targets: dict[str, float]
+    targets: dict[str, float | None]
     """For each driver, how many times faster than Stable-Baselines3 it is to be."""
     copies: int
     sb3: dict[str, Any]
     """Stable-Baselines3's arguments. `{"linear": x}` falls from x to 0."""
-    overrides: dict[str, Any] = field(default_factory=dict)
+    agent_settings: dict[str, Any] = field(default_factory=dict)
     """rlcore's agent settings, where the preset differs from the peer's."""
 
 
@@ -33,6 +33,41 @@ JOBS = {
             "gae_lambda": 0.8,
             "learning_rate": {"linear": 1e-3},
             "clip_range": {"linear": 0.2},
+        },
+    ),
+    "dqn-cartpole": Job(
+        "dqn",
+        "CartPole-v1",
+        50_000,
+        targets={"compiled": 2.5, "host": None},
+        copies=1,
+        sb3={
+            "learning_rate": 2.3e-3,
+            "batch_size": 64,
+            "buffer_size": 100_000,
+            "learning_starts": 1000,
+            "target_update_interval": 10,
+            "train_freq": 256,
+            "gradient_steps": 128,
+            "exploration_fraction": 0.16,
+            "exploration_final_eps": 0.04,
+            "policy_kwargs": {"net_arch": [256, 256]},
+        },
+        agent_settings={
+            "learning_rate": 2.3e-3,
+            "batch_size": 64,
+            "memory": {"capacity": 100_000},
+            "learning_starts": 1000,
+            "target_sync_frequency": 128,  # the peer copies between its bursts of 128 gradient steps
+            "rollout_steps": 256,
+            "gradient_steps": 128,
+            "exploration": {"type": "linear", "initial": 1, "final": 0.04, "fraction": 0.16},
+            "network": {"hidden": [256, 256]},
+            "horizon": 1,
+            "double": False,
+            "optimizer_epsilon": 1e-8,
+            "normalize_observations": False,
+            "normalize_rewards": False,
         },
     ),
 }

@@ -28,4 +28,11 @@ MARKS = (
     Mark("ppo", NO_VELOCITY, 100_000, 500, 475),
     Mark("ppo", "Pendulum-v1", 100_000, -172.2, -200),
     Mark("ppo", "Acrobot-v1", 1_000_000, -73.5, -85),
+    Mark("dqn", "CartPole-v1", 50_000, 500, 475),
+    Mark("dqn", NO_VELOCITY, 200_000, None, 300),
+    Mark("dqn", "Acrobot-v1", 100_000, -76.6, -90),
+    Mark("dqn", "MountainCar-v0", 120_000, -100.8, -120),
+    Mark("c51", "CartPole-v1", 100_000, None, 475),
+    Mark("rainbow", "CartPole-v1", 100_000, None, 475),
+    Mark("rainbow", "Acrobot-v1", 100_000, None, -85),
 )

@@ -9,7 +9,8 @@ from rlcore import Trainer, evaluate
 
 def main(name: str, driver: str, seed: int) -> None:
     job = JOBS[name]
-    with Trainer(job.environment, job.agent, job.steps, seed, device="cpu", driver=driver, **job.overrides) as trainer:
+    environment = {"id": job.environment, "count": job.copies}
+    with Trainer(environment, job.agent, job.steps, seed, device="cpu", driver=driver, **job.agent_settings) as trainer:
         trainer.run(on_progress=lambda progress: None)
         score = evaluate(trainer.policy(), job.environment, episodes=20).mean
         print(json.dumps({"seconds": trainer.train_seconds, "gradient_steps": trainer.gradient_steps, "return": score}))

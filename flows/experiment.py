@@ -189,7 +189,9 @@ def _build(data: Mapping[str, Any], overrides: Sequence[Mapping[str, Any]], orig
         base = Path.cwd() if any(_sets(override, "environment.path") for override in overrides) else folder
         path = (base / Path(environment.path).expanduser()).resolve()
         environment = environment.model_copy(update={"path": str(path)})
-    return experiment.model_copy(update={"environment": locate(environment, [folder, Path.cwd()])})
+    return experiment.model_copy(
+        update={"environment": locate(environment, [folder, Path.cwd()], experiment.agent.keras_function)}
+    )
 
 
 def _blame(problem: str, overrides: Sequence[Mapping[str, Any]], origin: str) -> str:

@@ -22,6 +22,8 @@ class Counters:
 
     rollouts: int = 0
     episodes: int = 0
+    updates: int = 0
+    gradient_steps: int = 0
     train_seconds: float = 0.0
     evaluated_steps: int | None = None
     best_steps: int | None = None
@@ -40,9 +42,11 @@ class Checkpoint:
     """What had been learned at the best evaluation so far."""
     position: Named
     """Where the host driver's environments stood."""
+    memory: Named
+    """The replay memory's rows that are in use."""
 
 
-_PARTS = "state", "best", "position"
+_PARTS = "state", "best", "position", "memory"
 
 
 def save_checkpoint(folder: Folder, checkpoint: Checkpoint) -> None:

@@ -15,6 +15,10 @@ class Device:
     path: str
     """As TensorFlow does."""
 
+    @property
+    def is_cpu(self) -> bool:
+        return self.name.startswith("cpu")
+
 
 def choose_device(requested: str) -> Device:
     """The device for `auto`, `cpu`, `gpu` or `gpu:N`. GPUs take memory as they need it, not all at once."""

@@ -5,6 +5,7 @@ import logging
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from rlcore.errors import InputError, TrainingError
 from rlcore.policy import Policy
 from rlcore.policy.faults import EMPTY_MASK_HINT, first_fault
 from rlcore.policy.interface import Interface
+from rlcore.threads import one_blas_thread
 
 logger = logging.getLogger("rlcore")
 
@@ -96,10 +98,11 @@ def play_policy(
     """Play the episodes that score a policy, or those that select one, on new copies."""
     stream = seeds.Stream.SELECTION_EPISODES if selecting else seeds.Stream.SCORED_EPISODES
     episodes = settings.selection_episodes if selecting else settings.episodes
-    count = 1 if recipe.is_instance else min(settings.count, episodes)
+    count = 1 if recipe.is_instance or policy.actor.samples else min(settings.count, episodes)
+    act = partial(policy.act_batch, rng=seeds.generator(seed, stream) if policy.actor.samples else None)
     episode_seeds = [seeds.episode_seed(seed, stream, episode) for episode in range(episodes)]
     with contextlib.closing(open_pool(recipe, interface, count)) as pool:
-        result = play(policy.act_batch, policy.initial_internals(), pool, count, episode_seeds, settings.max_steps)
+        result = play(act, policy.initial_internals(), pool, count, episode_seeds, settings.max_steps)
     if result.cut_off:
         logger.warning(
             f"{result.cut_off} of {episodes} evaluation episodes had not ended after {settings.max_steps:,} steps "
@@ -110,9 +113,9 @@ def play_policy(
 
 def play(act: Act, start: Columns, pool: Pool, count: int, episode_seeds: list[int], max_steps: int) -> Evaluation:
     """Play an episode from each seed, in waves of `count`, so that short episodes count no more than long ones."""
-    waves = [
-        _wave(act, start, pool, episode_seeds[i : i + count], i, max_steps) for i in range(0, len(episode_seeds), count)
-    ]
+    with one_blas_thread():
+        firsts = range(0, len(episode_seeds), count)
+        waves = [_wave(act, start, pool, episode_seeds[i : i + count], i, max_steps) for i in firsts]
     returns, lengths, unfinished = (np.concatenate(part) for part in zip(*waves, strict=True))
     return Evaluation(tuple(returns.tolist()), tuple(lengths.tolist()), len(unfinished))
 

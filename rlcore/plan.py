@@ -58,6 +58,11 @@ class Plan:
         return self.settings.training.steps // self.rollout_size
 
     @property
+    def warm_up(self) -> int:
+        """Rollouts that no update follows."""
+        return self.settings.agent.warm_up // self.rollout_size
+
+    @property
     def report_every(self) -> int:
         return max(1, round(self.rollouts / REPORTS))
 
@@ -75,10 +80,10 @@ class Plan:
         index = np.arange(done, done + rollouts)
         clocks = {
             "timesteps": (index * self.rollout_size, self.settings.training.steps),
-            "updates": (index, self.rollouts),
+            "updates": (np.maximum(index - self.warm_up, 0), self.rollouts - self.warm_up),
             "episodes": (np.full(rollouts, episodes), 0),
         }
-        return {
+        return {"timesteps": index * self.rollout_size} | {
             name: value.at(*clocks[value.unit]) if isinstance(value, Schedule) else np.full(rollouts, float(value))
             for name, value in self.settings.agent.runtime_values().items()
         }

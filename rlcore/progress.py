@@ -8,6 +8,10 @@ import numpy as np
 
 REPORTS = 200
 """About how many reports a run makes."""
+EPISODE_SUMS = "episodes/count", "episodes/return", "episodes/length"
+"""Metrics that sum over the episodes which ended in a rollout."""
+GRADIENT_STEPS = "gradient_steps"
+"""The metric that counts an update's gradient steps. The learner's others mean nothing where it is 0."""
 
 
 @dataclass(frozen=True)
@@ -26,19 +30,25 @@ class Window:
 
     def __init__(self) -> None:
         self._sums: defaultdict[str, float] = defaultdict(float)
-        self.rollouts, self.seconds = 0, 0.0
+        self._schedules: dict[str, float] = {}
+        self._steps, self._seconds = 0, 0.0
 
-    def add(self, table: Mapping[str, np.ndarray], rollouts: int, seconds: float) -> None:
+    def add(
+        self, table: Mapping[str, np.ndarray], schedules: Mapping[str, np.ndarray], steps: int, seconds: float
+    ) -> None:
+        weights = table[GRADIENT_STEPS].astype(np.float64)
         for name, column in table.items():
-            self._sums[name] += float(column.sum(dtype=np.float64))
-        self.rollouts += rollouts
-        self.seconds += seconds
+            is_sum = name == GRADIENT_STEPS or name in EPISODE_SUMS
+            self._sums[name] += float(column.sum(dtype=np.float64) if is_sum else column @ weights)
+        self._schedules = {f"schedule/{name}": float(column[-1]) for name, column in schedules.items()}
+        self._steps += steps
+        self._seconds += seconds
 
-    def metrics(self, rollout_size: int) -> dict[str, float]:
-        """Means over updates. The return and the episode length are there only if an episode has ended."""
-        sums = self._sums
-        means = {name: total / self.rollouts for name, total in sums.items() if not name.startswith("episodes/")}
-        if ended := sums["episodes/count"]:
-            means["train/return"] = sums["episodes/return"] / ended
-            means["train/episode_length"] = sums["episodes/length"] / ended
-        return means | {"train/steps_per_second": self.rollouts * rollout_size / max(self.seconds, 1e-9)}
+    def metrics(self) -> dict[str, float]:
+        """Means over gradient steps and over ended episodes, where there were any, and the schedules' last values."""
+        sums = dict(self._sums)
+        taken, ended, total, length = (sums.pop(n) for n in (GRADIENT_STEPS, *EPISODE_SUMS))
+        means = {name: value / taken for name, value in sums.items()} if taken else {}
+        if ended:
+            means |= {"train/return": total / ended, "train/episode_length": length / ended}
+        return means | self._schedules | {"train/steps_per_second": self._steps / max(self._seconds, 1e-9)}

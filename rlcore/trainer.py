@@ -11,24 +11,21 @@ from typing import Any, Self
 import numpy as np
 
 from rlcore import checkpoint
-from rlcore.algorithms import ALGORITHMS
 from rlcore.config import AgentSettings, Settings, resolve
 from rlcore.devices import choose_device
-from rlcore.drivers.base import Driver, Table
-from rlcore.drivers.compiled import CompiledDriver
-from rlcore.drivers.host import HostDriver
+from rlcore.engine import Engine
 from rlcore.envs import Recipe, Source, inspect_with_driver
 from rlcore.envs.loading import locate, source_name
-from rlcore.errors import InputError, TrainingError
+from rlcore.errors import InputError
 from rlcore.evaluation import Evaluation, play_policy
-from rlcore.learner import Learner
-from rlcore.ops import tf
+from rlcore.interrupts import deferred_interrupt
 from rlcore.plan import Plan, changed, effective
 from rlcore.policy import Policy
 from rlcore.policy.interface import Interface
 from rlcore.policy.storage import Folder, reading, select
-from rlcore.progress import Progress, Window
+from rlcore.progress import GRADIENT_STEPS, Progress, Window
 from rlcore.resuming import resumed_settings
+from rlcore.threads import one_blas_thread
 
 logger = logging.getLogger("rlcore")
 
@@ -64,7 +61,8 @@ class Trainer:
         }
         given = None if isinstance(environment, str | Mapping) else environment
         resolved = resolve(Settings, settings or {}, named, {"agent": agent_settings})
-        self._build(resolved.model_copy(update={"environment": locate(resolved.environment, [Path.cwd()])}), given)
+        located = locate(resolved.environment, [Path.cwd()], resolved.agent.keras_function)
+        self._build(resolved.model_copy(update={"environment": located}), given)
 
     @classmethod
     def from_settings(cls, settings: Settings) -> Self:
@@ -75,31 +73,18 @@ class Trainer:
 
     def _build(self, settings: Settings, given: Any, check: Callable[[Interface], None] | None = None) -> None:
         started = time.perf_counter()
-        self._requested, self._device = settings.training, choose_device(settings.training.device)
+        self._requested, device = settings.training, choose_device(settings.training.device)
         self._recipe = Recipe(settings.environment, given)
         self._interface, compilable = inspect_with_driver(self._recipe, settings.training.driver)
         if check:
             check(self._interface)
         settings = effective(settings, self._recipe)
-        algorithm = ALGORITHMS[settings.agent.type](settings.agent, self._interface.states, self._interface.actions)
-        self._learner = Learner(algorithm, settings.count)
-        seed, parts = settings.training.seed, (self._learner, self._interface)
-        initial = self._learner.initial_state(seed)
-        with tf.device(self._device.path):
-            self._driver: Driver = (
-                CompiledDriver(*parts, compilable, settings.rollout_steps, seed)
-                if compilable
-                else HostDriver(*parts, self._recipe, settings.rollout_steps, seed)
-            )
-        self._state = self._placed(initial | self._driver.initial_state())
+        self._engine = Engine(settings, self._interface, self._recipe, compilable, device)
+        self._actor = self._engine.learner.algorithm.actor
         self.settings = changed(settings, training={"device": self.device, "driver": self.driver})
         """The settings that really run."""
         self._plan, self._best, self._closed = Plan(self.settings), checkpoint.Named(), False
         self._counters = checkpoint.Counters(train_seconds=time.perf_counter() - started)
-
-    def _placed(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
-        with tf.device(self._device.path):
-            return {name: tf.identity(value) for name, value in arrays.items()}
 
     @property
     def steps(self) -> int:
@@ -116,7 +101,12 @@ class Trainer:
 
     @property
     def updates(self) -> int:
-        return self._counters.rollouts
+        """Rollouts that were followed by learning."""
+        return self._counters.updates
+
+    @property
+    def gradient_steps(self) -> int:
+        return self._counters.gradient_steps
 
     @property
     def train_seconds(self) -> float:
@@ -125,11 +115,11 @@ class Trainer:
 
     @property
     def driver(self) -> str:
-        return self._driver.name
+        return self._engine.driver.name
 
     @property
     def device(self) -> str:
-        return self._device.name
+        return self._engine.device.name
 
     @property
     def next_round(self) -> int:
@@ -159,7 +149,8 @@ class Trainer:
     ) -> None:
         """Train for `steps`, rounded up to whole rollouts, or for the rest of the budget. It never goes beyond.
 
-        The result does not depend on how the budget is split into calls. `should_stop` is asked between updates.
+        The result does not depend on how the budget is split into calls. `should_stop` is asked between updates,
+        and Ctrl-C waits for that moment too, so the trainer can then be saved or go on.
         """
         if self._closed:
             raise InputError("This trainer is closed.")
@@ -168,86 +159,53 @@ class Trainer:
         plan, window, stride = self._plan, Window(), 1
         wanted = plan.rollouts if steps is None else math.ceil(steps / plan.rollout_size)
         end = min(self._counters.rollouts + wanted, plan.rollouts)
-        while (done := self._counters.rollouts) < end and not (should_stop and should_stop()):
-            report_at = min(end, done + plan.report_every - done % plan.report_every)
-            rollouts = min(stride, report_at - done)
-            seconds = self._advance(rollouts, window)
-            if plan.looks_ahead:
-                stride = int(np.clip(rollouts * CALL_SECONDS / seconds, 1, self._driver.most_rollouts))
-            if on_progress and done + rollouts == report_at:
-                on_progress(self._progress(window))
-                window = Window()
+        with deferred_interrupt() as interrupted, one_blas_thread():
+            while (done := self._counters.rollouts) < end and not interrupted() and not (should_stop and should_stop()):
+                report_at = min(end, done + plan.report_every - done % plan.report_every)
+                rollouts = min(stride, report_at - done)
+                seconds = self._advance(rollouts, window)
+                if plan.looks_ahead and done > plan.warm_up:
+                    stride = int(np.clip(rollouts * CALL_SECONDS / seconds, 1, self._engine.driver.most_rollouts))
+                if on_progress and done + rollouts == report_at:
+                    metrics = {"norm/weights": self._engine.weight_norm(), "train/episodes": self.episodes}
+                    on_progress(
+                        Progress(self.steps, self.budget, self.episodes, self.updates, window.metrics() | metrics)
+                    )
+                    window = Window()
 
     def _advance(self, rollouts: int, window: Window) -> float:
-        """The state and the counters move together or not at all, so a failed call leaves them sound."""
-        started, counters = time.perf_counter(), self._counters
-        values = self._plan.values(counters.rollouts, rollouts, counters.episodes)
-        try:
-            with tf.device(self._device.path):
-                state, metrics = self._driver.advance(self._state, values, counters.rollouts)
-            self._require_finite(state, metrics, rollouts)
-        except BaseException:
-            self._driver.abandon_episodes()
-            raise
+        started, counters, plan = time.perf_counter(), self._counters, self._plan
+        values = plan.values(counters.rollouts, rollouts, counters.episodes)
+        metrics = self._engine.advance(values, counters.rollouts)
         seconds = time.perf_counter() - started
-        self._state, self._counters = (
-            state,
-            replace(
-                counters,
-                rollouts=counters.rollouts + rollouts,
-                episodes=counters.episodes + int(metrics["episodes/count"].sum()),
-                train_seconds=counters.train_seconds + seconds,
-            ),
+        self._counters = replace(
+            counters,
+            rollouts=counters.rollouts + rollouts,
+            episodes=counters.episodes + int(metrics["episodes/count"].sum()),
+            updates=counters.updates + int(np.count_nonzero(metrics[GRADIENT_STEPS])),
+            gradient_steps=counters.gradient_steps + int(metrics[GRADIENT_STEPS].sum()),
+            train_seconds=counters.train_seconds + seconds,
         )
-        window.add({**metrics, **{f"schedule/{n}": values[n] for n in self._plan.schedules}}, rollouts, seconds)
+        window.add(metrics, {name: values[name] for name in plan.schedules}, rollouts * plan.rollout_size, seconds)
         return seconds
-
-    def _require_finite(self, state: Mapping[str, Any], metrics: Table, rollouts: int) -> None:
-        size = self._plan.rollout_size
-        for what, name in self._learner.variances.items():
-            if not np.isfinite(state[name].numpy()).all():
-                raise TrainingError(
-                    f"The {what} is too large to normalise: its variance overflowed between steps {self.steps} "
-                    f"and {self.steps + rollouts * size}. Scale it down, or clip it."
-                )
-        for name, column in metrics.items():
-            if name.startswith(("loss/", "norm/")) and not np.isfinite(column).all():
-                step = self.steps + (int(np.isfinite(column).argmin()) + 1) * size
-                raise TrainingError(
-                    f"Learning diverged: {name} is not finite at step {step}. "
-                    "Try a lower learning rate, or normalised observations and rewards."
-                )
-
-    def _progress(self, window: Window) -> Progress:
-        networks = [name for name in self._learner.algorithm.weights if name.startswith(("actor/", "critic"))]
-        norm = math.sqrt(sum(float(np.square(value).sum()) for value in self._arrays(networks).values()))
-        metrics = window.metrics(self._plan.rollout_size) | {
-            "norm/weights": norm,
-            "train/episodes": self.episodes,
-        }
-        return Progress(self.steps, self.budget, self.episodes, self.updates, metrics)
-
-    def _arrays(self, names: Any) -> checkpoint.Named:
-        return {name: np.asarray(self._state[name].numpy()) for name in names}
 
     def policy(self) -> Policy:
         """The policy with the latest weights."""
-        actor = self._learner.algorithm.actor
-        return Policy(self._interface, actor, self._arrays(actor.shapes))
+        return Policy(self._interface, self._actor, self._engine.arrays(self._actor.shapes))
 
     def evaluate(self) -> Evaluation:
         """Play the latest policy on the selection episodes, and keep it if none was better."""
         result = self._play(self.policy(), selecting=True)
         counters = replace(self._counters, evaluated_steps=self.steps)
         if counters.best_return is None or result.mean >= counters.best_return:
-            self._best = self._arrays(self._learner.weights)
+            self._best = self._engine.arrays(self._engine.learned)
             counters = replace(counters, best_steps=self.steps, best_return=result.mean)
         self._counters = counters
         return result
 
     def best_policy(self) -> Policy:
         """The policy that `evaluate` found best, the later one on a tie. Before any evaluation, the latest."""
-        return Policy(self._interface, self._learner.algorithm.actor, self._best) if self._best else self.policy()
+        return Policy(self._interface, self._actor, self._best) if self._best else self.policy()
 
     def score(self) -> Evaluation:
         """The best policy on fresh episodes, which neither trained nor chose it."""
@@ -265,21 +223,27 @@ class Trainer:
 
     def _play(self, policy: Policy, selecting: bool) -> Evaluation:
         if self._recipe.is_instance:
-            self._driver.abandon_episodes()
+            self._engine.driver.abandon_episodes()
         settings = self.settings
         return play_policy(
             policy, self._recipe, self._interface, settings.evaluation, settings.training.seed, selecting
         )
 
     def _design(self) -> dict[str, Any]:
-        definition = self._learner.algorithm.actor.definition
-        heads = {name: head["type"] for name, head in definition["heads"].items()}
-        return {"agent type": self.settings.agent.type, **definition, "heads": heads}
+        """What gives the learned arrays their meaning. A Keras model's JSON is left out, as its names vary."""
+        agent, definition = self.settings.agent, self._actor.definition
+        return {
+            "agent type": agent.type,
+            "optimizer": getattr(agent, "optimizer", None),
+            "preprocessing": definition["preprocessing"],
+            "network": {part: value for part, value in definition["network"].items() if part != "keras"},
+            "heads": {name: head | {"initial_log_std": None} for name, head in definition["heads"].items()},
+        }
 
     def save_best(self, folder: Folder) -> None:
         """Write what had been learned at the best evaluation, for `warm_start`."""
         checkpoint.save_learned(
-            folder, self._interface, self._design(), self._best or self._arrays(self._learner.weights)
+            folder, self._interface, self._design(), self._best or self._engine.arrays(self._engine.learned)
         )
 
     def warm_start(self, folder: Folder) -> None:
@@ -287,8 +251,7 @@ class Trainer:
         if self.steps:
             raise InputError("A warm start must come before the first step.")
         learned = checkpoint.load_learned(folder, self._interface, self._design())
-        shapes = {name: weight.shape for name, weight in self._learner.weights.items()}
-        self._state = self._state | self._placed(select(learned, shapes, folder))
+        self._engine.assign(select(learned, self._engine.learned, folder))
         self._best, self._counters = {}, checkpoint.Counters(train_seconds=self.train_seconds)
 
     def save(self, folder: Folder) -> None:
@@ -296,7 +259,8 @@ class Trainer:
         driver = "host" if self.driver == "host" else self._requested.driver  # `auto` may yet fall back to the host
         portable = changed(self.settings, training={"device": self._requested.device, "driver": driver})
         settings = portable.model_dump(mode="json", include=set(Settings.model_fields))
-        parts = self._arrays(self._state), self._best, self._driver.position()
+        engine = self._engine
+        parts = engine.arrays(engine.state), self._best, engine.driver.position(), engine.memory_content()
         checkpoint.save_checkpoint(folder, checkpoint.Checkpoint(settings, self._interface, self._counters, *parts))
 
     @classmethod
@@ -331,15 +295,15 @@ class Trainer:
         self._counters = saved.counters
         if self.budget < self.steps:
             raise InputError(f"The budget of {self.budget:,} steps is below the {self.steps:,} that are already done.")
-        shapes = {name: tuple(value.shape) for name, value in self._state.items()}
-        learned = {name: weight.shape for name, weight in self._learner.weights.items()}
-        same_driver = (self.driver == "host") == (before.training.driver == "host")
-        self._state = self._state | self._placed(select(saved.state, shapes if same_driver else learned, folder))
-        self._best = saved.best and select(saved.best, learned, folder)
-        if same_driver:
-            with reading(folder):
-                self._driver.restore(saved.position)
-        else:
+        engine, same_driver = self._engine, (self.driver == "host") == (before.training.driver == "host")
+        kept = {n: tuple(v.shape) for n, v in engine.state.items() if same_driver or not n.startswith("episode/")}
+        engine.assign(select(saved.state, kept, folder))
+        self._best = saved.best and select(saved.best, engine.learned, folder)
+        with reading(folder):
+            engine.fill_memory(saved.memory)
+            if same_driver:
+                engine.driver.restore(saved.position)
+        if not same_driver:
             logger.warning(f"This environment needs the {self.driver} driver, so it starts new episodes.")
         if self.budget != before.training.steps:
             stretched = [name for name, s in self._plan.schedules.items() if getattr(s, "duration", 0) is None]
@@ -351,7 +315,7 @@ class Trainer:
     def close(self) -> None:
         """Close the environments and end their workers. Policies can still be taken and saved."""
         self._closed = True
-        self._driver.close()
+        self._engine.driver.close()
 
     def __enter__(self) -> Self:
         return self

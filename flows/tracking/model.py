@@ -4,6 +4,7 @@ import hashlib
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 
 import mlflow.pyfunc
@@ -89,6 +90,7 @@ def _package(policy: Policy, files: ModelFiles, identity: Model, scratch: Path) 
     # the MLmodel file, says that the model checks its own input.
     identity.signature._is_signature_from_type_hint = True
     code = _bundle_code(scratch)
+    packages = ["mlflow", "numpy", *(("tensorflow", "keras") if policy.needs_tensorflow else ())]
     mlflow.pyfunc.save_model(
         str(scratch / "model"),
         loader_module=f"{code.name}.pyfunc",
@@ -97,7 +99,7 @@ def _package(policy: Policy, files: ModelFiles, identity: Model, scratch: Path) 
         mlflow_model=identity,
         signature=identity.signature,
         input_example=example,
-        pip_requirements=[f"mlflow=={mlflow.__version__}", f"numpy=={np.__version__}"],
+        pip_requirements=[f"{package}=={version(package)}" for package in packages],
     )
     return scratch / "model"
 

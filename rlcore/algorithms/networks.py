@@ -1,38 +1,31 @@
-"""Designs networks for any specs from the network settings."""
+"""Builds the networks that algorithms have in common."""
 
 from collections.abc import Callable
 from typing import Any
 
-from rlcore.config.agents import AgentSettings
-from rlcore.config.networks import NetworkSettings
+from rlcore.algorithms.design import design, preprocessing
+from rlcore.config.agents import LearningSettings
 from rlcore.policy.actor import Actor
+from rlcore.policy.arrays import Array, Arrays
 from rlcore.policy.heads import projection
-from rlcore.policy.modules import Module, combine
+from rlcore.policy.interface import Interface
+from rlcore.policy.modules import Pass
 from rlcore.policy.networks import Definition, torso
-from rlcore.policy.specs import Spec, Specs
-
-MAX_ONE_HOT = 1024
-"""A state with more values than this gets an embedding instead of a one-hot code."""
+from rlcore.policy.preprocessing import Preprocessing
+from rlcore.policy.specs import Spec
 
 
-def design(network: NetworkSettings, states: Specs) -> Definition:
-    """The definition of a torso."""
-    embedding = [{"type": "embedding", "size": 64}]
-    branches = {name: embedding for name, spec in states.items() if spec.choices > MAX_ONE_HOT}
-    layers: list[Any] = [{"type": network.recurrent, "size": network.recurrent_size}] if network.recurrent else []
-    layers += [{"type": "dense", "size": size, "activation": network.activation} for size in network.hidden]
-    return {"branches": branches, "layers": layers}
-
-
-def build_actor(settings: AgentSettings, states: Specs, actions: Specs, head: Callable[[Spec], Definition]) -> Actor:
-    """An actor with `head(spec)` for each action."""
-    numeric = [name for name, spec in states.items() if spec.dtype == "float32"]
+def build_actor(
+    settings: LearningSettings, interface: Interface, head: Callable[[Spec], Definition], noisy: bool = False
+) -> Actor:
+    """An actor with `head(spec)` for each action. `noisy` applies to the torso's dense layers."""
+    states, steps = interface.states, preprocessing(settings, interface.states)
     definition = {
-        "normalize": numeric if settings.normalize_observations else [],
-        "network": design(settings.network, states),
-        "heads": {name: head(spec) for name, spec in actions.items()},
+        "preprocessing": steps,
+        "network": design(settings.network, states, Preprocessing(states, steps).outputs, noisy),
+        "heads": {name: head(spec) for name, spec in interface.actions.items()},
     }
-    return Actor(states, actions, definition)
+    return Actor(states, interface.actions, definition)
 
 
 def stochastic_head(spec: Spec, initial_log_std: float) -> Definition:
@@ -41,8 +34,27 @@ def stochastic_head(spec: Spec, initial_log_std: float) -> Definition:
     return {"type": "bernoulli" if spec.type == "bool" else "categorical"}
 
 
-def state_value(path: str, actor: Actor) -> Module:
-    """A critic V(s) with a torso like the actor's, and weights of its own."""
-    body = torso(path, actor.preprocessing.outputs, actor.definition["network"])
-    head = projection(f"{path}/head", body.shape, ())
-    return combine(lambda p, inputs: head.apply(p, body.apply(p, inputs)), (), body, head)
+class ActorCritic:
+    """An actor with a critic V(s), on the actor's torso or on one of the same design."""
+
+    def __init__(self, actor: Actor, shared: bool | None) -> None:
+        definition = actor.definition["network"]
+        self.actor = actor
+        self.shared = (actor.convolves or "keras" in definition) if shared is None else shared
+        self.torso = actor.torso if self.shared else torso("critic", actor.preprocessing.outputs, definition)
+        self.head = projection("critic/head", self.torso.shape, ())
+        self.weights = {**actor.weights, **self.torso.weights, **self.head.weights}
+        self.internals = {**actor.internals, **self.torso.internals}
+
+    def act(self, p: Pass, inputs: Arrays, masks: Arrays) -> dict[str, Array]:
+        if self.torso.internals and not self.shared:  # the critic's memory must follow the episode too
+            self.torso.apply(p, inputs)
+        return self.actor.act(p, inputs, masks)
+
+    def value(self, p: Pass, inputs: Arrays) -> Array:
+        return self.head.apply(p, self.torso.apply(p, inputs))
+
+    def policies_and_value(self, p: Pass, inputs: Arrays, masks: Arrays) -> tuple[dict[str, Any], Array]:
+        features = self.actor.torso.apply(p, inputs)
+        value = self.head.apply(p, features) if self.shared else self.value(p, inputs)
+        return self.actor.from_features(p, features, masks), value

@@ -1,7 +1,7 @@
 """Proximal policy optimisation (Schulman et al., 2017), with generalised advantage estimation."""
 
-from rlcore.algorithms.base import Algorithm
-from rlcore.algorithms.networks import build_actor, state_value, stochastic_head
+from rlcore.algorithms.base import OnPolicy
+from rlcore.algorithms.networks import ActorCritic, build_actor, stochastic_head
 from rlcore.config.agents import PPOSettings
 from rlcore.memory.batch import Batch
 from rlcore.ops import tf
@@ -12,31 +12,28 @@ from rlcore.ops.random import TensorRandom
 from rlcore.ops.returns import generalized_advantages
 from rlcore.ops.tensors import joint, standardize, weighted_mean, weighted_variance
 from rlcore.policy.arrays import Array, Arrays
+from rlcore.policy.interface import Interface
 from rlcore.policy.modules import Pass
-from rlcore.policy.specs import Specs
 
 
-class PPO(Algorithm):
+class PPO(OnPolicy):
     settings: PPOSettings
 
-    def __init__(self, settings: PPOSettings, states: Specs, actions: Specs) -> None:
-        super().__init__(settings, states, actions)
-        self.actor = build_actor(settings, states, actions, lambda s: stochastic_head(s, settings.initial_log_std))
-        self.critic = state_value("critic", self.actor)
-        self.optimizer = Optimizer("optimizer", {**self.actor.weights, **self.critic.weights})
-        self.weights = {**self.optimizer.trained, **self.optimizer.weights}
-        self.internals = {**self.actor.internals, **self.critic.internals}
+    def __init__(self, settings: PPOSettings, interface: Interface) -> None:
+        super().__init__(settings, interface)
+        self.actor = build_actor(settings, interface, lambda spec: stochastic_head(spec, settings.initial_log_std))
+        self.networks = ActorCritic(self.actor, settings.network.shared)
+        self.optimizer = Optimizer("optimizer", self.networks.weights, settings)
+        self.weights = {**self.networks.weights, **self.optimizer.weights}
+        self.internals = self.networks.internals
 
     def act(self, p: Pass, inputs: Arrays, masks: Arrays, hyper: Arrays) -> dict[str, Array]:
-        if self.critic.internals:  # the critic's memory must follow the episode too
-            self.critic.apply(p, inputs)
-        return self.actor.act(p, inputs, masks)
+        return self.networks.act(p, inputs, masks)
 
     def prepare(self, state: Arrays, batch: Batch, hyper: Arrays) -> tuple[Batch, Metrics]:
         p = batch.stepwise(state)
-        policies = self.actor.distributions(p, batch.states, batch.masks)
-        value = self.critic.apply(p, batch.states)
-        next_value = self.critic.apply(p, batch.next_states)
+        policies, value = self.networks.policies_and_value(p, batch.states, batch.masks)
+        next_value = self.networks.value(p, batch.next_states)
         advantage = generalized_advantages(
             batch.reward,
             value,
@@ -68,13 +65,13 @@ class PPO(Algorithm):
 
         def loss(params: Arrays) -> tuple[Array, Metrics]:
             p = batch.unrolled(params, random)
-            policies = self.actor.distributions(p, batch.states, batch.masks)
+            policies, value = self.networks.policies_and_value(p, batch.states, batch.masks)
             log_prob = joint(policy.log_prob(batch.actions[name]) for name, policy in policies.items())
             log_ratio = tf.minimum(log_prob - batch.extras["log_prob"], 20.0)  # exp must not overflow
             ratio = tf.exp(log_ratio)
             terms = {
                 "loss/policy": clipped_surrogate(ratio, advantage, 1 - clip, 1 + clip),
-                "loss/value": tf.square(self.critic.apply(p, batch.states) - batch.extras["target"]),
+                "loss/value": tf.square(value - batch.extras["target"]),
                 "policy/entropy": joint(policy.entropy() for policy in policies.values()),
                 "policy/kl": ratio - 1 - log_ratio,
                 "policy/clip_fraction": tf.cast(tf.abs(ratio - 1) > clip, tf.float32),

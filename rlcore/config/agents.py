@@ -1,10 +1,23 @@
-"""Settings of the agents."""
+"""Settings that agents share, and those of the on-policy agents and the baselines."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal
 
-from rlcore.config.base import AnyCase, Count, Number, Section
+from pydantic import JsonValue
+
+from rlcore.config.base import AnyCase, Count, Number, Positive, Section
 from rlcore.config.networks import NetworkSettings
-from rlcore.config.schedules import Fraction, Linear, Rate, Runtime, Schedule
+from rlcore.config.preprocessing import Steps
+from rlcore.config.schedules import Fraction, Linear, Rate, Runtime, Schedule, extremes
+
+
+def _runtime(section: Section, prefix: str = "") -> Iterator[tuple[str, float | Schedule]]:
+    for name, field in type(section).model_fields.items():
+        value = getattr(section, name)
+        if Runtime() in field.metadata:
+            yield prefix + name, value
+        elif isinstance(value, Section):
+            yield from _runtime(value, f"{prefix}{name}.")
 
 
 class AgentSettings(Section):
@@ -14,43 +27,111 @@ class AgentSettings(Section):
     """Copies of the environment, unless `environment.count` says otherwise."""
     default_rollout: ClassVar[int] = 1024
     """Steps between updates over all copies, unless `rollout_steps` says otherwise."""
+    action_types: ClassVar[tuple[str, ...]] = ("bool", "int", "float")
+    switches: ClassVar[tuple[str, ...]] = ("exploration", "l2_regularization")
+    """Runtime settings whose code is left out while they are always 0."""
 
     type: str
     """The algorithm."""
+    rollout_steps: Count | None = None
+    """Steps of each environment copy between updates."""
+
+    @property
+    def warm_up(self) -> int:
+        """Steps before the first update."""
+        return 0
+
+    @property
+    def keras_function(self) -> str | None:
+        """The function that builds the agent's Keras model, if it has one."""
+        return None
+
+    def runtime_values(self) -> dict[str, float | Schedule]:
+        """The settings that compiled code takes as arguments, by dotted name."""
+        return dict(_runtime(self))
+
+    def uses(self, switch: str) -> bool:
+        """Whether the agent has this runtime setting, and it is ever other than 0."""
+        return any(extremes(getattr(self, switch, 0)))
+
+    def structure(self) -> dict[str, Any]:
+        """All that compiled code depends on."""
+        static = self.model_dump(mode="json")
+        for name in self.runtime_values():
+            *sections, key = name.split(".")
+            inner = static
+            for section in sections:
+                inner = inner[section]
+            del inner[key]
+        return static | {switch: self.uses(switch) for switch in self.switches}
+
+
+class RandomSettings(AgentSettings):
+    """A baseline that takes every allowed action equally often, in evaluation too."""
+
+    type: Annotated[Literal["random"], AnyCase] = "random"
+
+
+class ConstantSettings(AgentSettings):
+    """A baseline that always takes the same action."""
+
+    type: Annotated[Literal["constant"], AnyCase] = "constant"
+    action_values: JsonValue = None
+    """The action in the environment's units, or one for each name. By default the first choice or the midpoint."""
+
+
+class LearningSettings(AgentSettings):
+    """What every agent that learns has."""
+
     discount: Fraction = 0.99
     """The weight of the next step's value."""
     learning_rate: Rate = 3e-4
     """The optimiser's step size."""
+    optimizer: Annotated[Literal["adam", "adamw", "rmsprop", "sgd"], AnyCase] = "adam"
+    """The rule that turns gradients into steps."""
+    optimizer_epsilon: Annotated[Positive, Runtime()] = 1e-5
+    """Added to the root of the mean squared gradient in Adam, AdamW and RMSprop."""
+    momentum: Fraction = 0.0
+    """The momentum of SGD and RMSprop."""
+    weight_decay: Rate = 0.01
+    """AdamW shrinks weights by this times the learning rate at every step."""
+    l2_regularization: Rate = 0.0
+    """The weight in the loss of half the sum of the squared weights, biases and scales apart."""
     max_gradient_norm: Rate = 0.5
     """Longer gradients are scaled down to this norm. 0 turns that off."""
-    rollout_steps: Count | None = None
-    """Steps of each environment copy between updates."""
     batch_size: Count = 256
     """The most steps that one gradient step learns from."""
+    exploration: Fraction = 0.0
+    """Epsilon: the chance that an element of an action is replaced by a random allowed value while training."""
+    preprocessing: Steps | dict[str, Steps] = ()
+    """Steps that every state goes through, or a list for each state by name."""
     normalize_observations: bool = True
-    """Standardise numeric states with their running mean and variance."""
+    """Standardise numeric states, after their preprocessing, unless they are images or normalised there."""
     normalize_rewards: bool = True
     """Divide rewards by the running standard deviation of the discounted return."""
+    reward_clip: Rate = 0.0
+    """Learn from rewards that are kept within plus and minus this, before normalising. 0 turns that off."""
     network: NetworkSettings = NetworkSettings()
 
-    def runtime_values(self) -> dict[str, float | Schedule]:
-        """The settings that compiled code takes as arguments."""
-        fields = type(self).model_fields
-        return {name: getattr(self, name) for name, field in fields.items() if Runtime() in field.metadata}
-
-    def structure(self) -> dict[str, Any]:
-        """The other settings, which compiled code depends on."""
-        return self.model_dump(mode="json", exclude=set(self.runtime_values()))
+    @property
+    def keras_function(self) -> str | None:
+        source = self.network.keras
+        return source if isinstance(source, str) and not source.startswith("{") else None  # else a model's JSON
 
 
-class PPOSettings(AgentSettings):
+class OnPolicySettings(LearningSettings):
+    """What agents have that learn from each rollout and then drop it."""
+
+    epochs: Annotated[Count, Runtime()] = 10
+    """Passes over each rollout."""
+
+
+class PPOSettings(OnPolicySettings):
     """Proximal policy optimisation."""
 
     type: Annotated[Literal["ppo"], AnyCase] = "ppo"
     learning_rate: Rate = Linear(initial=1e-3)
     """The optimiser's step size."""
-    epochs: Annotated[Count, Runtime()] = 10
-    """Passes over each rollout."""
     gae_lambda: Fraction = 0.95
     """How far advantages look ahead: 0 is one step, 1 is the whole rollout."""
     clip_range: Rate = 0.2
@@ -63,6 +144,3 @@ class PPOSettings(AgentSettings):
     """Standardise advantages within each batch."""
     initial_log_std: Number = 0.0
     """The Gaussian's first log standard deviation, where a bounded action spans -1 to 1."""
-
-
-AGENTS: dict[str, type[AgentSettings]] = {"ppo": PPOSettings}

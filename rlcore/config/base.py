@@ -42,6 +42,13 @@ def lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def named_type(value: Any) -> Any:
+    """Read a plain `NAME` as `{type: NAME}`, in any case."""
+    if isinstance(value, str):
+        return {"type": lower(value)}
+    return value | {"type": lower(value["type"])} if isinstance(value, dict) and "type" in value else value
+
+
 Number = Annotated[float, BeforeValidator(read_number)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(read_number)]
 Natural = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(read_number)]

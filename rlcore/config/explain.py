@@ -7,10 +7,11 @@ from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
-from rlcore.config.agents import AGENTS, AgentSettings
+from rlcore.config.agents import AgentSettings
 from rlcore.config.base import lower, read_number
 from rlcore.config.fields import accepted, alternatives, either, is_model, keys, type_names
 from rlcore.config.foreign import FOREIGN_NAMES
+from rlcore.config.registry import AGENTS
 
 _MOST_LINES = 20
 

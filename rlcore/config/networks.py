@@ -1,22 +1,66 @@
 """Settings of an agent's networks."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from rlcore.config.base import AnyCase, Count, Section
+from pydantic import AfterValidator, Field, PlainSerializer, model_validator
 
-Activation = Annotated[Literal["tanh", "relu", "elu", "silu", "sigmoid", "linear"], AnyCase]
+from rlcore.config.base import AnyCase, Count, Described, Section
+from rlcore.config.layers import Activation, Layers, Size
+
+
+def _is_keras_model(value: Any) -> bool:
+    return hasattr(value, "stateless_call") and hasattr(value, "to_json")
+
+
+def _keras_source(value: Any) -> Any:
+    if not (value is None or _is_keras_model(value) or (isinstance(value, str) and ":" in value)):
+        raise ValueError(f"must be module:function, file.py:function or a keras.Model, not {value!r}")
+    return value
+
+
+KerasSource = Annotated[
+    Any,
+    AfterValidator(_keras_source),
+    PlainSerializer(lambda value: value.to_json() if _is_keras_model(value) else value, when_used="json"),
+    Described("`module:function` or `file.py:function`, or in Python a `keras.Model`"),
+]
 
 
 class NetworkSettings(Section):
-    """The network that turns states into features."""
+    """The network that turns states into features. A plain list is its `layers`."""
 
-    hidden: tuple[Count, ...] = (64, 64)
-    """Sizes of the dense layers."""
+    hidden: tuple[Size, ...] = (64, 64)
+    """Sizes of the dense layers, unless `layers` or `keras` is given."""
     activation: Activation = "tanh"
     """Activation of the dense layers."""
     recurrent: Annotated[Literal["lstm", "gru"] | None, AnyCase] = None
-    """A recurrent layer before the dense ones."""
-    recurrent_size: Count = 64
+    """A recurrent layer after the branches, before the other layers."""
+    recurrent_size: Size = 64
     """Units of the recurrent layer."""
     sequence_length: Count = 16
     """Steps through which a recurrent layer's gradient flows."""
+    branches: dict[str, Layers] = Field(default_factory=dict)
+    """Layers for each state by name. Without its own, an image gets convolutions and a wide int an embedding."""
+    layers: Layers | None = None
+    """Layers on the joined branches. With one state, those before the first dense or recurrent one are its branch."""
+    keras: KerasSource = None
+    """A Keras model in place of the branches and the layers. A function gets the states' specs and returns it."""
+    shared: bool | None = None
+    """Whether actor and critic share one torso. By default they do if it has convolutions or is a Keras model."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_short_form(cls, value: Any) -> Any:
+        return (
+            {"layers": value}
+            if isinstance(value, list | tuple)
+            else {"keras": value}
+            if _is_keras_model(value)
+            else value
+        )
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if self.keras is not None and (self.layers is not None or self.branches):
+            raise ValueError("give either keras, or layers and branches")
+        return self

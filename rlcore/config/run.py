@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, JsonValue, SerializeAsAny, field_validator, model_validator
 
-from rlcore.config.agents import AGENTS, AgentSettings, PPOSettings
+from rlcore.config.agents import AgentSettings, PPOSettings
 from rlcore.config.base import AnyCase, Count, Natural, Number, Positive, Section, lower
+from rlcore.config.registry import AGENTS
 
 
 def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
@@ -48,7 +49,7 @@ class EnvironmentSettings(Section):
     wrappers: tuple[WrapperSettings, ...] = ()
     """Wrappers, innermost first."""
     path: str | None = None
-    """The folder that holds the user's environment and wrapper files. By default the current one."""
+    """The folder that holds the user's environment, wrapper and network files. By default the current one."""
     count: Annotated[Count, Field(le=65_536)] | None = None
     """Copies stepped together. The default depends on the agent."""
     workers: Annotated[Natural, Field(le=1024)] = 0

@@ -158,9 +158,14 @@ class Runtime:
     """Marks a setting that reaches compiled code as an argument, so that changing it compiles nothing."""
 
 
+def extremes(value: float | Schedule) -> tuple[float, ...]:
+    """Values between which a number or a schedule stays."""
+    return value.extremes() if isinstance(value, Schedule) else (value,)
+
+
 def _within(low: float, high: float) -> AfterValidator:
     def check(value: float | Schedule) -> float | Schedule:
-        for number in value.extremes() if isinstance(value, Schedule) else (value,):
+        for number in extremes(value):
             if not low <= number <= high:
                 allowed = f"at least {low:g}" if high == np.inf else f"between {low:g} and {high:g}"
                 raise ValueError(f"must be {allowed}, not {number:g}")
@@ -184,3 +189,4 @@ Scheduled = Annotated[
 
 Rate = Annotated[Scheduled, _within(0, np.inf), Described("a number that is at least 0, or a schedule")]
 Fraction = Annotated[Scheduled, _within(0, 1), Described("a number from 0 to 1, or a schedule")]
+Horizon = Annotated[Scheduled, _within(1, 1024), Described("a number from 1 to 1024, or a schedule")]

@@ -7,15 +7,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from rlcore.learner import Learner
+from rlcore.learners import Learner
+from rlcore.memory.replay import Variables
+from rlcore.ops import tf
 from rlcore.ops.optimizers import State
 from rlcore.policy.interface import Interface
 
 Table = Mapping[str, np.ndarray]
 """Columns by name, with one row for each rollout."""
-
-EPISODE_SUMS = "episodes/count", "episodes/return", "episodes/length"
-"""Columns that sum over the episodes which ended in a rollout."""
 
 
 class Driver(Protocol):
@@ -26,7 +25,7 @@ class Driver(Protocol):
     def initial_state(self) -> State:
         """The driver's part of the flat state."""
 
-    def advance(self, state: State, hyper: Table, done: int) -> tuple[State, Table]:
+    def advance(self, state: State, memory: Variables, hyper: Table, done: int) -> tuple[State, Table]:
         """Collect and learn from a rollout for each row of `hyper`, after `done` earlier ones. Returns metrics."""
 
     def position(self) -> dict[str, np.ndarray]:
@@ -44,10 +43,15 @@ MAX_PROGRAMS = 8
 _programs: OrderedDict[Hashable, Any] = OrderedDict()
 
 
+def uses_xla(learner: Learner) -> bool:
+    """On a CPU, the gradients of convolutions are many times slower inside XLA's loops than in TensorFlow's own."""
+    return not (learner.algorithm.actor.convolves and "CPU" in tf.identity(0.0).device)
+
+
 def shared_program(learner: Learner, interface: Interface, extra: Any, build: Callable[[], Any]) -> Any:
     """`build()`, or what it gave for an agent that differs in its seed and runtime values only."""
     settings = json.dumps([learner.algorithm.settings.structure(), interface.to_json(), learner.count])
-    key = type(learner.algorithm), settings, extra
+    key: Any = type(learner.algorithm), settings, uses_xla(learner), extra
     _programs[key] = _programs.pop(key, None) or build()
     if len(_programs) > MAX_PROGRAMS:
         _programs.popitem(last=False)

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from rlcore import seeds
-from rlcore.drivers.base import EPISODE_SUMS, Table, shared_program
+from rlcore.drivers.base import Table, shared_program, uses_xla
 from rlcore.drivers.faults import PREFIX, FaultReporter, find_faults
 from rlcore.drivers.tensor_masks import read_tensor_mask
 from rlcore.envs.matching import Compilable
 from rlcore.envs.tensor import TensorEnv
-from rlcore.learner import Learner
+from rlcore.learners import Learner
 from rlcore.memory.batch import Batch
+from rlcore.memory.replay import Variables
 from rlcore.ops import tf
 from rlcore.ops.loops import MAX_METRICS, Metrics, pack, scan
 from rlcore.ops.optimizers import State
@@ -22,6 +23,7 @@ from rlcore.policy.arrays import Array, Arrays
 from rlcore.policy.interface import Interface, follow
 from rlcore.policy.modules import Pass
 from rlcore.policy.specs import spread
+from rlcore.progress import EPISODE_SUMS
 
 MOST_ROLLOUTS = 256
 INTERNALS = "episode/internals/"
@@ -35,7 +37,7 @@ class _Program:
         self.env, self.limit, self.count = source.tensor_env(), source.limit, learner.count
         self.template = self.env.reset(self.count, TensorRandom(0))
         self.columns: list[str] = []
-        self.run = tf.function(self._run, autograph=False, jit_compile=True)
+        self.run = tf.function(self._run, autograph=False, jit_compile=uses_xla(learner))
 
     def stored(self, env_state: Any) -> State:
         """The environments' state as named tensors. int32 is widened, as it would stay off the GPU."""
@@ -50,26 +52,33 @@ class _Program:
 
     def beginning(self, random: TensorRandom) -> State:
         """The state of new episodes."""
-        internals = self.learner.algorithm.internals
+        internals, past = self.learner.algorithm.internals, self.learner.preprocessing.past
+        env_state = self.env.reset(self.count, random)
+        frames = self._observe(env_state, None)[0] if past else {}
         return {
-            **self.stored(self.env.reset(self.count, random)),
+            **self.stored(env_state),
+            **{f"episode/{name}": frames[name] for name in past},
             **{INTERNALS + name: tf.zeros((self.count, *shape)) for name, shape in internals.items()},
             "episode/return": tf.zeros(self.count),
             "episode/length": tf.zeros(self.count, tf.int64),
         }
 
-    def _observe(self, env_state: Any) -> tuple[State, State]:
+    def _observe(self, env_state: Any, before: Arrays | None) -> tuple[State, State]:
+        """The frames and the masks. `before` are the frames of the step before."""
         interface, observation = self.interface, self.env.observe(env_state)
         states = {}
         for name, spec in interface.states.items():
             leaf = interface.state_leaves[name]
             value = TENSORFLOW.reshape(tf.cast(follow(observation, leaf.path), spec.dtype), (self.count, *spec.shape))
             states[name] = value - spread(leaf.start, spec.shape, "int64") if leaf.start else value
-        return states, {name: read_tensor_mask(interface, name, observation) for name in interface.masks}
+        frames = self.learner.preprocessing.frames_after(TENSORFLOW, before, states)
+        return frames, {name: read_tensor_mask(interface, name, observation) for name in interface.masks}
 
     def _step(self, params: Arrays, episode: State, hyper: Arrays, random: TensorRandom) -> tuple[State, tuple]:
         env_state = self._env_state(episode)
-        states, masks = self._observe(env_state)
+        past = self.learner.preprocessing.past
+        states, masks = self._observe(env_state, None)
+        states |= {name: episode[f"episode/{name}"] for name in past}
         internals = {name: episode[INTERNALS + name] for name in self.learner.algorithm.internals}
         p = Pass(TENSORFLOW, params, (self.count,), dict(internals), random=random)
         actions = self.learner.act(p, states, masks, hyper)
@@ -78,13 +87,14 @@ class _Program:
         reward, terminated = tf.cast(reward, tf.float32), tf.cast(terminated, tf.bool)
         total, length = episode["episode/return"] + reward, episode["episode/length"] + 1
         truncated = length >= (self.limit or 2**62)
-        next_states, next_masks = self._observe(env_state)
-        valid = tf.ones(self.count)
+        next_states, next_masks = self._observe(env_state, states)
+        age, valid = episode["episode/length"], tf.ones(self.count)
         step = Batch(
-            states, masks, internals, actions, reward, terminated, truncated, next_states, next_masks, valid, {}
+            states, masks, internals, actions, reward, terminated, truncated, next_states, next_masks, age, valid, {}
         )
         going = {
             **self.stored(env_state),
+            **{f"episode/{name}": next_states[name] for name in past},
             **{INTERNALS + name: value for name, value in p.internals.items()},
             "episode/return": total,
             "episode/length": length,
@@ -97,16 +107,17 @@ class _Program:
             return tf.TensorSpec((self.count, *shape), dtype)
 
         interface, flag = self.interface, rows((), "bool")
-        states, actions = (
-            {n: rows(s.shape, s.dtype) for n, s in part.items()} for part in (interface.states, interface.actions)
-        )
+        frames = self.learner.preprocessing.stored | self.learner.preprocessing.past
+        states, actions = ({n: rows(s.shape, s.dtype) for n, s in part.items()} for part in (frames, interface.actions))
         masks = {name: rows(interface.actions[name].possible.shape, "bool") for name in interface.masks}
         internals = {name: rows(shape) for name, shape in self.learner.algorithm.internals.items()}
-        step = Batch(states, masks, internals, actions, rows(), flag, flag, states, masks, rows(), {})
+        step = Batch(
+            states, masks, internals, actions, rows(), flag, flag, states, masks, rows((), "int64"), rows(), {}
+        )
         return step, rows(), rows((), "int64")
 
     def _iterate(
-        self, state: State, episode: State, hyper: Arrays, random: TensorRandom
+        self, state: State, episode: State, memory: Variables, hyper: Arrays, random: TensorRandom
     ) -> tuple[State, State, Metrics]:
         episode, (rollout, total, length) = scan(
             lambda episode, time: self._step(state, episode, hyper, random.fork(time)),
@@ -116,18 +127,20 @@ class _Program:
         )
         done = rollout.done
         sums = (tf.reduce_sum(tf.where(done, x, 0.0)) for x in (1.0, total, tf.cast(length, tf.float32)))
-        state, metrics = self.learner.update(state, rollout, hyper, random)
-        faults = find_faults(TENSORFLOW, self.interface.states, rollout)
+        state, metrics = self.learner.update(state, memory, rollout, hyper, random)
+        faults = find_faults(TENSORFLOW, self.learner.preprocessing.stored, rollout)
         return state, episode, metrics | dict(zip(EPISODE_SUMS, sums, strict=True)) | faults
 
-    def _run(self, state: State, episode: State, table: Array, counters: Array) -> tuple[State, State, Array]:
+    def _run(
+        self, state: State, episode: State, memory: Variables, table: Array, counters: Array
+    ) -> tuple[State, State, Array]:
         key, done, rollouts = tf.unstack(counters)
-        names = self.learner.algorithm.settings.runtime_values()
+        names = self.learner.hyper_names
         width = MAX_METRICS + 4 + 3 * len(self.interface.states) + len(self.interface.masks)
 
         def turn(index: Array, state: State, episode: State, rows: Array) -> tuple:
             hyper = dict(zip(names, tf.unstack(tf.gather(table, index)), strict=True))
-            state, episode, metrics = self._iterate(state, episode, hyper, TensorRandom(key).fork(done + index))
+            state, episode, metrics = self._iterate(state, episode, memory, hyper, TensorRandom(key).fork(done + index))
             row = pack(metrics, self.columns, width)
             return index + 1, state, episode, tf.tensor_scatter_nd_update(rows, [[index]], [row])
 
@@ -165,13 +178,15 @@ class CompiledDriver:
     def initial_state(self) -> State:
         return self._start
 
-    def advance(self, state: State, hyper: Table, done: int) -> tuple[State, Table]:
-        values = np.stack(list(hyper.values()), 1)
+    def advance(self, state: State, memory: Variables, hyper: Table, done: int) -> tuple[State, Table]:
+        values = np.stack([hyper[name] for name in self.program.learner.hyper_names], 1)
         table = np.zeros((MOST_ROLLOUTS, len(hyper)), np.float32)
         table[: len(values)] = values
         counters = np.array([seeds.key(self._seed, seeds.Stream.LEARNING), done, len(values)], np.int64)
         learned = {name: value for name, value in state.items() if name not in self._start}
-        learned, episode, rows = self.program.run(learned, {name: state[name] for name in self._start}, table, counters)
+        learned, episode, rows = self.program.run(
+            learned, {name: state[name] for name in self._start}, memory, table, counters
+        )
         metrics = dict(zip(self.program.columns, rows.numpy()[: len(values)].T, strict=False))
         self._faults.report(metrics, done)
         return learned | episode, {name: v for name, v in metrics.items() if not name.startswith(PREFIX)}

@@ -1,18 +1,19 @@
 """The host driver: any Gymnasium environment, acting in NumPy between compiled updates."""
 
 from collections.abc import Mapping
-from functools import partial
 
 import numpy as np
 
 from rlcore import seeds
-from rlcore.drivers.base import EPISODE_SUMS, Table, shared_program
+from rlcore.drivers.base import Table, shared_program, uses_xla
 from rlcore.drivers.episodes import Episodes
 from rlcore.drivers.faults import FaultReporter, fault_error, find_faults
+from rlcore.drivers.frames import FramePool
 from rlcore.envs import Recipe, open_pool
-from rlcore.envs.pool import stack
-from rlcore.learner import Learner
+from rlcore.envs.pool import Pool, stack
+from rlcore.learners import Learner
 from rlcore.memory.batch import Batch
+from rlcore.memory.replay import Variables
 from rlcore.ops import tf
 from rlcore.ops.loops import pack
 from rlcore.ops.optimizers import State
@@ -21,6 +22,7 @@ from rlcore.policy.arrays import NUMPY, Array, Arrays, NumpyRandom
 from rlcore.policy.faults import first_fault
 from rlcore.policy.interface import Interface
 from rlcore.policy.modules import Pass
+from rlcore.progress import EPISODE_SUMS
 
 
 class _Program:
@@ -29,12 +31,14 @@ class _Program:
     def __init__(self, learner: Learner) -> None:
         self.learner = learner
         self.columns: list[str] = []
-        self.run = tf.function(self._run, autograph=False, jit_compile=True)
+        self.run = tf.function(self._run, autograph=False, jit_compile=uses_xla(learner))
 
-    def _run(self, state: State, rollout: Batch, values: Array, counters: Array) -> tuple[State, Array]:
+    def _run(
+        self, state: State, memory: Variables, rollout: Batch, values: Array, counters: Array
+    ) -> tuple[State, Array]:
         key, done = tf.unstack(counters)
-        hyper = dict(zip(self.learner.algorithm.settings.runtime_values(), tf.unstack(values), strict=True))
-        state, metrics = self.learner.update(state, rollout, hyper, TensorRandom(key).fork(done))
+        hyper = dict(zip(self.learner.hyper_names, tf.unstack(values), strict=True))
+        state, metrics = self.learner.update(state, memory, rollout, hyper, TensorRandom(key).fork(done))
         return state, pack(metrics, self.columns)
 
 
@@ -45,7 +49,7 @@ class _Downloaded(dict[str, np.ndarray]):
         self._state = state
 
     def __missing__(self, name: str) -> np.ndarray:
-        return self.setdefault(name, self._state[name].numpy())
+        return self.setdefault(name, np.asarray(self._state[name]))
 
 
 class HostDriver:
@@ -58,7 +62,11 @@ class HostDriver:
         self.learner, self.interface, self.rollout_steps, self.seed = learner, interface, rollout_steps, seed
         self.program: _Program = shared_program(learner, interface, None, lambda: _Program(learner))
         self._faults, self._abandoned = FaultReporter(rollout_steps, learner.count), False
-        opening = partial(open_pool, recipe, interface, learner.count)
+
+        def opening() -> Pool:
+            pool, preprocessing = open_pool(recipe, interface, learner.count), learner.preprocessing
+            return pool if preprocessing.passes_through else FramePool(pool, preprocessing, learner.count)
+
         self._episodes = Episodes(opening, learner.count, learner.algorithm.internals, seed)
 
     def initial_state(self) -> State:
@@ -70,25 +78,25 @@ class HostDriver:
         random = NumpyRandom(seeds.generator(self.seed, seeds.Stream.ACTING, done))
         steps, sums = [], np.zeros(3)
         for time in range(self.rollout_steps):
-            (states, masks), internals = episodes.seen, episodes.internals
+            (states, masks), internals, age = episodes.seen, episodes.internals, episodes.length.copy()
             if fault := first_fault(states, masks):  # before a real environment gets an action made from it
                 raise fault_error(fault, done * self.rollout_steps + time)
             p = Pass(NUMPY, params, (count,), dict(internals), random=random)
             actions = self.learner.act(p, states, masks, hyper)
             seen, *scalars = episodes.step(self.interface.to_environment(NUMPY, actions), p.internals, sums)
-            steps.append((states, masks, internals, actions, *scalars, *seen))
+            steps.append((states, masks, internals, actions, *scalars, *seen, age))
         fields = [stack(field) if isinstance(field[0], dict) else np.array(field) for field in zip(*steps, strict=True)]
         rollout = Batch._make([*fields, np.ones((self.rollout_steps, count), np.float32), {}])
         return rollout._replace(reward=rollout.reward.astype(np.float32)), sums
 
-    def advance(self, state: State, hyper: Table, done: int) -> tuple[State, Table]:
+    def advance(self, state: State, memory: Variables, hyper: Table, done: int) -> tuple[State, Table]:
         self._settle()
-        values = np.concatenate(list(hyper.values()), dtype=np.float32)
-        rollout, sums = self.collect(_Downloaded(state), dict(zip(hyper, values, strict=True)), done)
-        faults = find_faults(NUMPY, self.interface.states, rollout)
+        values = np.concatenate([hyper[name] for name in self.learner.hyper_names], dtype=np.float32)
+        rollout, sums = self.collect(_Downloaded(state), dict(zip(self.learner.hyper_names, values, strict=True)), done)
+        faults = find_faults(NUMPY, self.learner.preprocessing.stored, rollout)
         self._faults.report({label: value[None] for label, value in faults.items()}, done)
         counters = np.array([seeds.key(self.seed, seeds.Stream.LEARNING), done], np.int64)
-        state, row = self.program.run(state, rollout, values, counters)
+        state, row = self.program.run(state, memory, rollout, values, counters)
         metrics = dict(zip(self.program.columns, row.numpy()[:, None], strict=False))
         return state, metrics | dict(zip(EPISODE_SUMS, sums[:, None], strict=True))
 

@@ -3,13 +3,13 @@
 import hashlib
 import importlib
 import importlib.util
-import os
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 
 from rlcore.errors import InputError
+from rlcore.quiet import quiet_tensorflow
 
 _appended: list[str] = []
 """The user's folders that were put at the end of `sys.path`, the latest first."""
@@ -50,7 +50,11 @@ def _search(folder: str) -> None:
 
 def import_code(name: str, path: str | None) -> ModuleType:
     """A module, or a file that ends in `.py`. `path` is the user's folder, by default the current one."""
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # the code may import TensorFlow before `rlcore.ops` does
+    with quiet_tensorflow():  # the code may import TensorFlow before `rlcore.ops` does
+        return _import(name, path)
+
+
+def _import(name: str, path: str | None) -> ModuleType:
     folder = Path(path).resolve() if path and Path(path).is_dir() else Path.cwd()  # a run may come from another machine
     if not name.endswith(".py"):
         if lies_in(name, folder):

@@ -58,7 +58,8 @@ class Recipe:
             maker = getattr(module, name, None) if module else None
             if maker is None:
                 if name.startswith("ALE/") or "NoFrameskip" in name:
-                    importlib.import_module("ale_py")
+                    ale = importlib.import_module("ale_py")
+                    ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)  # or it prints a banner
                 if module and name.isidentifier() and all(spec.name != name for spec in gym.registry.values()):
                     hint = _nearest(name, dir(module))
                     raise InputError(f"{where} has no class {name!r} and registers no such id.{hint}")
@@ -115,11 +116,14 @@ def names_code(settings: EnvironmentSettings) -> str | None:
     return next((w.id for w in settings.wrappers if ":" in w.id or w.id.startswith("Record")), None)
 
 
-def locate(environment: EnvironmentSettings, folders: Sequence[Path]) -> EnvironmentSettings:
-    """The settings with `path` set to the first of `folders` that holds a file or module that they need."""
+def locate(environment: EnvironmentSettings, folders: Sequence[Path], also: str | None = None) -> EnvironmentSettings:
+    """The settings with `path` set to the first of `folders` that holds a file or module that they need.
+
+    `also` is a further `module:name` of the run.
+    """
     if environment.path is not None:
         return environment
-    ids = environment.id, *(wrapper.id for wrapper in environment.wrappers)
+    ids = environment.id, also or "", *(wrapper.id for wrapper in environment.wrappers)
     names = [name.rpartition(":")[0] for name in ids if ":" in name]
     for folder in folders:
         if any(lies_in(name, folder.resolve()) for name in names):

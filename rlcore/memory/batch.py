@@ -12,6 +12,7 @@ class Batch(NamedTuple):
     """Transitions. Every array is `[time, batch, ...]`."""
 
     states: Arrays
+    """Drivers give preprocessing's frames here, and algorithms get its outputs."""
     masks: Arrays
     internals: Arrays
     """The recurrent state before the step."""
@@ -23,6 +24,8 @@ class Batch(NamedTuple):
     next_states: Arrays
     """The real next observation, also after an episode's last step."""
     next_masks: Arrays
+    age: Array
+    """How many steps of its episode came before this one."""
     valid: Array
     """1 for a transition and 0 for padding. It weights every mean."""
     extras: Arrays
@@ -38,7 +41,7 @@ class Batch(NamedTuple):
         Running a network on `states` and then on `next_states` in the same pass continues each step's episode.
         """
         rows = {name: tf.reshape(x, (-1, *x.shape[2:])) for name, x in self.internals.items()}
-        return Pass(TENSORFLOW, params, tuple(self.reward.shape), rows, random=random)
+        return Pass(TENSORFLOW, params, tuple(self.reward.shape), rows, random=random, learning=bool(random))
 
     def unrolled(self, params: Arrays, random: Random | None = None) -> Pass:
         """A pass along time from the first step's recurrent state, so that gradients flow through it."""
@@ -46,4 +49,4 @@ class Batch(NamedTuple):
             return self.stepwise(params, random)
         first = tf.pad(self.done[:-1], [(1, 0), (0, 0)])
         start = {name: x[0] for name, x in self.internals.items()}
-        return Pass(TENSORFLOW, params, tuple(self.reward.shape), start, first, random)
+        return Pass(TENSORFLOW, params, tuple(self.reward.shape), start, first, random, learning=bool(random))

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from rlcore import seeds
+from rlcore.config.layers import INITIALIZERS
 from rlcore.errors import InputError
 from rlcore.policy.modules import Weight
-
-INITIALIZERS = ("zeros", "ones", "normal", "normal-relu", "orthogonal", "orthogonal-relu")
+from rlcore.threads import one_blas_thread
 
 
 def _orthogonal(rng: np.random.Generator, rows: int, columns: int) -> np.ndarray:
@@ -45,4 +45,7 @@ def initial_value(name: str, weight: Weight, rng: np.random.Generator) -> np.nda
 
 def initialize(weights: Mapping[str, Weight], seed: int) -> dict[str, np.ndarray]:
     """Each weight depends on the seed and its own name only."""
-    return {n: initial_value(n, w, seeds.generator(seed, seeds.Stream.WEIGHTS, n)) for n, w in weights.items()}
+    stream = seeds.Stream.WEIGHTS
+    with one_blas_thread():
+        made = {n: initial_value(n, w, seeds.generator(seed, stream, n)) for n, w in weights.items() if not w.copy_of}
+    return {name: made[weight.copy_of or name] for name, weight in weights.items()}

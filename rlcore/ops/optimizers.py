@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from rlcore.config.agents import LearningSettings
 from rlcore.ops import tf
 from rlcore.ops.loops import Metrics
 from rlcore.ops.tensors import from_vector, to_vector
@@ -12,14 +13,31 @@ from rlcore.policy.modules import Weight
 
 State = dict[str, Array]
 Loss = Callable[[Arrays], tuple[Array, Metrics]]
+Moments = tuple[Array, Array, Array]
+"""The direction of the step, and the new first and second moments."""
 
 
-def adam(gradient: Array, first: Array, second: Array, count: Array, epsilon: float) -> tuple[Array, Array, Array]:
-    """The direction m / (sqrt(v) + epsilon) from bias-corrected moments, and the moments (Kingma and Ba, 2015)."""
+def adam(gradient: Array, first: Array, second: Array, count: Array, hyper: Arrays) -> Moments:
+    """m / (sqrt(v) + epsilon), from bias-corrected moments that decay by 0.9 and 0.999 (Kingma and Ba, 2015)."""
     first = 0.9 * first + 0.1 * gradient
     second = 0.999 * second + 0.001 * gradient * gradient
     first_scale, second_scale = 1 / (1 - 0.9**count), 1 / (1 - 0.999**count)
-    return first * first_scale / (tf.sqrt(second * second_scale) + epsilon), first, second
+    return first * first_scale / (tf.sqrt(second * second_scale) + hyper["optimizer_epsilon"]), first, second
+
+
+def rmsprop(gradient: Array, first: Array, second: Array, count: Array, hyper: Arrays) -> Moments:
+    """m = momentum * m + g / (sqrt(v) + epsilon), where v is a mean of g ** 2 that decays by 0.99."""
+    second = 0.99 * second + 0.01 * gradient * gradient
+    return sgd(gradient / (tf.sqrt(second) + hyper["optimizer_epsilon"]), first, second, count, hyper)
+
+
+def sgd(gradient: Array, first: Array, second: Array, count: Array, hyper: Arrays) -> Moments:
+    """m = momentum * m + g."""
+    first = hyper["momentum"] * first + gradient
+    return first, first, second
+
+
+RULES = {"adam": adam, "adamw": adam, "rmsprop": rmsprop, "sgd": sgd}
 
 
 @dataclass(frozen=True)
@@ -28,10 +46,11 @@ class Optimizer:
 
     path: str
     trained: Mapping[str, Weight]
+    settings: LearningSettings
 
     @property
     def shapes(self) -> dict[str, Shape]:
-        return {name: self.trained[name].shape for name in sorted(self.trained)}
+        return {name: self.trained[name].shape for name in sorted(self.trained) if self.trained[name].trainable}
 
     @property
     def weights(self) -> dict[str, Weight]:
@@ -41,16 +60,21 @@ class Optimizer:
 
     def minimize(self, state: Arrays, loss: Loss, hyper: Arrays) -> tuple[State, Metrics]:
         """One step down `loss(params)`. Returns the new state, and the loss's metrics with the gradient's norm."""
-        variables = [state[name] for name in self.shapes]
+        state, variables = dict(state), [state[name] for name in self.shapes]
+        shrinking = [name for name, weight in self.trained.items() if weight.regularized and weight.trainable]
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(variables)
             total, metrics = loss(state)
+            if shrinking and self.settings.uses("l2_regularization"):
+                total += hyper["l2_regularization"] * sum(tf.nn.l2_loss(state[name]) for name in shrinking)
         gradient = to_vector(tape.gradient(total, variables, unconnected_gradients="zero"))
         norm, limit = tf.sqrt(tf.reduce_sum(gradient * gradient)), hyper["max_gradient_norm"]
         gradient *= tf.where((limit > 0) & (norm > limit), limit / norm, 1.0)
         first, second, count = (state[name] for name in self.weights)
-        direction, first, second = adam(gradient, first, second, count + 1, 1e-5)
+        direction, first, second = RULES[self.settings.optimizer](gradient, first, second, count + 1, hyper)
         steps = from_vector(hyper["learning_rate"] * direction, self.shapes)
+        if self.settings.optimizer == "adamw":  # decoupled from the gradient (Loshchilov and Hutter, 2019)
+            steps |= {n: steps[n] + hyper["learning_rate"] * hyper["weight_decay"] * state[n] for n in shrinking}
         moved = {name: state[name] - step for name, step in steps.items()}
         own = dict(zip(self.weights, (first, second, count + 1), strict=True))
         return {**state, **moved, **own}, {**metrics, "norm/gradient": norm}

@@ -1,4 +1,6 @@
-"""Estimates of returns and advantages. Every argument but the scalars is `[time, batch]`."""
+"""Estimates of returns and advantages. Arrays are `[time, batch]` unless a function says otherwise."""
+
+import numpy as np
 
 from rlcore.ops import tf
 from rlcore.ops.loops import scan
@@ -32,3 +34,29 @@ def generalized_advantages(
     """
     delta = valid * (reward + discount * tf.where(terminated, 0.0, next_value) - value)
     return accumulate(delta, tf.where(done, 0.0, discount * gae_lambda), tf.zeros(delta.shape[1:]), reverse=True)
+
+
+def n_step_return(
+    reward: Array, terminated: Array, usable: Array, discount: Array, horizon: Array
+) -> tuple[Array, Array, Array]:
+    """The sum of discount ** j * reward[j] for j < k, the factor of the value that follows, and k.
+
+    The arrays are `[steps ahead, ...]`. k counts the leading `usable` steps, up to the rounded `horizon`. The
+    factor is discount ** k, or 0 if one of those steps terminated.
+    """
+    ahead = np.arange(reward.shape[0], dtype=np.float32).reshape(-1, *[1] * (reward.shape.rank - 1))
+    taken = tf.reduce_min(tf.where(usable & (ahead < tf.round(horizon)), float(len(ahead)), ahead), 0)
+    counted = ahead < taken
+    total = tf.reduce_sum(tf.where(counted, discount**ahead * reward, 0.0), 0)
+    return total, tf.where(tf.reduce_any(counted & terminated, 0), 0.0, discount**taken), tf.cast(taken, tf.int64)
+
+
+def project_distribution(returns: Array, probabilities: Array, support: np.ndarray) -> Array:
+    """Moves `[..., atoms]` probabilities of `returns` onto an evenly spaced support (Bellemare et al., 2017).
+
+    Each is shared between the two nearest atoms, in proportion to how near they are. Beyond the ends, the end takes it.
+    """
+    last = len(support) - 1
+    place = tf.clip_by_value((returns - support[0]) * (last / (support[-1] - support[0])), 0, last)
+    nearness = tf.nn.relu(1 - tf.abs(place[..., None] - np.arange(last + 1, dtype=np.float32)))
+    return tf.reduce_sum(probabilities[..., None] * nearness, -2)

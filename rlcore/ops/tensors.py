@@ -4,11 +4,14 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from rlcore.ops import loops, tf
-from rlcore.policy.arrays import Array, Axis, Namespace, Shape
+from rlcore.policy.arrays import Array, Arrays, Axis, Namespace, Shape
+from rlcore.policy.specs import Specs
 
 
 class _TensorFlow(Namespace):
     abs = staticmethod(tf.abs)
+    batch_matmul = staticmethod(tf.matmul)
+    broadcast_to = staticmethod(tf.broadcast_to)
     concat = staticmethod(tf.concat)
     elu = staticmethod(tf.nn.elu)
     exp = staticmethod(tf.exp)
@@ -22,15 +25,24 @@ class _TensorFlow(Namespace):
     round = staticmethod(tf.round)
     scan = staticmethod(loops.scan)
     sigmoid = staticmethod(tf.sigmoid)
+    sign = staticmethod(tf.sign)
     softplus = staticmethod(tf.nn.softplus)
     sqrt = staticmethod(tf.sqrt)
+    stack = staticmethod(tf.stack)
     take = staticmethod(tf.gather)
     tanh = staticmethod(tf.tanh)
+    transpose = staticmethod(tf.transpose)
     where = staticmethod(tf.where)
     zeros_like = staticmethod(tf.zeros_like)
 
     def cast(self, x: Array, dtype: str) -> Array:
         return tf.cast(x, dtype)
+
+    def convolve(self, x: Array, kernel: Array, bias: Array, stride: int, padding: str) -> Array:
+        return tf.nn.bias_add(tf.nn.conv2d(x, kernel, stride, padding.upper()), bias)
+
+    def pool(self, x: Array, window: Shape, stride: int, reduction: str) -> Array:
+        return (tf.nn.max_pool2d if reduction == "max" else tf.nn.avg_pool2d)(x, window, stride, "VALID")
 
     def reshape(self, x: Array, shape: Sequence[int]) -> Array:
         return x if tuple(x.shape) == tuple(shape) else tf.reshape(x, shape)
@@ -79,6 +91,12 @@ def joint(parts: Iterable[Array], lead: int = 2) -> Array:
     """The sum over all actions and their elements, keeping the `lead` leading axes."""
     totals = [part if part.shape.rank == lead else tf.reduce_sum(part, range(lead, part.shape.rank)) for part in parts]
     return sum(totals[1:], totals[0])
+
+
+def elements(parts: Arrays, specs: Specs) -> Array:
+    """`[time, batch, *shape, ...]` for each action as one `[time, batch, element, ...]`."""
+    rows = [tf.reshape(x, (*x.shape[:2], specs[n].size, *x.shape[2 + len(specs[n].shape) :])) for n, x in parts.items()]
+    return tf.concat(rows, 2)
 
 
 def where_rows(flags: Array, chosen: Array, other: Array) -> Array:

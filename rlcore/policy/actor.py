@@ -13,12 +13,14 @@ from .specs import Specs
 class Actor:
     """A policy's functions, without its weights.
 
-    The definition is `{"normalize": [state, ...], "network": torso, "heads": {action: {"type": name, ...}}}`.
+    The definition is `{"preprocessing": {state: steps}, "network": torso, "heads": {action: {"type": name, ...}}}`.
+    With `"samples": true`, the policy has no best action, and draws one in evaluation too.
     """
 
     def __init__(self, states: Specs, actions: Specs, definition: Definition) -> None:
         self.definition = definition
-        self.preprocessing = Preprocessing(states, definition["normalize"])
+        self.preprocessing = Preprocessing(states, definition["preprocessing"])
+        self.samples = bool(definition.get("samples"))
         self.torso = torso("actor", self.preprocessing.outputs, definition["network"])
         self.heads = {}
         for name, spec in actions.items():
@@ -28,6 +30,7 @@ class Actor:
         self.weights, self.internals = network.weights, network.internals
         self.shapes = {name: w.shape for name, w in {**self.preprocessing.weights, **self.weights}.items()}
         """All arrays that acting reads."""
+        self.convolves = any(name.endswith("kernel") and len(shape) > 2 for name, shape in self.shapes.items())
 
     def distributions(self, p: Pass, inputs: Arrays, masks: Arrays) -> dict[str, Any]:
         """A distribution for each action, from preprocessed states."""

@@ -16,10 +16,15 @@ Shape = tuple[int, ...]
 Axis = int | tuple[int, ...] | None
 
 
+def _windows(x: Array, window: Shape, stride: int) -> Array:
+    return np.lib.stride_tricks.sliding_window_view(x, window, (1, 2))[:, ::stride, ::stride]  # type: ignore[call-overload]
+
+
 class Namespace:
     """Array functions on NumPy."""
 
     abs: Callable[..., Array] = staticmethod(np.abs)
+    batch_matmul: Callable[..., Array] = staticmethod(np.matmul)
     concat: Callable[..., Array] = staticmethod(np.concatenate)
     exp: Callable[..., Array] = staticmethod(np.exp)
     isfinite: Callable[..., Array] = staticmethod(np.isfinite)
@@ -28,13 +33,36 @@ class Namespace:
     maximum: Callable[..., Array] = staticmethod(np.maximum)
     minimum: Callable[..., Array] = staticmethod(np.minimum)
     round: Callable[..., Array] = staticmethod(np.rint)
+    sign: Callable[..., Array] = staticmethod(np.sign)
     sqrt: Callable[..., Array] = staticmethod(np.sqrt)
+    stack: Callable[..., Array] = staticmethod(np.stack)
     tanh: Callable[..., Array] = staticmethod(np.tanh)
     where: Callable[..., Array] = staticmethod(np.where)
     zeros_like: Callable[..., Array] = staticmethod(np.zeros_like)
 
     def cast(self, x: Array, dtype: str) -> Array:
         return np.asarray(x, dtype)
+
+    def broadcast_to(self, x: Array, shape: Sequence[int]) -> Array:
+        return np.broadcast_to(x, shape)
+
+    def transpose(self, x: Array, axes: Sequence[int]) -> Array:
+        return x.transpose(axes)
+
+    def convolve(self, x: Array, kernel: Array, bias: Array, stride: int, padding: str) -> Array:
+        """`[rows, height, width, channels]` with a `[height, width, channels, outputs]` kernel."""
+        if padding == "same":
+            sides = zip(x.shape[1:3], kernel.shape, strict=False)
+            gaps = [max(window - (side % stride or stride), 0) for side, window in sides]
+            x = np.pad(x, [(0, 0), *((gap // 2, gap - gap // 2) for gap in gaps), (0, 0)])
+        patches = _windows(x, kernel.shape[:2], stride).transpose(0, 1, 2, 4, 5, 3)
+        rows, height, width = patches.shape[:3]
+        products = patches.reshape(rows, height * width, -1) @ kernel.reshape(-1, kernel.shape[-1])
+        return products.reshape(rows, height, width, -1) + bias
+
+    def pool(self, x: Array, window: Shape, stride: int, reduction: str) -> Array:
+        """The `max` or `mean` in windows of `[rows, height, width, channels]`."""
+        return (np.max if reduction == "max" else np.mean)(_windows(x, window, stride), (-2, -1))
 
     def reshape(self, x: Array, shape: Sequence[int]) -> Array:
         return x.reshape(shape)

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
 
-from .arrays import Array, Namespace, Random
+import numpy as np
+
+from .arrays import NUMPY, Array, Namespace, Random, Shape
+from .specs import Spec
 
 FORBIDDEN = -1e9
 """The logit of a masked value. Its probability is exactly 0, and 0 times its logarithm is still finite."""
@@ -105,3 +108,44 @@ class Gaussian:
         log_ratio = self.log_std - other.log_std
         z = (self.mean - other.mean) * self.xp.exp(-other.log_std)
         return 0.5 * (self.xp.exp(2 * log_ratio) + z * z - 1) - log_ratio
+
+
+@dataclass(frozen=True)
+class Uniform:
+    """Every allowed choice is equally likely, and a float lies evenly between -1 and 1. It has no mode."""
+
+    xp: Namespace
+    spec: Spec
+    lead: Shape
+    mask: Array | None
+
+    def sample(self, random: Random) -> Array:
+        spec = self.spec
+        if not spec.choices:
+            return 2 * random.uniform((*self.lead, *spec.shape)) - 1
+        return _best_allowed(self.xp, spec, random.uniform((*self.lead, *spec.possible.shape)), self.mask)
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """Always `value`. Where the mask forbids that choice, the lowest allowed one."""
+
+    xp: Namespace
+    spec: Spec
+    lead: Shape
+    value: np.ndarray
+    mask: Array | None
+
+    def mode(self) -> Array:
+        xp, spec = self.xp, self.spec
+        wanted = NUMPY.one_hot(self.value, spec.choices) if spec.choices else self.value
+        rows = xp.broadcast_to(wanted, (*self.lead, *wanted.shape))
+        return _best_allowed(xp, spec, rows, self.mask) if spec.choices else rows
+
+    def sample(self, random: Random) -> Array:
+        return self.mode()
+
+
+def _best_allowed(xp: Namespace, spec: Spec, scores: Array, mask: Array | None) -> Array:
+    best = xp.argmax(xp.where(spec.possible if mask is None else mask, scores, -1.0))
+    return best > 0 if spec.type == "bool" else best

@@ -1,19 +1,21 @@
 """Heads. Each turns rows of features and a mask, or None, into a distribution over one action."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from .arrays import Array, Shape
-from .distributions import FORBIDDEN, Bernoulli, Categorical, Gaussian
+from .distributions import FORBIDDEN, Bernoulli, Categorical, Fixed, Gaussian, Uniform
 from .layers import dense
 from .modules import Module, Pass, Weight, combine
 from .specs import Spec
+from .values import ActionValues
 
 
-def projection(path: str, features: Shape, shape: Shape, gain: float = 1.0) -> Module:
+def projection(path: str, features: Shape, shape: Shape, gain: float = 1.0, noisy: bool = False) -> Module:
     """A linear map from rows of features to `lead + shape`."""
-    layer = dense(path, features, int(np.prod(shape)), initializer="orthogonal", gain=gain)
+    layer = dense(path, features, int(np.prod(shape)), initializer="orthogonal", gain=gain, noisy=noisy)
     return combine(lambda p, x: p.xp.reshape(layer.apply(p, x), (*p.lead, *shape)), shape, layer)
 
 
@@ -56,4 +58,36 @@ def gaussian(path: str, features: Shape, spec: Spec, initial_log_std: float = 0.
     )
 
 
-HEADS: dict[str, Callable[..., Module]] = {head.__name__: head for head in (bernoulli, categorical, gaussian)}
+def action_values(
+    path: str, features: Shape, spec: Spec, dueling: bool, noisy: bool, support: Sequence[Any] | None = None
+) -> Module:
+    """Q values, or with `support = [lowest, highest, atoms]` a distribution of the return, for each choice.
+
+    `dueling` learns one more output, the state's value, and adds the choices' centred advantages to it.
+    """
+    atoms = None if support is None else np.linspace(support[0], support[1], support[2], dtype=np.float32)
+    tail, choices = () if atoms is None else atoms.shape, spec.choices
+    outputs = projection(path, features, (*spec.shape, choices + dueling, *tail), gain=0.1, noisy=noisy)
+
+    def apply(p: Pass, x: Array, mask: Array | None) -> ActionValues:
+        x = outputs.apply(p, x)
+        if dueling:
+            advantages, value = (x[..., :-1], x[..., -1:]) if atoms is None else (x[..., :-1, :], x[..., -1:, :])
+            x = value + advantages - p.xp.mean(advantages, -1 - len(tail), keepdims=True)
+        return ActionValues(p.xp, spec, x, allowed(spec, mask), atoms)
+
+    return combine(apply, spec.shape, outputs)
+
+
+def uniform(path: str, features: Shape, spec: Spec) -> Module:
+    return Module(lambda p, x, mask: Uniform(p.xp, spec, p.lead, mask), spec.shape)
+
+
+def constant(path: str, features: Shape, spec: Spec, value: Any) -> Module:
+    array = np.asarray(value, np.float32).reshape(spec.shape)
+    return Module(lambda p, x, mask: Fixed(p.xp, spec, p.lead, array, mask), spec.shape)
+
+
+HEADS: dict[str, Callable[..., Module]] = {
+    head.__name__: head for head in (bernoulli, categorical, gaussian, action_values, uniform, constant)
+}

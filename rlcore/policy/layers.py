@@ -4,11 +4,19 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from .arrays import Array, Shape
+from .arrays import Array, Namespace, Shape
 from .errors import InputError
 from .modules import Module, Pass, Weight
 
 ACTIVATIONS = ("tanh", "relu", "elu", "silu", "sigmoid", "linear")
+NOISE = 0.5
+"""The first scale of a noisy layer's noise, over the root of its fan-in."""
+
+
+def activation_of(name: str) -> Callable[[Namespace, Array], Array]:
+    if name not in ACTIVATIONS:
+        raise InputError(f"Unknown activation {name!r}. The activations are {', '.join(ACTIVATIONS)}.")
+    return lambda xp, x: getattr(xp, name)(x)
 
 
 def dense(
@@ -18,17 +26,29 @@ def dense(
     activation: str = "linear",
     initializer: Any = "orthogonal-relu",
     gain: float = 1.0,
+    noisy: bool = False,
 ) -> Module:
-    """activation(x W + b), on the flattened input."""
-    if activation not in ACTIVATIONS:
-        raise InputError(f"Unknown activation {activation!r}. The activations are {', '.join(ACTIVATIONS)}.")
-    kernel, bias, inputs = f"{path}/kernel", f"{path}/bias", math.prod(shape)
+    """activation(x W + b), on the flattened input.
+
+    `noisy` adds factorised Gaussian noise of a learned scale to W and b (Fortunato et al., 2018) in passes that
+    have random numbers. All rows of a pass share one draw.
+    """
+    kernel, bias, inputs, activate = f"{path}/kernel", f"{path}/bias", math.prod(shape), activation_of(activation)
+    weights = {kernel: Weight((inputs, size), initializer, gain, regularized=True), bias: Weight((size,))}
+    if noisy:
+        weights |= {f"{name}_noise": Weight(w.shape, NOISE / math.sqrt(inputs)) for name, w in weights.items()}
 
     def apply(p: Pass, x: Array) -> Array:
-        x = x if len(shape) == 1 else p.xp.reshape(x, (-1, inputs))
-        return getattr(p.xp, activation)(p.xp.matmul(x, p.params[kernel]) + p.params[bias])
+        xp, w, b = p.xp, p.params[kernel], p.params[bias]
+        if noisy and p.random:
+            normal = p.random.normal((inputs + size,))
+            noise = xp.sign(normal) * xp.sqrt(xp.abs(normal))
+            w = w + p.params[f"{kernel}_noise"] * (noise[:inputs, None] * noise[inputs:])
+            b = b + p.params[f"{bias}_noise"] * noise[inputs:]
+        x = x if len(shape) == 1 else xp.reshape(x, (-1, inputs))
+        return activate(xp, xp.matmul(x, w) + b)
 
-    return Module(apply, (size,), {kernel: Weight((inputs, size), initializer, gain), bias: Weight((size,))})
+    return Module(apply, (size,), weights)
 
 
 def flatten(path: str, shape: Shape) -> Module:
@@ -36,14 +56,44 @@ def flatten(path: str, shape: Shape) -> Module:
     return Module(lambda p, x: x if len(shape) == 1 else p.xp.reshape(x, (-1, size)), (size,))
 
 
-def embedding(path: str, shape: Shape, size: int, choices: int, initializer: Any = "normal") -> Module:
+def embedding(path: str, shape: Shape, size: int, choices: int = 0, initializer: Any = "normal") -> Module:
     """A learned vector for each of an int's values."""
+    if not choices:
+        raise InputError("it must be the first layer on a bool state, or on an int state with a number of values")
     table = f"{path}/table"
 
     def apply(p: Pass, x: Array) -> Array:
         return p.xp.take(p.params[table], p.xp.clip(p.xp.cast(x, "int64"), 0, choices - 1))
 
-    return Module(apply, (*shape, size), {table: Weight((choices, size), initializer, math.sqrt(choices / size))})
+    return Module(
+        apply,
+        (*shape, size),
+        {table: Weight((choices, size), initializer, math.sqrt(choices / size), regularized=True)},
+    )
+
+
+def layer_norm(path: str, shape: Shape) -> Module:
+    """(x - mean) / sqrt(variance + 1e-5) * scale + shift, along the last axis (Ba et al., 2016)."""
+    if not shape:
+        raise InputError("its input has no axis")
+    scale, shift = f"{path}/scale", f"{path}/shift"
+
+    def apply(p: Pass, x: Array) -> Array:
+        x = x - p.xp.mean(x, -1, keepdims=True)
+        return x / p.xp.sqrt(p.xp.mean(x * x, -1, keepdims=True) + 1e-5) * p.params[scale] + p.params[shift]
+
+    return Module(apply, shape, {scale: Weight(shape[-1:], "ones"), shift: Weight(shape[-1:])})
+
+
+def dropout(path: str, shape: Shape, rate: float) -> Module:
+    """In learning passes, zeroes a share `rate` of the inputs and scales the others up to keep the mean."""
+
+    def apply(p: Pass, x: Array) -> Array:
+        if not (p.learning and p.random):
+            return x
+        return p.xp.where(p.random.uniform(tuple(x.shape)) < rate, 0.0, x / (1 - rate))
+
+    return Module(apply, shape)
 
 
 def lstm(path: str, shape: Shape, size: int, initializer: Any = "orthogonal") -> Module:
@@ -102,8 +152,5 @@ def _recurrent(
         p.internals.update(zip(names, carry, strict=True))
         return output
 
-    weights = {**project.weights, f"{path}/recurrent": Weight((size, gates * size), "orthogonal")}
+    weights = {**project.weights, f"{path}/recurrent": Weight((size, gates * size), "orthogonal", regularized=True)}
     return Module(apply, (size,), weights, dict.fromkeys(names, (size,)))
-
-
-LAYERS: dict[str, Callable[..., Module]] = {layer.__name__: layer for layer in (dense, flatten, embedding, lstm, gru)}

@@ -15,6 +15,12 @@ class Weight:
     initializer: Any = "zeros"
     """An initialiser's name, a constant or an array."""
     gain: float = 1.0
+    regularized: bool = False
+    """L2 regularisation and weight decay shrink it. Biases and scales are left alone."""
+    trainable: bool = True
+    """Otherwise gradients leave it, and a learning pass may replace it in its `params`."""
+    copy_of: str | None = None
+    """The name of a weight whose first value it shares."""
 
 
 @dataclass
@@ -34,6 +40,8 @@ class Pass:
     first: Array | None = None
     random: Random | None = None
     """Given while training. Without it, networks and actions are deterministic."""
+    learning: bool = False
+    """A gradient is taken through this pass. Only then does dropout apply."""
 
 
 @dataclass(frozen=True)

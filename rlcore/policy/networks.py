@@ -2,17 +2,26 @@
 
 A definition is `{"branches": {state: [layer, ...]}, "layers": [layer, ...]}`. Each state goes through its
 branch, the results are flattened and joined, and `layers` follow. A layer is `{"type": name, **options}`.
+With `"keras": JSON`, that model takes all states in place of the branches.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .arrays import Array, Arrays, Shape
-from .layers import LAYERS, flatten
+from .errors import InputError
+from .keras_torso import keras_torso
+from .layers import dense, dropout, embedding, flatten, gru, layer_norm, lstm
 from .modules import Module, Pass, combine
+from .spatial import channels_last, conv1d, conv2d, pooling
 from .specs import Spec, Specs
 
 Definition = Mapping[str, Any]
+
+LAYERS: dict[str, Callable[..., Module]] = {
+    layer.__name__: layer
+    for layer in (dense, conv1d, conv2d, pooling, flatten, channels_last, embedding, layer_norm, dropout, lstm, gru)
+}
 
 
 def chain(path: str, shape: Shape, layers: Sequence[Definition]) -> Module:
@@ -20,7 +29,10 @@ def chain(path: str, shape: Shape, layers: Sequence[Definition]) -> Module:
     parts = []
     for index, layer in enumerate(layers):
         options = {key: value for key, value in layer.items() if key != "type"}
-        parts.append(LAYERS[layer["type"]](f"{path}/{index}", shape, **options))
+        try:
+            parts.append(LAYERS[layer["type"]](f"{path}/{index}", shape, **options))
+        except InputError as error:
+            raise InputError(f"The {layer['type']} layer at {path}/{index} does not fit: {error}.") from None
         shape = parts[-1].shape
     parts.append(flatten(path, shape))
 
@@ -51,16 +63,21 @@ def _branch(path: str, spec: Spec, layers: Sequence[Definition]) -> Module:
     return combine(apply, rest.shape, rest)
 
 
-def torso(path: str, states: Specs, definition: Definition) -> Module:
-    """A module from inputs by name, with any leading axes, to rows of features."""
-    branches = {
-        name: _branch(f"{path}/branch/{name}", spec, definition["branches"].get(name, ()))
-        for name, spec in states.items()
-    }
-    rest = chain(path, (sum(branch.shape[0] for branch in branches.values()),), definition["layers"])
+def _joined_branches(path: str, states: Specs, definitions: Mapping[str, Sequence[Definition]]) -> Module:
+    branches = {name: _branch(f"{path}/{name}", spec, definitions.get(name, ())) for name, spec in states.items()}
 
     def apply(p: Pass, inputs: Arrays) -> Array:
         parts = [branch.apply(p, inputs[name]) for name, branch in branches.items()]
-        return rest.apply(p, parts[0] if len(parts) == 1 else p.xp.concat(parts, -1))
+        return parts[0] if len(parts) == 1 else p.xp.concat(parts, -1)
 
-    return combine(apply, rest.shape, *branches.values(), rest)
+    return combine(apply, (sum(branch.shape[0] for branch in branches.values()),), *branches.values())
+
+
+def torso(path: str, states: Specs, definition: Definition) -> Module:
+    """A module from inputs by name, with any leading axes, to rows of features."""
+    if "keras" in definition:
+        front = keras_torso(f"{path}/keras", states, definition["keras"])
+    else:
+        front = _joined_branches(f"{path}/branch", states, definition["branches"])
+    rest = chain(path, front.shape, definition["layers"])
+    return combine(lambda p, inputs: rest.apply(p, front.apply(p, inputs)), rest.shape, front, rest)

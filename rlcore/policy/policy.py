@@ -14,18 +14,20 @@ from .faults import first_fault
 from .interface import Interface, follow
 from .masks import read_mask, read_masks
 from .modules import Pass
+from .preprocessing import STARTED
 
 FORMAT_VERSION = 1
 Internals = dict[str, np.ndarray]
 
 
 class Policy:
-    """Maps an environment's observations to its actions. Acting changes nothing in it."""
+    """Maps an environment's observations to its actions. Acting changes no weight or statistic."""
 
     def __init__(self, interface: Interface, actor: Actor, params: Arrays) -> None:
         self.interface = interface
         self.actor = actor
         self.params = {name: np.array(params[name]) for name in actor.shapes}
+        self._rng = np.random.default_rng(0) if actor.samples else None
 
     def save(self, folder: storage.Folder) -> None:
         """Write the policy to a folder, atomically."""
@@ -42,8 +44,10 @@ class Policy:
         return cls(interface, actor, storage.select(arrays, actor.shapes, folder))
 
     def initial_internals(self) -> Internals:
-        """The recurrent state with which an episode begins. It is empty if the policy has none."""
-        return {name: np.zeros(shape, np.float32) for name, shape in self.actor.internals.items()}
+        """The recurrent state and the earlier frames with which an episode begins. It is empty if there are none."""
+        past = {name: spec.shape for name, spec in self.actor.preprocessing.past.items()}
+        shapes = {**self.actor.internals, **past, **({STARTED: ()} if past else {})}
+        return {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
 
     def act(
         self,
@@ -58,7 +62,7 @@ class Policy:
         A mask in the observation applies by itself. One from `info` or `action_masks()` goes in `mask`.
         The action is the most likely one, unless `rng` is given to sample with.
         """
-        if internals is None and self.actor.internals:
+        if internals is None and (self.actor.internals or self.actor.preprocessing.past):
             warnings.warn(
                 "This policy has a memory, and without internals= it takes every step for an episode's first. "
                 "Start from policy.initial_internals(), and pass on what act returns.",
@@ -93,10 +97,15 @@ class Policy:
         """Actions in the environment's values, and the next internals, for rows that the interface has read."""
         if fault := first_fault(states, masks):
             raise InputError(f"{fault}, in row {fault.row}.")
-        rows = len(next(iter(states.values())))
+        rows, rng, preprocessing = len(next(iter(states.values()))), rng or self._rng, self.actor.preprocessing
         p = Pass(ROW_BY_ROW, self.params, (rows,), dict(internals), random=NumpyRandom(rng) if rng else None)
-        actions = self.actor.act(p, self.actor.preprocessing.apply(p.xp, p.params, states), masks)
+        actions = self.actor.act(p, preprocessing.apply(p.xp, p.params, preprocessing.recall(p, states)), masks)
         return self.interface.to_environment(p.xp, actions), p.internals
+
+    @property
+    def needs_tensorflow(self) -> bool:
+        """Only a policy with a Keras torso does."""
+        return "keras" in self.actor.definition["network"]
 
     @property
     def required_columns(self) -> tuple[str, ...]:

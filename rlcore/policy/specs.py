@@ -95,6 +95,11 @@ class Spec:
         centre, half = self._affine
         return xp.clip(value * half + centre, *self.bounds)
 
+    def to_unit(self, value: np.ndarray) -> np.ndarray:
+        """The inverse of `from_unit`."""
+        centre, half = self._affine
+        return (value - centre) / np.where(half > 0, half, 1)
+
     def describe(self) -> str:
         text = f"{self.type}{list(self.shape) if self.shape else ''}"
         if self.num_values:

@@ -39,3 +39,20 @@ Acrobot-v1:
     epochs: 4
     gae_lambda: 0.94
   training: {steps: 1_000_000}
+
+# Mnih et al. (2015) and Schulman et al. (2017), on ALE's own frame skip and sticky actions.
+ALE/*-v5:
+  environment: {count: 8, kwargs: {obs_type: grayscale}}
+  agent:
+    rollout_steps: 128
+    batch_size: 256
+    epochs: 4
+    learning_rate: {type: linear, initial: 2.5e-4}
+    clip_range: {type: linear, initial: 0.1}
+    entropy_weight: 0.01
+    reward_clip: 1
+    normalize_rewards: false
+    preprocessing: [{type: resize, height: 84, width: 84}, {type: sequence, length: 4}]
+    network: {hidden: []}
+  training: {steps: 10_000_000}
+  evaluation: {every: 250_000, selection_episodes: 5, episodes: 10}

@@ -1,0 +1,97 @@
+"""Turns the settings into the JSON definitions of preprocessing and of a torso, for any specs."""
+
+from itertools import takewhile
+from typing import Any
+
+from rlcore.config.agents import LearningSettings
+from rlcore.config.layers import Layers
+from rlcore.config.networks import NetworkSettings
+from rlcore.errors import InputError
+from rlcore.policy.keras_torso import ModelJSON
+from rlcore.policy.networks import Definition
+from rlcore.policy.preprocessing import Preprocessing
+from rlcore.policy.specs import Spec, Specs
+
+MAX_ONE_HOT = 1024
+"""A state with more values than this gets an embedding instead of a one-hot code."""
+
+Listed = list[dict[str, Any]]
+
+
+def _require_known(key: str, names: Any, states: Specs) -> None:
+    if unknown := set(names) - set(states):
+        raise InputError(f"{key} names {sorted(unknown)}, but the states are {list(states)}.")
+
+
+def preprocessing(settings: LearningSettings, states: Specs) -> dict[str, Listed]:
+    """Each state's steps, with the running normalisation that the settings add."""
+    given = settings.preprocessing
+    lists = given if isinstance(given, dict) else dict.fromkeys(states, given)
+    _require_known("agent.preprocessing", lists, states)
+    steps = {name: [step.model_dump(mode="json") for step in lists.get(name, ())] for name in states}
+    for name, spec in Preprocessing(states, steps).outputs.items():
+        normalized = any(step["type"].endswith("_normalization") for step in steps[name])
+        if settings.normalize_observations and spec.dtype == "float32" and not normalized:
+            steps[name].append({"type": "running_normalization"})
+    return steps
+
+
+def _convolutions(shape: tuple[int, ...]) -> Listed:
+    """The torso of Mnih et al. (2015) where it fits, and a smaller one for small images."""
+    channels_first = len(shape) > 2 and shape[0] <= 16 and shape[0] < min(shape[1:3])
+    side = min(shape[1:3] if channels_first else shape[:2])
+    if side < 5:
+        return []
+    large = side >= 36
+    plan = [(32, 8, 4), (64, 4, 2), (64, 3, 1)] if large else [(16, 3, 2 if side >= 16 else 1), (32, 3, 1)]
+    return [
+        *([{"type": "channels_last"}] if channels_first else []),
+        *({"type": "conv2d", "size": size, "window": window, "stride": stride} for size, window, stride in plan),
+        {"type": "dense", "size": 512 if large else 128, "activation": "relu"},
+    ]
+
+
+def _automatic_branch(observed: Spec, spec: Spec) -> Listed:
+    """An image is bytes with two or more axes, or numbers or bools with three. Preprocessing leaves it one."""
+    if spec.choices > MAX_ONE_HOT:
+        return [{"type": "embedding", "size": 64}]
+    return _convolutions(spec.shape) if observed.is_image or (len(observed.shape) == 3 and not spec.num_values) else []
+
+
+def _keras(source: Any) -> str:
+    if isinstance(source, str):
+        return source
+    try:
+        text = ModelJSON(source.to_json())
+    except Exception as error:
+        raise InputError(f"The Keras model cannot be saved, as it has no working get_config: {error}") from error
+    text.model = source
+    return text
+
+
+def design(network: NetworkSettings, observed: Specs, inputs: Specs, noisy: bool) -> Definition:
+    """A torso on `inputs`, which are the `observed` states after preprocessing."""
+
+    def listed(layers: Layers) -> Listed:
+        return [layer.model_dump(mode="json") for layer in layers]
+
+    def completed(layers: Listed) -> Listed:
+        dense = {"activation": network.activation, "noisy": noisy}
+        return [dense | {k: v for k, v in x.items() if v is not None} if x["type"] == "dense" else x for x in layers]
+
+    recurrent: Listed = [{"type": network.recurrent, "size": network.recurrent_size}] if network.recurrent else []
+    if network.keras is not None:
+        return {"keras": _keras(network.keras), "branches": {}, "layers": recurrent}
+    _require_known("agent.network.branches", network.branches, inputs)
+    branches = {name: listed(layers) for name, layers in network.branches.items()}
+    layers: Listed = [{"type": "dense", "size": size} for size in network.hidden]
+    if network.layers is not None:
+        layers = listed(network.layers)
+        leading = list(takewhile(lambda layer: layer["type"] not in ("dense", "lstm", "gru"), layers))
+        if len(inputs) == 1 and not branches and leading:
+            branches, layers = dict.fromkeys(inputs, leading), layers[len(leading) :]
+    automatic = {name: _automatic_branch(observed[name], spec) for name, spec in inputs.items()}
+    return {
+        "branches": {name: completed(branch) for name, branch in (automatic | branches).items()},
+        "layers": completed(recurrent + layers),
+    }

@@ -1,0 +1,112 @@
+"""Settings of the layers from which a network can be listed."""
+
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import BeforeValidator, Field, JsonValue
+
+from rlcore.config.base import AnyCase, Count, Described, Number, Section, lower, named_type, read_number
+
+INITIALIZERS = ("zeros", "ones", "normal", "normal-relu", "orthogonal", "orthogonal-relu")
+_WANTED = f"{', '.join(INITIALIZERS)}, a number or an array of numbers"
+
+
+def _initializer(value: Any) -> Any:
+    """The array's shape is checked when the layer is built."""
+    value = lower(read_number(value))
+    if isinstance(value, str):
+        if value not in INITIALIZERS:
+            raise ValueError(f"must be {_WANTED}, not {value!r}")
+        return value
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise ValueError("the array's rows have different lengths") from None
+    if array.dtype.kind not in "fiu" or not np.isfinite(array).all():
+        raise ValueError(f"must be {_WANTED}, and these {array.dtype} values are not all finite numbers")
+    return array.tolist()
+
+
+Initializer = Annotated[JsonValue, BeforeValidator(_initializer), Described(_WANTED)]
+Activation = Annotated[Literal["tanh", "relu", "elu", "silu", "sigmoid", "linear"], AnyCase]
+Size = Annotated[Count, Field(le=65_536)]
+
+
+class Dense(Section):
+    """A fully connected layer on the flattened input. Its kernel is `[inputs, size]`."""
+
+    type: Literal["dense"]
+    size: Size
+    activation: Activation | None = None
+    """By default the network's."""
+    initializer: Initializer = "orthogonal-relu"
+
+
+class Convolution(Section):
+    """Convolves the first one or two axes. The others are channels. Its kernel is `[*window, channels, size]`."""
+
+    type: Literal["conv1d", "conv2d"]
+    size: Size
+    """Output channels."""
+    window: Size = 3
+    stride: Size = 1
+    padding: Annotated[Literal["valid", "same"], AnyCase] = "valid"
+    activation: Activation = "relu"
+    initializer: Initializer = "orthogonal-relu"
+
+
+class Pooling(Section):
+    """Reduces each channel of `[length, channels]` or `[height, width, channels]`."""
+
+    type: Literal["pooling"]
+    reduction: Annotated[Literal["max", "mean"], AnyCase] = "max"
+    window: Size | None = None
+    """Without it, all positions are reduced to one."""
+    stride: Size | None = None
+    """By default the window."""
+
+
+class Reshaping(Section):
+    """`flatten` makes a vector. `channels_last` moves the first axis to the end."""
+
+    type: Literal["flatten", "channels_last"]
+
+
+class Embedding(Section):
+    """A learned vector for each value of a bool or int state. It comes first. Its table is `[values, size]`."""
+
+    type: Literal["embedding"]
+    size: Size
+    initializer: Initializer = "normal"
+
+
+class LayerNorm(Section):
+    """Standardises the last axis, then scales and shifts it."""
+
+    type: Literal["layer_norm"]
+
+
+class Dropout(Section):
+    """Drops inputs in gradient steps, and never while acting."""
+
+    type: Literal["dropout"]
+    rate: Annotated[Number, Field(ge=0, lt=1)]
+
+
+class Recurrent(Section):
+    """A recurrent layer on the flattened input."""
+
+    type: Literal["lstm", "gru"]
+    size: Size = 64
+    initializer: Initializer = "orthogonal"
+    """Of the input's kernel, `[inputs, gates * size]`."""
+
+
+Layers = tuple[
+    Annotated[
+        Dense | Convolution | Pooling | Reshaping | Embedding | LayerNorm | Dropout | Recurrent,
+        Field(discriminator="type"),
+        BeforeValidator(named_type),
+    ],
+    ...,
+]

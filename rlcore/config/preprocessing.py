@@ -1,0 +1,83 @@
+"""Settings of the steps that prepare states for a network."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from rlcore.config.base import Count, Number, Section, named_type
+
+Side = Annotated[Count, Field(le=4096)]
+
+
+class Resize(Section):
+    """Scales an image, channels last. Each new pixel is the mean of the area that it covers."""
+
+    type: Literal["resize"]
+    height: Side
+    width: Side
+
+
+class Greyscale(Section):
+    """Turns RGB, channels last, into one channel."""
+
+    type: Literal["greyscale"]
+
+
+class Sequence(Section):
+    """The last frames, oldest first. Before an episode's start they repeat its first one."""
+
+    type: Literal["sequence"]
+    length: Annotated[Count, Field(le=256)]
+    axis: int = -1
+    concatenate: bool = False
+    """Join the frames along `axis` instead of stacking them on a new axis there."""
+
+
+class Delta(Section):
+    """The change since the last frame, which is 0 at an episode's start."""
+
+    type: Literal["delta"]
+    concatenate: bool = False
+    """Keep the frame, and join the change to it along `axis`."""
+    axis: int = -1
+
+
+class _Interval(Section):
+    low: Number | None = None
+    high: Number | None = None
+
+    @model_validator(mode="after")
+    def _is_ordered(self) -> Self:
+        if self.low is not None and self.high is not None and self.low > self.high:
+            raise ValueError(f"low, {self.low:g}, is above high, {self.high:g}")
+        return self
+
+
+class Clip(_Interval):
+    """Keeps values between `low` and `high`, either of which may be left out."""
+
+    type: Literal["clip"]
+
+
+class LinearNormalization(_Interval):
+    """Maps the declared bounds onto `low` and `high`. Elements that lack a bound stay as they are."""
+
+    type: Literal["linear_normalization"]
+    low: Number = -1.0
+    high: Number = 1.0
+
+
+class RunningNormalization(Section):
+    """Standardises each element with its mean and variance in training so far."""
+
+    type: Literal["running_normalization"]
+
+
+Steps = tuple[
+    Annotated[
+        Resize | Greyscale | Sequence | Delta | Clip | LinearNormalization | RunningNormalization,
+        Field(discriminator="type"),
+        BeforeValidator(named_type),
+    ],
+    ...,
+]

@@ -1,0 +1,19 @@
+"""Learners own the loop around an algorithm's gradient step."""
+
+from rlcore.algorithms import algorithm_for
+from rlcore.algorithms.base import OffPolicy, OnPolicy
+from rlcore.config import Settings
+from rlcore.keras_models import with_keras_model
+from rlcore.learners.base import Learner
+from rlcore.learners.off_policy import OffPolicyLearner
+from rlcore.learners.on_policy import OnPolicyLearner
+from rlcore.policy.interface import Interface
+
+__all__ = ["Learner", "build_learner"]
+
+
+def build_learner(settings: Settings, interface: Interface) -> Learner:
+    algorithm = algorithm_for(with_keras_model(settings, interface.states), interface)
+    if isinstance(algorithm, OffPolicy):
+        return OffPolicyLearner(algorithm, settings.count, settings.rollout_steps)
+    return (OnPolicyLearner if isinstance(algorithm, OnPolicy) else Learner)(algorithm, settings.count)

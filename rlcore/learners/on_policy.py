@@ -1,0 +1,47 @@
+"""Learns from each rollout in epochs of shuffled minibatches, and then drops it."""
+
+from rlcore.algorithms.base import OnPolicy
+from rlcore.learners.base import Learner
+from rlcore.memory.batch import Batch
+from rlcore.memory.replay import Variables
+from rlcore.memory.rollouts import Minibatches, sequences
+from rlcore.ops import tf
+from rlcore.ops.loops import Metrics, repeat
+from rlcore.ops.optimizers import State
+from rlcore.ops.random import TensorRandom
+from rlcore.ops.tensors import TENSORFLOW
+from rlcore.policy.arrays import Array, Arrays
+from rlcore.progress import GRADIENT_STEPS
+
+
+class OnPolicyLearner(Learner):
+    algorithm: OnPolicy
+
+    def learn(
+        self, state: State, memory: Variables, rollout: Batch, hyper: Arrays, random: TensorRandom
+    ) -> tuple[State, Metrics]:
+        settings = self.algorithm.settings
+        batch = rollout._replace(
+            states=self.preprocessing.apply(TENSORFLOW, state, rollout.states),
+            next_states=self.preprocessing.apply(TENSORFLOW, state, rollout.next_states),
+            reward=self.scaled_reward(state, rollout.reward, hyper),
+        )
+        batch, prepared = self.algorithm.prepare(state, batch, hyper)
+
+        longest = min(settings.network.sequence_length, settings.batch_size, batch.reward.shape[0])
+        length = longest if batch.internals else 1
+        batch = sequences(batch, length)
+        minibatches = Minibatches(batch.reward.shape[1], settings.batch_size // length)
+
+        def epoch(turn: Array, learned: State) -> tuple[State, Metrics]:
+            stream = random.fork(turn)
+            order = minibatches.deal(stream)
+
+            def step(index: Array, learned: State) -> tuple[State, Metrics]:
+                minibatch = minibatches.take(batch, tf.gather(order, index))
+                return self.algorithm.step(learned, minibatch, hyper, stream.fork(index))
+
+            return repeat(minibatches.count, step, learned)
+
+        learned, stepped = repeat(hyper["epochs"], epoch, self.learned(state))
+        return state | learned, prepared | stepped | {GRADIENT_STEPS: hyper["epochs"] * minibatches.count}

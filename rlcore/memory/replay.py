@@ -1,0 +1,139 @@
+"""Replay memory: a ring of rows for each environment copy, in which every frame is stored once.
+
+A row holds a state and the step taken from it. The row after an episode's latest step holds only the observation
+that followed. While the episode goes on, its next step fills that row in. When it has ended, the row stays as
+the episode's real last observation, and as the gap that no return and no frame stack crosses.
+
+Rows are addressed by *position*, which counts a copy's rows from the start of the run, and lie in the *slot*
+`position % length * copies + copy` of each variable. The variables are written in place, always before they are
+read, as XLA would otherwise copy them.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from rlcore.memory import priorities
+from rlcore.memory.batch import Batch
+from rlcore.ops import tf
+from rlcore.ops.random import TensorRandom
+from rlcore.policy.arrays import Array, Arrays, Shape
+
+Variables = Mapping[str, tf.Variable]
+Layout = Mapping[str, tuple[Shape, str]]
+"""Shapes and dtypes by name."""
+
+
+@dataclass(frozen=True)
+class Places:
+    """Rows of the memory. The arrays broadcast against each other."""
+
+    copy: Array
+    position: Array
+
+    def shifted(self, offset: Array) -> "Places":
+        return Places(self.copy, self.position + offset)
+
+
+@dataclass(frozen=True)
+class Replay:
+    """The functions of a memory. Its content is `Variables`, and `head`, the position of each copy's last row."""
+
+    fields: Layout
+    """One row's `states/`, `masks/`, `internals/` and `actions/`."""
+    capacity: int
+    copies: int
+    past: int
+    """How many earlier rows a sample needs. Rows whose past is overwritten are not drawn."""
+    prioritized: bool
+
+    @property
+    def length(self) -> int:
+        return math.ceil(self.capacity / self.copies)
+
+    @property
+    def _spare(self) -> int:
+        """A slot that takes the writes which are not wanted, so that their number is fixed."""
+        return self.length * self.copies
+
+    @property
+    def layout(self) -> Layout:
+        scalars = {"reward": "float32", "terminated": "bool", "is_step": "bool", "age": "int64"}
+        row = {**self.fields, **{name: ((), dtype) for name, dtype in scalars.items()}}
+        levels = priorities.level_shapes(self._spare + 1) if self.prioritized else []
+        return {
+            **{name: ((self._spare + 1, *shape), dtype) for name, (shape, dtype) in row.items()},
+            **{f"priorities/{depth}": (shape, "float32") for depth, shape in enumerate(levels)},
+        }
+
+    def rows_in_use(self, head: np.ndarray) -> int:
+        """How many slots, from the first, have been written."""
+        return min(int(head.max()) + 1, self.length) * self.copies
+
+    def slots(self, places: Places) -> Array:
+        return places.position % self.length * self.copies + places.copy
+
+    def read(self, variables: Variables, name: str, places: Places) -> Array:
+        return variables[name].sparse_read(self.slots(places))
+
+    def read_all(self, variables: Variables, group: str, places: Places) -> dict[str, Array]:
+        """The fields under `group/`, by their own names."""
+        names = [name for name in self.fields if name.startswith(f"{group}/")]
+        return {name.removeprefix(f"{group}/"): self.read(variables, name, places) for name in names}
+
+    def add(self, variables: Variables, head: Array, batch: Batch, priority: Array) -> Array:
+        """Write a rollout, in which invalid steps come last, and return the new head."""
+        valid, begins = batch.valid > 0, batch.age == 0
+        taken = tf.cast(valid, tf.int64) + tf.cast(valid & begins, tf.int64)
+        copies = np.arange(self.copies)
+        steps = Places(copies, head - 1 + tf.cumsum(taken))
+        last = valid & tf.pad((begins | ~valid)[1:], [(0, 1), (0, 0)], constant_values=True)
+        slots = tf.concat(
+            [
+                tf.where(valid, self.slots(steps), self._spare),
+                tf.where(last, self.slots(steps.shifted(1)), self._spare),
+            ],
+            0,
+        )
+        step_rows = {
+            **_prefixed(states=batch.states, masks=batch.masks, internals=batch.internals, actions=batch.actions),
+            **{"reward": batch.reward, "terminated": batch.terminated, "is_step": valid, "age": batch.age},
+        }
+        last_rows = _prefixed(states=batch.next_states, masks=batch.next_masks) | {"age": batch.age + 1}
+        for name, variable in variables.items():
+            if name in step_rows:
+                after = last_rows[name] if name in last_rows else tf.zeros_like(step_rows[name])
+                variable.scatter_nd_update(slots[..., None], tf.concat([step_rows[name], after], 0))
+        head += tf.reduce_sum(taken, 0)
+        if self.prioritized:
+            orphans = self.slots(Places(copies, head + np.arange(1, self.past + 1)[:, None]))
+            values = tf.pad(tf.where(valid, priority, 0.0), [(0, valid.shape[0] + self.past), (0, 0)])
+            self.prioritize(variables, tf.concat([slots, orphans], 0), values)
+        return head
+
+    def prioritize(self, variables: Variables, slots: Array, values: Array) -> None:
+        priorities.set_priorities(self._levels(variables), tf.reshape(slots, [-1]), tf.reshape(values, [-1]))
+
+    def _levels(self, variables: Variables) -> list[tf.Variable]:
+        return [variables[name] for name in self.layout if name.startswith("priorities/")]
+
+    def draw(self, variables: Variables, head: Array, size: int, random: TensorRandom) -> tuple[Places, Array]:
+        """`size` rows with replacement, and their priorities, which are all 1 in a uniform memory."""
+        if self.prioritized:
+            shares = (np.arange(size, dtype=np.float32) + random.uniform((size,))) / size
+            slots, priority = priorities.draw(self._levels(variables), shares)
+            copy = slots % self.copies
+            newest = tf.gather(head, copy)
+            return Places(copy, newest - (newest - slots // self.copies) % self.length), priority
+        oldest = head - self.length + 1
+        counts = tf.maximum(head - tf.where(oldest > 0, oldest + self.past, tf.zeros_like(oldest)), 0)
+        ends = tf.cumsum(counts)
+        index = tf.cast(random.bits((size,)), tf.int64) % tf.maximum(ends[-1], 1)
+        copy = tf.reduce_sum(tf.cast(index[:, None] >= ends[:-1], tf.int64), 1)
+        return Places(copy, tf.gather(head - ends, copy) + index), tf.ones(size)
+
+
+def _prefixed(**groups: Arrays) -> dict[str, Array]:
+    return {f"{group}/{name}": value for group, values in groups.items() for name, value in values.items()}

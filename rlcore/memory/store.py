@@ -1,0 +1,61 @@
+"""Allocates a replay memory's variables, and moves their content to and from checkpoints."""
+
+import contextlib
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from rlcore.errors import InputError
+from rlcore.memory.replay import Layout, Variables
+from rlcore.ops import tf
+
+_CHUNK_BYTES = 2**26
+
+
+def size_in_bytes(layout: Layout) -> int:
+    return sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in layout.values())
+
+
+def free_bytes() -> int:
+    """The main memory that is free now, within the container's limit if there is one."""
+    free = psutil.virtual_memory().available
+    with contextlib.suppress(OSError, ValueError):
+        limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
+        free = min(free, limit - psutil.Process().memory_info().rss)
+    return free
+
+
+def allocate(layout: Layout, on_cpu: bool) -> Variables:
+    """Zeroed variables on the current device, or an error if they do not fit."""
+    needed = size_in_bytes(layout)
+    problem = f"The replay memory needs {needed / 1e9:,.1f} GB"
+    advice = "Lower agent.memory.capacity, or shrink the states with a resize step in agent.preprocessing."
+    if on_cpu and needed > (free := free_bytes()):
+        raise InputError(f"{problem}, but {free / 1e9:,.1f} GB are free. {advice}")
+    try:
+        return {name: tf.Variable(tf.zeros(shape, dtype), trainable=False) for name, (shape, dtype) in layout.items()}
+    except tf.errors.ResourceExhaustedError:
+        raise InputError(f"{problem}, which is more than the GPU has free. {advice}") from None
+
+
+def content(variables: Variables, rows: int) -> dict[str, np.ndarray]:
+    """The first `rows` of each field, and all priorities. On a CPU these are views, to be dropped before training."""
+    arrays = {name: np.asarray(variable.value()) for name, variable in variables.items()}
+    return {name: array if name.startswith("priorities/") else array[:rows] for name, array in arrays.items()}
+
+
+def fill(variables: Variables, arrays: Mapping[str, np.ndarray]) -> None:
+    """The inverse of `content`. It goes piece by piece, so that no whole copy is made."""
+    for name, variable in variables.items():
+        array = arrays[name]
+        if array.shape[1:] != variable.shape[1:] or len(array) > variable.shape[0]:
+            raise ValueError(f"the memory's {name} has the shape {array.shape}, which does not fit {variable.shape}")
+        rows = max(1, _CHUNK_BYTES // max(1, array[:1].nbytes))
+        for start in range(0, len(array), rows):
+            piece = array[start : start + rows]
+            tf.raw_ops.ResourceStridedSliceAssign(
+                ref=variable.handle, begin=[start], end=[start + len(piece)], strides=[1], value=piece
+            )

@@ -1,0 +1,84 @@
+"""Layers over one or two spatial axes, which come before the channels."""
+
+import math
+from typing import Any
+
+from .arrays import Array, Shape
+from .errors import InputError
+from .layers import activation_of
+from .modules import Module, Pass, Weight
+
+
+def _positions(sides: Shape, window: int, stride: int, padding: str) -> Shape:
+    if padding == "same":
+        return tuple(math.ceil(side / stride) for side in sides)
+    if min(sides) < window:
+        raise InputError(f"its window of {window} is larger than its input, {list(sides)}")
+    return tuple((side - window) // stride + 1 for side in sides)
+
+
+def _planar(values: Shape) -> Shape:
+    """One axis as the width of a plane of height 1."""
+    return (1, *values)[-2:]
+
+
+def _convolution(
+    axes: int,
+    path: str,
+    shape: Shape,
+    size: int,
+    window: int = 3,
+    stride: int = 1,
+    padding: str = "valid",
+    activation: str = "relu",
+    initializer: Any = "orthogonal-relu",
+) -> Module:
+    if len(shape) < axes:
+        raise InputError(f"it needs {axes} or more axes, but its input is {list(shape)}")
+    sides, channels, activate = shape[:axes], math.prod(shape[axes:]), activation_of(activation)
+    output, windows = (*_positions(sides, window, stride, padding), size), (window,) * axes
+    kernel, bias = f"{path}/kernel", f"{path}/bias"
+
+    def apply(p: Pass, x: Array) -> Array:
+        xp = p.xp
+        x, w = (
+            xp.reshape(x, (-1, *_planar(sides), channels)),
+            xp.reshape(p.params[kernel], (*_planar(windows), channels, size)),
+        )
+        return activate(xp, xp.reshape(xp.convolve(x, w, p.params[bias], stride, padding), (-1, *output)))
+
+    weights = {kernel: Weight((*windows, channels, size), initializer, regularized=True), bias: Weight((size,))}
+    return Module(apply, output, weights)
+
+
+def conv1d(path: str, shape: Shape, **options: Any) -> Module:
+    return _convolution(1, path, shape, **options)
+
+
+def conv2d(path: str, shape: Shape, **options: Any) -> Module:
+    return _convolution(2, path, shape, **options)
+
+
+def pooling(
+    path: str, shape: Shape, reduction: str = "max", window: int | None = None, stride: int | None = None
+) -> Module:
+    """The largest or the mean value of each channel, in windows or over all positions."""
+    if len(shape) not in (2, 3):
+        raise InputError(f"it needs [length, channels] or [height, width, channels], not {list(shape)}")
+    *sides, channels = shape
+    if window is None:
+        axes = tuple(range(1, len(shape)))
+        return Module(lambda p, x: (p.xp.max if reduction == "max" else p.xp.mean)(x, axes), (channels,))
+    output = (*_positions(tuple(sides), window, stride or window, "valid"), channels)
+
+    def apply(p: Pass, x: Array) -> Array:
+        x = p.xp.reshape(x, (-1, *_planar(tuple(sides)), channels))
+        return p.xp.reshape(p.xp.pool(x, _planar((window,) * len(sides)), stride or window, reduction), (-1, *output))
+
+    return Module(apply, output)
+
+
+def channels_last(path: str, shape: Shape) -> Module:
+    if not shape:
+        raise InputError("its input has no axis")
+    return Module(lambda p, x: p.xp.transpose(x, (0, *range(2, len(shape) + 1), 1)), (*shape[1:], shape[0]))

@@ -1,0 +1,32 @@
+"""Sets TensorFlow up for code that is about to import it."""
+
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_NOISE = re.compile(rb"^(WARNING: All log messages before absl|[IWE]0000 00:00:).*\n", re.MULTILINE)
+
+
+@contextmanager
+def quiet_tensorflow() -> Iterator[None]:
+    """Drops what TensorFlow's C++ logs before it has read its log level. Other output follows on leaving.
+
+    Setting `TF_CPP_MIN_LOG_LEVEL` to 0, 1 or 2 keeps all of it.
+    """
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # the fastest convolutions on a CPU
+    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3" or "tensorflow" in sys.modules or not sys.stderr:
+        yield
+        return
+    with tempfile.TemporaryFile() as held, os.fdopen(os.dup(2), "wb") as real:
+        sys.stderr.flush()
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        finally:
+            sys.stderr.flush()
+            os.dup2(real.fileno(), 2)
+            held.seek(0)
+            real.write(_NOISE.sub(b"", held.read()))
