@@ -29,7 +29,27 @@ class Evaluated:
     return_mean: float
 
 
-Event = Started | Progress | Evaluated
+@dataclass(frozen=True)
+class TrainingResult:
+    """What a finished run delivers."""
+
+    run_id: str
+    name: str
+    model_uri: str
+    champion_uri: str | None
+    steps: int
+    best_steps: int | None
+    return_mean: float
+    return_interval: tuple[float, float]
+    episodes: int
+    train_seconds: float
+    driver: str
+    device: str
+    run_url: str
+    ui_command: str | None
+
+
+Event = Started | Progress | Evaluated | TrainingResult
 
 _watcher: ContextVar[Callable[[Event], None] | None] = ContextVar("watcher", default=None)
 

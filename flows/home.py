@@ -1,6 +1,7 @@
 """The home folder, which holds the databases, artifacts and checkpoints."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +17,8 @@ def home() -> Path:
 
 def home_folder(*parts: str) -> Path:
     """A writable folder in the home, created on first use."""
+    if odd := re.search(r"\?|%[0-9a-fA-F]{2}", str(home())):
+        raise InputError(f"a database URL cannot hold the {odd[0]!r} in {home()}. Set RLCORE_HOME to another folder.")
     folder = home().joinpath(*parts)
     try:
         folder.mkdir(parents=True, exist_ok=True)

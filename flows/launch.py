@@ -54,6 +54,8 @@ def launch(flow: Flow[..., Any], **parameters: Any) -> Any:
 
 def _wait_for_records(client: SyncPrefectClient, flow_run: UUID, task_runs: Collection[UUID]) -> None:
     """Task runs reach the database as events, which the client and the server both hold in memory."""
+    if error := client.api_healthcheck():
+        raise error
     APILogWorker.drain_all(timeout=_RECORDING_SECONDS)
     EventsWorker.drain_all(timeout=_RECORDING_SECONDS)
     ended = TaskRunFilterState(type=TaskRunFilterStateType(any_=list(TERMINAL_STATES)))

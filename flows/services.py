@@ -125,6 +125,7 @@ def prefect_server() -> Iterator[Server | None]:
             PREFECT_HOME=str(files.folder),
             PREFECT_API_URL=f"http://{HOST}:{server.port}/api",
             PREFECT_API_AUTH_STRING=credentials,
+            PREFECT_CLIENT_MAX_RETRIES="2",  # Nobody restarts this server.
             no_proxy=unproxied if unproxied == "*" else ",".join(filter(None, (unproxied, HOST))),
         )
         yield server

@@ -1,12 +1,11 @@
 """The training flow: set up, then rounds of train, evaluate and checkpoint, then score and register."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from prefect import State, flow
 from prefect.states import Cancelled, Completed
 
-from flows.events import Started, announce
+from flows.events import Started, TrainingResult, announce
 from flows.experiment import Experiment, parse_overrides, with_overrides
 from flows.interrupts import stop_on_signals
 from flows.tasks.base import Job, Scope
@@ -17,26 +16,6 @@ from flows.tasks.media import log_pictures, start_recording
 from flows.tasks.registration import register_best
 from flows.tasks.training import train_round
 from rlcore.errors import InputError, TrainingError
-
-
-@dataclass(frozen=True)
-class TrainingResult:
-    """What a finished run delivers."""
-
-    run_id: str
-    name: str
-    model_uri: str
-    champion_uri: str | None
-    steps: int
-    best_steps: int | None
-    return_mean: float
-    return_interval: tuple[float, float]
-    episodes: int
-    train_seconds: float
-    driver: str
-    device: str
-    run_url: str
-    ui_command: str | None
 
 
 @flow(name="train", flow_run_name="train {experiment.name}", persist_result=False)
@@ -71,6 +50,7 @@ def _carry_out(job: Job) -> State[Any]:
         job.run.end("KILLED")
         return Cancelled(message=f"Stopped at step {job.trainer.steps:,}.")
     job.run.end("FINISHED")
+    announce(result)
     return Completed(name="Registered", message=f"{result.model_uri} scores {result.return_mean:.6g}.", data=result)
 
 

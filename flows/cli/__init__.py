@@ -1,8 +1,10 @@
 """The `rlcore` command. Commands import TensorFlow, Prefect and MLflow only once their input has passed."""
 
 import gc
+import os
 import signal
 import sys
+import threading
 import traceback
 from pathlib import Path
 
@@ -12,6 +14,8 @@ from flows.cli import models, project, training
 from flows.cli.output import Failure, output
 from rlcore import __version__
 from rlcore.errors import InputError, RlcoreError
+
+_EXIT_SECONDS = 10
 
 app = typer.Typer(
     help="Train reinforcement learning agents, tracked with Prefect and MLflow.",
@@ -37,6 +41,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     arguments = sys.argv[1:]
     output.open(as_json="--json" in arguments and not {"-h", "--help"} & set(arguments))
+    code = 0
     try:
         # Typer turns Ctrl-C into an exit code.
         if app(arguments, prog_name="rlcore", standalone_mode=False):
@@ -44,9 +49,13 @@ def main() -> None:
     except (Exception, KeyboardInterrupt) as error:
         failure = _explain(error)
         output.failure(failure)
-        sys.exit(failure.exit_code)
-    finally:
-        gc.freeze()  # Spares the interpreter a second of collecting on its way out.
+        code = failure.exit_code
+    # On its way out, Prefect would spend minutes offering its queued events to a server that has died.
+    last_resort = threading.Timer(_EXIT_SECONDS, os._exit, [code])
+    last_resort.daemon = True
+    last_resort.start()
+    gc.freeze()  # Spares the interpreter a last search for garbage.
+    sys.exit(code)
 
 
 def _explain(error: BaseException) -> Failure:

@@ -40,7 +40,7 @@ class Output(logging.Handler):
         self._shown: set[str] = set()
 
     def open(self, as_json: bool) -> None:
-        """Take over the process's output. `RLCORE_DEBUG=1` leaves the libraries' messages in."""
+        """Take over the process's output."""
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors="backslashreplace", line_buffering=True)
@@ -51,9 +51,13 @@ class Output(logging.Handler):
         for name in ("rlcore", "flows"):
             logging.getLogger(name).addHandler(self)
             logging.getLogger(name).propagate = False
+        self.silence_libraries()
+
+    def silence_libraries(self) -> None:
+        """Unless `RLCORE_DEBUG` is set. The user's own logging and warnings still show."""
         if not os.environ.get("RLCORE_DEBUG"):
             os.environ.setdefault("MLFLOW_CONFIGURE_LOGGING", "false")
-            os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+            os.environ.setdefault("PREFECT_INTERNAL_LOGGING_LEVEL", "CRITICAL")
             warnings.showwarning = self._show_warning
             for name in _LIBRARIES:
                 logging.getLogger(name).addHandler(logging.NullHandler())

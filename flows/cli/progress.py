@@ -6,7 +6,7 @@ from typing import Self
 from rich import progress
 
 from flows.cli.output import number, output
-from flows.events import Evaluated, Event, Started
+from flows.events import Evaluated, Event, Started, TrainingResult
 
 
 class ProgressDisplay:
@@ -14,6 +14,7 @@ class ProgressDisplay:
 
     def __init__(self) -> None:
         self.started: Started | None = None
+        self.result: TrainingResult | None = None
         self._speed = self._return = ""
         self._bar = progress.Progress(
             progress.SpinnerColumn(),
@@ -47,6 +48,8 @@ class ProgressDisplay:
                 f"on {event.device} ({event.driver} driver), run {event.run_id}"
             )
             self._bar.update(self._task, description="compiling", total=event.budget, completed=event.steps)
+        elif isinstance(event, TrainingResult):
+            self.result = event
         elif isinstance(event, Evaluated):
             if self._bar.disable:
                 output.console.print(f"{self._status(event.steps)}  evaluation {number(event.return_mean)}")

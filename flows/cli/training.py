@@ -4,13 +4,16 @@ import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from flows.cli.options import Assignments, Json, Target
 from flows.cli.output import Failure, output, score
 from rlcore.errors import InputError
+
+if TYPE_CHECKING:
+    from flows.events import TrainingResult
 
 
 def train(
@@ -85,43 +88,44 @@ def _run_flow(name: str, prepare: Callable[[], dict[str, Any]]) -> None:
     from flows.events import watching
     from flows.services import prefect_server
 
-    with prefect_server() as server:
-        with ProgressDisplay() as display, watching(display):
-            with _without_collection():
-                parameters = prepare()
+    with prefect_server() as server, ProgressDisplay() as display, watching(display):
+        with _without_collection():
+            parameters = prepare()
 
-                from prefect.exceptions import CancelledRun
+            from prefect.exceptions import CancelledRun
 
-                import rlcore.trainer  # noqa: F401
-                from flows import train as flows
-                from flows.launch import launch
+            import rlcore.trainer  # noqa: F401
+            from flows import train as flows
+            from flows.launch import launch
 
-            if server:
-                server.wait_until_ready()
-            try:
-                result = launch(getattr(flows, name), **parameters)
-            except (Exception, KeyboardInterrupt) as error:
-                if display.started is None:
-                    raise
-                if isinstance(error, CancelledRun):
-                    raise Failure(f"the run was interrupted. {error}", run_id=display.started.run_id) from None
+        output.silence_libraries()  # Importing Prefect has set up its loggers anew.
+        if server:
+            server.wait_until_ready()
+        try:
+            result = launch(getattr(flows, name), **parameters)
+        except (Exception, KeyboardInterrupt) as error:
+            if display.started is None:
+                raise
+            if isinstance(error, CancelledRun):
+                raise Failure(f"the run was interrupted. {error}", run_id=display.started.run_id) from None
+            if display.result is None:
                 raise Failure(run_id=display.started.run_id) from error
+            result = display.result
+            output.notice("The model is registered, but Prefect could not be told that the run has ended.")
+    _show(result)
 
-        standing = (
-            "the champion" if result.champion_uri == result.model_uri else f"the champion is {result.champion_uri}"
-        )
-        rows = [
-            ("Score", score(result.return_mean, result.return_interval, result.episodes)),
-            (
-                "Trained",
-                f"{result.steps:,} steps in {result.train_seconds:.1f} s; best at {result.best_steps:,}",
-            ),
-            ("Model", f"{result.model_uri} ({standing})" if result.champion_uri else result.model_uri),
-            ("Run", result.run_url),
-        ]
-        if result.ui_command:
-            rows.append(("Open it with", result.ui_command))
-        output.result(asdict(result), rows)
+
+def _show(result: "TrainingResult") -> None:
+    champion = "the champion" if result.champion_uri == result.model_uri else f"the champion is {result.champion_uri}"
+    rows = [
+        ("Score", score(result.return_mean, result.return_interval, result.episodes)),
+        ("Trained", f"{result.steps:,} steps in {result.train_seconds:.1f} s; best at {result.best_steps:,}"),
+        ("Model", f"{result.model_uri} ({champion})" if result.champion_uri else result.model_uri),
+        ("Run", result.run_url),
+    ]
+    if result.ui_command:
+        rows.append(("Open it with", result.ui_command))
+    output.result(asdict(result), rows)
 
 
 @contextmanager

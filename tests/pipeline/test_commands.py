@@ -76,6 +76,11 @@ def test_a_home_that_cannot_be_written_is_bad_input(newcomer):
     assert newcomer.home.read_text() == "a file"
 
 
+def test_a_home_that_a_database_url_would_misread_is_bad_input(newcomer, tmp_path):
+    assert "RLCORE_HOME" in newcomer.run("train", "CartPole-v1", code=2, RLCORE_HOME=str(tmp_path / "why?")).stderr
+    assert list(tmp_path.iterdir()) == [newcomer.project]
+
+
 def test_init_writes_a_file_that_loads_and_never_replaces_one(newcomer):
     file = newcomer.project / "runs" / "swing.yaml"
     assert newcomer.run("init", "runs/swing.yaml", "--env", "Pendulum-v1", "--json").json == {"path": str(file)}

@@ -1,5 +1,7 @@
 """One run's life on a team's MLflow server: stopped, moved to another home, killed, and finished."""
 
+import json
+import os
 import re
 import signal
 from contextlib import ExitStack
@@ -20,8 +22,8 @@ def life(tmp_path_factory):
         here, there = (User.create(tmp_path_factory.mktemp(name), MLFLOW_TRACKING_URI=url) for name in "ab")
         client = here.mlflow
 
-        def start(user, *arguments):
-            command = user.start(*arguments, "--json", SHOP_DELAY="0.02")
+        def start(user, *arguments, delay=0.02):
+            command = user.start(*arguments, "--json", SHOP_DELAY=str(delay))
             stack.callback(command.process.kill)
             return command
 
@@ -48,7 +50,10 @@ def life(tmp_path_factory):
         eventually(lambda: not there.processes())
         seen.run_after_kill, seen.logged_before_kill = client.get_run(run_id), progress()
 
-        seen.finished = there.run("resume", run_id, "--steps", "14k", "--json")
+        seen.finished = start(there, "resume", run_id, "--steps", "14k", delay=0)
+        seen.finished.wait_for(lambda: "Resuming" in seen.finished.stderr)
+        os.kill(json.loads((there.home / "prefect" / "server.json").read_text())["pid"], signal.SIGKILL)
+        seen.finished.wait()
         seen.again = there.run("resume", run_id, code=2)
         yield SimpleNamespace(**vars(seen), here=here, there=there, client=client, run_id=run_id, url=url)
 
@@ -96,6 +101,12 @@ def test_a_larger_budget_finishes_the_same_run_with_the_same_parameters(life):
     assert len(life.client.list_artifacts(life.run_id, "checkpoint")) == 2
     assert result["run_url"].startswith(life.url)
     assert result["ui_command"] is None
+
+
+def test_the_result_is_delivered_although_prefects_server_died(life):
+    assert "note: The model is registered, but Prefect could not be told" in life.finished.stderr
+    assert "Traceback" not in life.finished.stderr
+    assert "ws://" not in life.finished.stderr
 
 
 def test_a_finished_run_needs_a_larger_budget(life):
