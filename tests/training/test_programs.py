@@ -1,0 +1,63 @@
+"""Compiled code is traced once, and shared without changing any result."""
+
+from collections import OrderedDict
+
+import environments
+import pytest
+import tensor_environments
+from agents import RICH, ROLLOUT, cases, differences, flat_state, make, make_probe, make_rich, share_program, traces
+
+import rlcore
+from rlcore.drivers import base
+
+
+@cases(*RICH)
+def test_steps_resumes_seeds_and_rates_add_no_trace(agent, driver, recurrent, tmp_path):
+    first = make_rich(agent, driver, 1000 * ROLLOUT, recurrent=recurrent)
+    first.run(30 * ROLLOUT)
+    first.save(tmp_path)
+    source = tensor_environments.Rich if driver == "compiled" else environments.Rich
+    other = make_rich(agent, driver, recurrent=recurrent, seed=1, learning_rate={"type": "linear", "initial": 1e-4})
+    for trainer in (other, rlcore.Trainer.load(tmp_path, source)):
+        trainer.run(2 * ROLLOUT)
+        assert share_program(trainer, first)
+    assert traces(first) == 1
+
+
+@pytest.mark.parametrize("environment", [environments.Probe, "CartPole-v1"])
+def test_an_agent_that_shares_a_program_learns_as_it_would_alone(environment, monkeypatch):
+    options = {"seed": 1, "learning_rate": 2e-3, "discount": 0.8, "epochs": 2}
+    first, sharing = make(environment), make(environment, **options)
+    monkeypatch.setattr(base, "_programs", OrderedDict())
+    alone, other_seed = make(environment, **options), make(environment, **options | {"seed": 2})
+    for _ in range(3):
+        for trainer in (first, sharing, alone, other_seed):
+            trainer.run(ROLLOUT)
+    assert share_program(first, sharing)
+    assert not share_program(alone, sharing)
+    assert not differences(flat_state(sharing), flat_state(alone))
+    assert differences(flat_state(other_seed), flat_state(alone))
+
+
+def test_a_sweep_over_shapes_keeps_only_the_latest_programs(monkeypatch):
+    monkeypatch.setattr(base, "_programs", OrderedDict())
+    monkeypatch.setattr(base, "MAX_PROGRAMS", 2)
+    trainers = [make_probe("Probe", batch_size=size) for size in (1, 2, 1, 3)]
+    assert share_program(make_probe("Probe", batch_size=1), trainers[0])
+    assert not share_program(make_probe("Probe", batch_size=2), trainers[1])
+
+
+def test_environments_that_may_differ_share_no_program():
+    class ByIdentity(tensor_environments.Probe):
+        __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def pendulum(**section):
+        return make("Pendulum-v1", section=section)
+
+    assert share_program(pendulum(), pendulum())
+    assert not share_program(pendulum(), pendulum(kwargs={"g": 2}))
+    assert not share_program(pendulum(), pendulum(max_episode_steps=9))
+    assert not share_program(pendulum(), pendulum(action_range=[0, 1]))
+    assert not share_program(make_probe("Recall", driver="compiled"), make_probe("Counting", driver="compiled"))
+    mutable = ByIdentity()
+    assert not share_program(make(mutable), make(mutable))
