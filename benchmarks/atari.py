@@ -1,0 +1,59 @@
+"""Trains the Atari presets on Pong, with a checkpoint and a resume in a new process, and measures peak memory.
+
+    python -m benchmarks.atari [CASE ...]
+
+`dqn-full` plays at random until the replay memory is full, so that the checkpoint is as large as it gets. The
+exit code is 1 if a case goes over the limit, or if its environments are not restored exactly. It needs Unix.
+"""
+
+import logging
+import multiprocessing
+import resource
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+from unittest import mock
+
+LIMIT_GB = 3.5
+CASES: dict[str, tuple[int, dict[str, Any]]] = {
+    "ppo": (10_000, {"agent": "ppo", "steps": 20_000}),
+    "dqn": (15_000, {"agent": "dqn", "steps": 20_000}),
+    "dqn-full": (100_500, {"agent": "dqn", "steps": 101_000, "learning_starts": 100_000}),
+}
+"""The steps before the checkpoint, and the trainer's arguments."""
+
+
+def part(case: str, folder: str, resume: bool) -> dict[str, float]:
+    from rlcore import Trainer
+
+    pause, arguments = CASES[case]
+    with mock.patch.object(logging.getLogger("rlcore"), "warning") as notices:
+        trainer = Trainer.load(folder) if resume else Trainer("ALE/Pong-v5", device="cpu", **arguments)
+    with trainer:
+        trainer.run(None if resume else pause)
+        trainer.save(folder)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    counts = {"steps": trainer.steps, "gradient_steps": trainer.gradient_steps, "notices": notices.call_count}
+    return counts | {"gigabytes": peak / 1e9}
+
+
+def main() -> int:
+    failed = False
+    print("| Case | Steps | Gradient steps | Peak GB before the resume | After | Environments restored |")
+    print("|---|---|---|---|---|---|")
+    for case in sys.argv[1:] or CASES:
+        new_processes = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
+        with tempfile.TemporaryDirectory() as folder, new_processes as pool:
+            first, second = (pool.submit(part, case, folder, resume).result() for resume in (False, True))
+        failed |= bool(second["notices"]) or max(first["gigabytes"], second["gigabytes"]) > LIMIT_GB
+        print(
+            f"| {case} | {second['steps']:,} | {second['gradient_steps']:,} | {first['gigabytes']:.2f} "
+            f"| {second['gigabytes']:.2f} | {'no' if second['notices'] else 'exactly'} |",
+            flush=True,
+        )
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
