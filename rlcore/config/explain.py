@@ -8,7 +8,7 @@ from typing import Annotated, Any, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 
 from rlcore.config.agents import AgentSettings
-from rlcore.config.base import lower, read_number
+from rlcore.config.base import lower, named_type, read_number
 from rlcore.config.fields import accepted, alternatives, either, is_model, keys, type_names
 from rlcore.config.foreign import FOREIGN_NAMES
 from rlcore.config.registry import AGENTS
@@ -36,7 +36,7 @@ def explain(error: ValidationError, model: type[BaseModel], data: Mapping[str, A
     for place, problem in sorted(problems, key=lambda pair: pair[1]["type"].endswith("_type")):
         if len(lines) == _MOST_LINES:
             break
-        inside = any(key.startswith((f"{place.key}.", f"{place.key}[")) for key in lines)
+        inside = any(other.key.startswith((f"{place.key}.", f"{place.key}[")) for other, _ in problems)
         if not (inside and problem["type"].endswith("_type")):
             key, message = _describe(place, problem, model, agent)
             lines.setdefault(key, message)
@@ -46,6 +46,11 @@ def explain(error: ValidationError, model: type[BaseModel], data: Mapping[str, A
 def _agent(section: Any) -> type[AgentSettings]:
     kind = lower(section.get("type")) if isinstance(section, Mapping) else None
     return AGENTS.get(kind if isinstance(kind, str) else "ppo", AgentSettings)
+
+
+def _types(annotation: Any) -> list[str]:
+    """The values of `type` that choose among the annotation's models."""
+    return [name for model in filter(is_model, alternatives(annotation)) for name in type_names(model)]
 
 
 def _shape(place: _Place) -> Any:
@@ -74,7 +79,8 @@ def _follow(place: _Place, problem: Mapping[str, Any]) -> _Place:
         arguments = [argument for argument in get_args(kind) if argument is not ...] or [Any]
         missing = problem["type"] == "missing" and position == len(location)
         if isinstance(value, list | tuple) and isinstance(part, int) and not missing:
-            place = _Place(f"{place.key}[{part}]", value[part], arguments[min(part, len(arguments) - 1)])
+            wanted = arguments[min(part, len(arguments) - 1)]
+            place = _Place(f"{place.key}[{part}]", named_type(value[part]) if _types(wanted) else value[part], wanted)
         elif isinstance(value, Mapping) and (part in value or missing):
             key = f"{place.key}.{part}" if place.key else str(part)
             if not is_model(kind):
@@ -104,8 +110,7 @@ def _describe(
         required = [n for n, field in section.model_fields.items() if field.is_required()] if section else []
         return ".".join([key, *required[:1]]), "is required"
 
-    types = [name for m in filter(is_model, alternatives(place.annotation)) for name in type_names(m)]
-    types = list(AGENTS) if place.annotation is AgentSettings else types
+    types = list(AGENTS) if place.annotation is AgentSettings else _types(place.annotation)
     if types and isinstance(value, Mapping) and lower(value.get("type")) not in types:
         if "type" in value:
             return f"{key}.type", _not_one_of(types, value["type"])
@@ -135,6 +140,10 @@ def _unknown(place: _Place, model: type[BaseModel], agent: type[AgentSettings]) 
     name = name.strip().lower().replace("-", "_").replace(" ", "_")
     prefix = f"{section}." if section else ""
 
+    if section.endswith("]"):  # an item of a list, whose keys have nothing to do with the sections'
+        near = get_close_matches(name, siblings, 1, 0.7)
+        fix = f"did you mean {prefix}{near[0]}?" if near else f"the settings here are {', '.join(siblings)}"
+        return f"unknown setting; {fix}"
     if place.key in known:
         return "in a file, a dotted key is written as nested sections"
     if name in siblings:

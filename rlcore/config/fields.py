@@ -72,7 +72,8 @@ def accepted(annotation: Any, metadata: tuple[Any, ...] = ()) -> str:
         return "a list" if is_model(alternatives(arguments[0])[0]) else f"a list (each {accepted(arguments[0])})"
     if origin in (dict, Mapping) or is_model(annotation):
         return "a mapping"
-    bounds = " and ".join(_bounds(metadata)) if annotation in (int, float) else ""
+    limits = dict(_bounds(metadata)) if annotation in (int, float) else {}  # the last of each kind holds
+    bounds = " and ".join(f"{words} {bound:g}" for words, bound in limits.items())
     return _NOUNS.get(annotation, "a plain value") + (f" that is {bounds}" if bounds else "")
 
 
@@ -88,11 +89,11 @@ def _choices(words: str) -> list[str]:
     return [words] if any(" " in part for part in parts) else parts
 
 
-def _bounds(metadata: tuple[Any, ...]) -> Iterator[str]:
+def _bounds(metadata: tuple[Any, ...]) -> Iterator[tuple[str, float]]:
     for item in metadata:
         if isinstance(item, FieldInfo):
             yield from _bounds(tuple(item.metadata))
         for name, words in _BOUNDS.items():
             # The limit of 64-bit integers is no news to anyone who has not passed it.
             if (bound := getattr(item, name, None)) is not None and bound < 2**63:
-                yield f"{words} {bound:g}"
+                yield words, bound

@@ -1,9 +1,10 @@
 """Settings of the layers from which a network can be listed."""
 
-from typing import Annotated, Any, Literal
+import reprlib
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import BeforeValidator, Field, JsonValue
+from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
 from rlcore.config.base import AnyCase, Count, Described, Number, Section, lower, named_type, read_number
 
@@ -22,8 +23,10 @@ def _initializer(value: Any) -> Any:
         array = np.asarray(value)
     except ValueError:
         raise ValueError("the array's rows have different lengths") from None
-    if array.dtype.kind not in "fiu" or not np.isfinite(array).all():
-        raise ValueError(f"must be {_WANTED}, and these {array.dtype} values are not all finite numbers")
+    if array.dtype.kind not in "fiu":
+        raise ValueError(f"must be {_WANTED}, not {reprlib.repr(value)}")
+    if not (np.abs(array) <= float(np.finfo(np.float32).max)).all():
+        raise ValueError("must be finite in float32")
     return array.tolist()
 
 
@@ -64,6 +67,12 @@ class Pooling(Section):
     """Without it, all positions are reduced to one."""
     stride: Size | None = None
     """By default the window."""
+
+    @model_validator(mode="after")
+    def _has_a_window_to_move(self) -> Self:
+        if self.stride and not self.window:
+            raise ValueError("a stride needs a window")
+        return self
 
 
 class Reshaping(Section):

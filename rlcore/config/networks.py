@@ -12,6 +12,13 @@ def _is_keras_model(value: Any) -> bool:
     return hasattr(value, "stateless_call") and hasattr(value, "to_json")
 
 
+def long_form(network: Any) -> Any:
+    """Read a plain list of layers, or a Keras model, as the section that it stands for."""
+    if isinstance(network, list | tuple):
+        return {"layers": network}
+    return {"keras": network} if _is_keras_model(network) else network
+
+
 def _keras_source(value: Any) -> Any:
     if not (value is None or _is_keras_model(value) or (isinstance(value, str) and ":" in value)):
         raise ValueError(f"must be module:function, file.py:function or a keras.Model, not {value!r}")
@@ -51,13 +58,7 @@ class NetworkSettings(Section):
     @model_validator(mode="before")
     @classmethod
     def _from_short_form(cls, value: Any) -> Any:
-        return (
-            {"layers": value}
-            if isinstance(value, list | tuple)
-            else {"keras": value}
-            if _is_keras_model(value)
-            else value
-        )
+        return long_form(value)
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:

@@ -48,8 +48,8 @@ class _Interval(Section):
 
     @model_validator(mode="after")
     def _is_ordered(self) -> Self:
-        if self.low is not None and self.high is not None and self.low > self.high:
-            raise ValueError(f"low, {self.low:g}, is above high, {self.high:g}")
+        if self.low is not None and self.high is not None and self.low >= self.high:
+            raise ValueError(f"low, {self.low:g}, must be below high, {self.high:g}")
         return self
 
 

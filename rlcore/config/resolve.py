@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from rlcore.config.base import lower
 from rlcore.config.explain import explain
+from rlcore.config.networks import long_form
 from rlcore.config.run import Settings
 from rlcore.errors import InputError
 from rlcore.presets import preset
@@ -28,9 +29,12 @@ def merge(base: Mapping[str, Any], override: Mapping[str, Any], in_kwargs: bool 
 
 
 def _expand(source: Mapping[str, Any]) -> dict[str, Any]:
-    """Read `environment: ID` and `agent: TYPE` as the sections that they stand for."""
+    """Read `environment: ID`, `agent: TYPE` and `network: LAYERS` as the sections that they stand for."""
     short = {"environment": "id", "agent": "type"}
-    return {k: {short[k]: v} if k in short and isinstance(v, str) else v for k, v in source.items()}
+    source = {k: {short[k]: v} if k in short and isinstance(v, str) else v for k, v in source.items()}
+    if isinstance(agent := source.get("agent"), Mapping) and "network" in agent:
+        source["agent"] = {**agent, "network": long_form(agent["network"])}
+    return source
 
 
 def _text(source: Mapping[str, Any], section: str, key: str, default: str) -> str:

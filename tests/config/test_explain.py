@@ -38,7 +38,7 @@ def problems(*assignments):
         ("agent.discount={type: linear, initial: 1, fraction: 2}", "agent.discount.fraction", "at most 1"),
         ("agent.epochs=1.5", "agent.epochs", "a whole number that is at least 1, not 1.5"),
         ("agent.epochs=true", "agent.epochs", "a whole number that is at least 1, not true"),
-        ("agent.network.hidden=[8, 0]", "agent.network.hidden[1]", "at least 1, not 0"),
+        ("agent.network.hidden=[8, 0]", "agent.network.hidden[1]", "at least 1 and at most 65536, not 0"),
         ("agent.network.hidden=8", "agent.network.hidden", "must be a list"),
         ("agent.network.recurrent=rnn", "agent.network.recurrent", "lstm, gru or null, not 'rnn'"),
         ("training=3", "training", "must be a mapping, not 3"),
