@@ -7,10 +7,11 @@ from rlcore.config.agents import LearningSettings
 from rlcore.config.layers import Layers
 from rlcore.config.networks import NetworkSettings
 from rlcore.errors import InputError
-from rlcore.policy.keras_torso import ModelJSON
+from rlcore.policy.keras_torso import model_json
 from rlcore.policy.networks import Definition
 from rlcore.policy.preprocessing import Preprocessing
 from rlcore.policy.specs import Spec, Specs
+from rlcore.policy.steps import channels_come_first
 
 MAX_ONE_HOT = 1024
 """A state with more values than this gets an embedding instead of a one-hot code."""
@@ -38,7 +39,7 @@ def preprocessing(settings: LearningSettings, states: Specs) -> dict[str, Listed
 
 def _convolutions(shape: tuple[int, ...]) -> Listed:
     """The torso of Mnih et al. (2015) where it fits, and a smaller one for small images."""
-    channels_first = len(shape) > 2 and shape[0] <= 16 and shape[0] < min(shape[1:3])
+    channels_first = channels_come_first(shape)
     side = min(shape[1:3] if channels_first else shape[:2])
     if side < 5:
         return []
@@ -58,17 +59,6 @@ def _automatic_branch(observed: Spec, spec: Spec) -> Listed:
     return _convolutions(spec.shape) if observed.is_image or (len(observed.shape) == 3 and not spec.num_values) else []
 
 
-def _keras(source: Any) -> str:
-    if isinstance(source, str):
-        return source
-    try:
-        text = ModelJSON(source.to_json())
-    except Exception as error:
-        raise InputError(f"The Keras model cannot be saved, as it has no working get_config: {error}") from error
-    text.model = source
-    return text
-
-
 def design(network: NetworkSettings, observed: Specs, inputs: Specs, noisy: bool) -> Definition:
     """A torso on `inputs`, which are the `observed` states after preprocessing."""
 
@@ -81,7 +71,7 @@ def design(network: NetworkSettings, observed: Specs, inputs: Specs, noisy: bool
 
     recurrent: Listed = [{"type": network.recurrent, "size": network.recurrent_size}] if network.recurrent else []
     if network.keras is not None:
-        return {"keras": _keras(network.keras), "branches": {}, "layers": recurrent}
+        return {"keras": model_json(network.keras), "branches": {}, "layers": recurrent}
     _require_known("agent.network.branches", network.branches, inputs)
     branches = {name: listed(layers) for name, layers in network.branches.items()}
     layers: Listed = [{"type": "dense", "size": size} for size in network.hidden]

@@ -43,7 +43,7 @@ def allocate(layout: Layout, on_cpu: bool) -> Variables:
 
 def content(variables: Variables, rows: int) -> dict[str, np.ndarray]:
     """The first `rows` of each field, and all priorities. On a CPU these are views, to be dropped before training."""
-    arrays = {name: np.asarray(variable.value()) for name, variable in variables.items()}
+    arrays = {name: np.asarray(variable.read_value_no_copy()) for name, variable in variables.items()}
     return {name: array if name.startswith("priorities/") else array[:rows] for name, array in arrays.items()}
 
 

@@ -30,11 +30,11 @@ class Actor:
         self.weights, self.internals = network.weights, network.internals
         self.shapes = {name: w.shape for name, w in {**self.preprocessing.weights, **self.weights}.items()}
         """All arrays that acting reads."""
-        self.convolves = any(name.endswith("kernel") and len(shape) > 2 for name, shape in self.shapes.items())
+        self.convolves = any(weight.regularized and len(weight.shape) > 2 for weight in self.weights.values())
 
     def distributions(self, p: Pass, inputs: Arrays, masks: Arrays) -> dict[str, Any]:
-        """A distribution for each action, from preprocessed states."""
-        return self.from_features(p, self.torso.apply(p, inputs), masks)
+        """A distribution for each action, from preprocessed states. Without weights, no head looks at them."""
+        return self.from_features(p, self.torso.apply(p, inputs) if self.weights else None, masks)
 
     def from_features(self, p: Pass, features: Array, masks: Arrays) -> dict[str, Any]:
         return {name: head.apply(p, features, masks.get(name)) for name, head in self.heads.items()}

@@ -17,7 +17,7 @@ Axis = int | tuple[int, ...] | None
 
 
 def _windows(x: Array, window: Shape, stride: int) -> Array:
-    return np.lib.stride_tricks.sliding_window_view(x, window, (1, 2))[:, ::stride, ::stride]  # type: ignore[call-overload]
+    return np.lib.stride_tricks.sliding_window_view(x, window, (1, 2))[:, ::stride, ::stride]
 
 
 class Namespace:

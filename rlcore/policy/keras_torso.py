@@ -17,6 +17,18 @@ class ModelJSON(str):
     model: Any
 
 
+def model_json(source: Any) -> str:
+    """The JSON of a model, or JSON as it is."""
+    if isinstance(source, str):
+        return source
+    try:
+        text = ModelJSON(source.to_json())
+    except Exception as error:
+        raise InputError(f"The Keras model cannot be saved, as it has no working get_config: {error}") from error
+    text.model = source
+    return text
+
+
 def model_from(text: str) -> Any:
     """Keras rebuilds its own and registered classes only, and in safe mode runs no saved code."""
     if isinstance(text, ModelJSON):
@@ -52,19 +64,21 @@ def keras_torso(path: str, states: Specs, text: str) -> Module:
         shown = ", ".join(f"{name!r}: {spec.describe()}" for name, spec in states.items())
         raise InputError(f"The Keras model does not map the states ({shown}) to one tensor: {error}") from error
 
-    trained = {f"{path}/trained/{i}/{v.name}": v for i, v in enumerate(model.trainable_variables)}
-    others = {f"{path}/kept/{i}/{v.name}": v for i, v in enumerate(model.non_trainable_variables)}
-    kept = {name: variable for name, variable in others.items() if "float" in variable.dtype}  # the rest are seeds
+    # By position, as the names that Keras makes up depend on what else the process has built.
+    trained = {f"{path}/trained/{i}": v for i, v in enumerate(model.trainable_variables)}
+    others = {f"{path}/kept/{i}": v for i, v in enumerate(model.non_trainable_variables)}
+    kept = {name: variable for name, variable in others.items() if variable.name != "seed_generator_state"}
 
     def call(params: Arrays, rows: Arrays, p: Pass | None = None) -> Array:
         def seed(variable: Any) -> Array:
             numbers = p.random.uniform(tuple(variable.shape)) * 2**23 if p and p.random else tf.zeros(variable.shape)
             return tf.cast(numbers, variable.dtype)
 
-        state = [params[name] if name in kept else seed(variable) for name, variable in others.items()]
+        state = [tf.cast(params[name], v.dtype) if name in kept else seed(v) for name, v in others.items()]
         y, after = model.stateless_call([params[name] for name in trained], state, arranged(rows), training=bool(p))
         if p and isinstance(p.params, dict):
-            p.params.update({name: tf.stop_gradient(x) for name, x in zip(others, after, strict=True) if name in kept})
+            moved = dict(zip(others, after, strict=True))
+            p.params.update({name: tf.stop_gradient(tf.cast(moved[name], tf.float32)) for name in kept})
         return tf.reshape(tf.cast(y, tf.float32), (-1, size))
 
     traced = tf.function(call, autograph=False, reduce_retracing=True)
@@ -77,7 +91,7 @@ def keras_torso(path: str, states: Specs, text: str) -> Module:
         return traced(params, rows).numpy()
 
     weights = {
-        name: Weight(tuple(v.shape), v.numpy(), regularized=len(v.shape) > 1, trainable=name in trained)
+        name: Weight(tuple(v.shape), np.float32(v.numpy()), regularized=len(v.shape) > 1, trainable=name in trained)
         for name, v in (trained | kept).items()
     }
     return Module(apply, (size,), weights)

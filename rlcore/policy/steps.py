@@ -40,6 +40,11 @@ def _floats(low: np.ndarray, high: np.ndarray) -> Spec:
     return Spec("float", np.shape(low), None, elementwise(low), elementwise(high))
 
 
+def channels_come_first(shape: Shape) -> bool:
+    """A short first axis of an image, as in `[4, 84, 84]`, is taken for its channels."""
+    return len(shape) > 2 and shape[0] <= 16 and shape[0] < min(shape[1:3])
+
+
 def _picture(spec: Spec, shape: Shape, draw: Callable[[Namespace, Array], Array]) -> Step:
     """A step whose pixels are weighted means of its input's, so that bytes stay bytes."""
     low, high = _numeric(spec)
@@ -62,7 +67,7 @@ def _area_weights(old: int, new: int) -> np.ndarray:
 
 def resize(path: str, spec: Spec, height: int, width: int) -> Step:
     """Each new pixel is the mean of the area that it covers."""
-    if len(spec.shape) not in (2, 3):
+    if len(spec.shape) not in (2, 3) or (channels_come_first(spec.shape) and spec.shape[2] > 16):
         raise InputError(f"it needs [height, width] or [height, width, channels], not {spec.describe()}")
     rows, columns, channels = (*spec.shape, 1)[:3]
     down = _area_weights(rows, height)

@@ -3,6 +3,7 @@
 import gymnasium as gym
 import numpy as np
 
+from rlcore.config import Settings, resolve
 from rlcore.envs import inspect_environment
 from rlcore.policy import Policy
 from rlcore.policy.actor import Actor
@@ -32,12 +33,25 @@ def policy_for(environment, recurrent=None, activation="tanh"):
     interface = inspect_environment(environment)
     layers = [{"type": recurrent, "size": 5}] if recurrent else []
     definition = {
-        "normalize": [name for name, spec in interface.states.items() if spec.dtype == "float32"],
+        "preprocessing": {
+            name: [{"type": "running_normalization"}]
+            for name, spec in interface.states.items()
+            if spec.dtype == "float32"
+        },
         "network": {"branches": {}, "layers": [*layers, {"type": "dense", "size": 8, "activation": activation}]},
         "heads": {name: {"type": HEADS[spec.type]} for name, spec in interface.actions.items()},
     }
     actor = Actor(interface.states, interface.actions, definition)
     return Policy(interface, actor, random_params(actor.shapes))
+
+
+def algorithm_on(environment, **agent):
+    """The algorithm that these agent settings give. It imports TensorFlow."""
+    from rlcore.algorithms import algorithm_for
+
+    return algorithm_for(
+        resolve(Settings, {"environment": "-", "agent": agent}).agent, inspect_environment(environment)
+    )
 
 
 def random_params(shapes):

@@ -7,12 +7,13 @@ from library.kit import random_params
 
 from rlcore import InputError
 from rlcore.ops import tf
+from rlcore.ops.initializers import initialize
+from rlcore.ops.random import TensorRandom
 from rlcore.ops.tensors import TENSORFLOW
 from rlcore.policy import layers
-from rlcore.policy.arrays import NUMPY, ROW_BY_ROW
+from rlcore.policy.arrays import NUMPY, ROW_BY_ROW, NumpyRandom
 from rlcore.policy.modules import Pass
-from rlcore.policy.networks import torso
-from rlcore.policy.preprocessing import Preprocessing
+from rlcore.policy.networks import LAYERS, torso
 from rlcore.policy.specs import Spec
 
 TIME, BATCH = 6, 3
@@ -56,7 +57,7 @@ def unrolled(layer, xp, params, x, internals, first):
 
 @pytest.mark.parametrize("kind", ["lstm", "gru"])
 def test_recurrent_layer_matches_keras(kind):
-    layer = layers.LAYERS[kind]("r", (4,), 5)
+    layer = LAYERS[kind]("r", (4,), 5)
     params, start = params_of(layer), random_params(dict.fromkeys(layer.internals, (BATCH, 5)))
     bias = params["r/bias"]
     cell = getattr(keras.layers, f"{kind.upper()}Cell")(5)
@@ -72,7 +73,7 @@ def test_recurrent_layer_matches_keras(kind):
 
 @pytest.mark.parametrize(("kind", "length"), [("lstm", TIME), ("gru", TIME), ("lstm", 1)])
 def test_unrolling_equals_stepping_and_forgets_at_episode_boundaries(kind, length):
-    layer = layers.LAYERS[kind]("r", (4,), 5)
+    layer = LAYERS[kind]("r", (4,), 5)
     params, start = params_of(layer), random_params(dict.fromkeys(layer.internals, (BATCH, 5)))
     first = np.zeros((TIME, BATCH), bool)
     first[[2, 3, 5], [0, 0, 1]] = True
@@ -102,9 +103,75 @@ def test_torso_encodes_each_kind_of_state():
         np.testing.assert_allclose(result, np.float32([[0, 1, 0, 0, 0, 1, 1, 0.2, 1, -7, 8, 9]]), 1e-6, strict=True)
 
 
-def test_preprocessing_standardises_and_clips_only_the_named_states():
-    preprocessing = Preprocessing({"a": Spec("float", (3,)), "b": Spec("float")}, ["a"])
-    params = {"normalizer/states/a/mean": np.float32([1, 0, 5]), "normalizer/states/a/variance": np.float32([4, 1, 0])}
-    for result in everywhere(preprocessing.apply, params, {"a": np.float32([[5, -99, 5]]), "b": np.float32([99])}):
-        np.testing.assert_allclose(result["a"], [[2, -10, 0]], 1e-6)
-        np.testing.assert_array_equal(result["b"], [99])
+K = keras.layers
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "shape", "reference"),
+    [
+        ("conv2d", {"size": 4}, (7, 6, 2), lambda: K.Conv2D(4, 3, activation="relu")),
+        ("conv2d", {"size": 4, "window": 2, "stride": 3}, (8, 7, 2), lambda: K.Conv2D(4, 2, 3, activation="relu")),
+        (
+            "conv2d",
+            {"size": 4, "window": 4, "stride": 2, "padding": "same", "activation": "tanh"},
+            (7, 6, 2),
+            lambda: K.Conv2D(4, 4, 2, "same", activation="tanh"),
+        ),
+        (
+            "conv2d",
+            {"size": 4},
+            (5, 5, 2, 3),
+            lambda: keras.Sequential([K.Reshape((5, 5, 6)), K.Conv2D(4, 3, activation="relu")]),
+        ),
+        (
+            "conv1d",
+            {"size": 4, "window": 4, "stride": 3, "padding": "same"},
+            (8, 2),
+            lambda: K.Conv1D(4, 4, 3, "same", activation="relu"),
+        ),
+        ("conv1d", {"size": 4}, (6,), lambda: keras.Sequential([K.Reshape((6, 1)), K.Conv1D(4, 3, activation="relu")])),
+        ("pooling", {"window": 2}, (5, 4, 3), lambda: K.MaxPooling2D(2)),
+        ("pooling", {"window": 3, "stride": 2, "reduction": "mean"}, (7, 3), lambda: K.AveragePooling1D(3, 2)),
+        ("pooling", {"reduction": "mean"}, (5, 4, 3), K.GlobalAveragePooling2D),
+        ("pooling", {}, (5, 3), K.GlobalMaxPooling1D),
+        ("channels_last", {}, (2, 3, 4), lambda: K.Permute((2, 3, 1))),
+        ("flatten", {}, (2, 3), K.Flatten),
+        ("layer_norm", {}, (2, 5), lambda: K.LayerNormalization(epsilon=1e-5)),
+        ("embedding", {"size": 3, "choices": 7}, (2,), lambda: K.Embedding(7, 3)),
+    ],
+)
+def test_layer_matches_keras(kind, options, shape, reference):
+    layer, reference, rng = LAYERS[kind]("l", shape, **options), reference(), np.random.default_rng(1)
+    x = rng.integers(7, size=(3, *shape)) if kind == "embedding" else rng.standard_normal((3, *shape), np.float32)
+    params = params_of(layer)
+    reference(x)
+    reference.set_weights(list(params.values()))
+    expected = reference(x).numpy()
+    assert layer.shape == expected.shape[1:]
+    for xp, given in ((NUMPY, x), (ROW_BY_ROW, x), (TENSORFLOW, tf.constant(x))):
+        np.testing.assert_allclose(layer.apply(Pass(xp, params, (3,), {}), given), expected, atol=2e-5, strict=True)
+
+
+@pytest.mark.parametrize("xp", [NUMPY, TENSORFLOW])
+def test_dropout_keeps_the_mean_and_applies_to_learning_passes_only(xp):
+    layer, x = layers.dropout("d", (100,), 0.25), np.full((200, 100), 3, np.float32)
+    random = NumpyRandom(np.random.default_rng(0)) if xp is NUMPY else TensorRandom(0)
+    dropped = np.asarray(layer.apply(Pass(xp, {}, (200,), {}, random=random, learning=True), x))
+    assert (set(dropped.flat), dropped.dtype) == ({0, 4}, np.float32)
+    assert dropped.mean() == pytest.approx(3, abs=0.06)
+    np.testing.assert_array_equal(layer.apply(Pass(xp, {}, (200,), {}, random=random), x), x)
+
+
+@pytest.mark.parametrize("xp", [NUMPY, TENSORFLOW])
+def test_noisy_layer_adds_factorised_noise_only_when_it_has_random_numbers(xp):
+    class Drawn:
+        def normal(self, shape):
+            return np.float32([4, -9, 1, -16]).reshape(shape)  # the roots are 2 and -3, and for the outputs 1 and -4
+
+    layer, x = layers.dense("d", (2,), 2, initializer=[[1, 2], [3, 4]], noisy=True), np.float32([[1, 10]])
+    params, scale = initialize(layer.weights, 0), 0.5 / np.sqrt(2)
+    np.testing.assert_allclose(layer.apply(Pass(xp, params, (1,), {}), x), [[31, 42]])
+    noise = scale * (1 * 2 + 10 * -3 + 1) * np.array([1, -4])
+    np.testing.assert_allclose(
+        layer.apply(Pass(xp, params, (1,), {}, random=Drawn()), x)[0], np.add(noise, [31, 42]), 1e-6
+    )

@@ -4,14 +4,16 @@ import numpy as np
 import pytest
 
 from rlcore import InputError
+from rlcore.config import PPOSettings
 from rlcore.ops import loops, tensors, tf
 from rlcore.ops.initializers import initialize
-from rlcore.ops.losses import clipped_surrogate
+from rlcore.ops.losses import clipped_surrogate, huber
 from rlcore.ops.normalizers import updated_statistics
 from rlcore.ops.optimizers import Optimizer
-from rlcore.ops.returns import generalized_advantages
+from rlcore.ops.returns import generalized_advantages, n_step_return, project_distribution
+from rlcore.ops.targets import Target
 from rlcore.policy.modules import Weight
-from rlcore.policy.preprocessing import statistics
+from rlcore.policy.steps import statistics
 
 
 @pytest.fixture(params=["eager", "compiled"])
@@ -21,6 +23,10 @@ def build(request):
 
 def floats(values):
     return tf.constant(values, tf.float32)
+
+
+def hyper_of(settings):
+    return {name: floats(value) for name, value in settings.runtime_values().items()}
 
 
 def test_advantages_stop_at_episode_ends_and_bootstrap_unless_terminated(build):
@@ -48,7 +54,7 @@ def test_clipped_surrogate_has_no_gradient_only_where_the_ratio_has_gained_enoug
 @pytest.mark.parametrize("limit", [0, 1, 100])
 def test_optimizer_follows_adam_on_the_clipped_gradient(build, limit):
     trained = {"w": Weight((2,), [3, -4]), "table": Weight((3, 1), 2), "unused": Weight((), 7)}
-    optimizer = Optimizer("adam", trained)
+    optimizer = Optimizer("adam", trained, PPOSettings())
     state = {k: floats(v) for k, v in initialize({**trained, **optimizer.weights, "other": Weight((), 5)}, 0).items()}
 
     def loss(params):
@@ -58,7 +64,7 @@ def test_optimizer_follows_adam_on_the_clipped_gradient(build, limit):
     step = build(lambda state, hyper: optimizer.minimize(state, loss, hyper))
     x, first, second = np.array([3.0, -4, 2]), 0, 0
     for count in range(1, 6):
-        state, metrics = step(state, {"learning_rate": floats(0.5), "max_gradient_norm": floats(limit)})
+        state, metrics = step(state, hyper_of(PPOSettings(learning_rate=0.5, max_gradient_norm=limit)))
         norm = np.linalg.norm(gradient := x * [1, 1, 2])
         gradient *= min(1, limit / norm) if limit else 1
         first, second = 0.9 * first + 0.1 * gradient, 0.999 * second + 0.001 * gradient**2
@@ -66,6 +72,82 @@ def test_optimizer_follows_adam_on_the_clipped_gradient(build, limit):
         assert metrics["norm/gradient"].numpy() == pytest.approx(norm, 1e-4)
     np.testing.assert_allclose([*state["w"], *state["table"][:, 0]], [x[0], x[1], 2, x[2], 2], atol=1e-4)
     assert [state[name].numpy() for name in ("unused", "other", "adam/count")] == [7, 5, 5]
+
+
+@pytest.mark.parametrize(
+    ("settings", "kernel", "bias"),
+    [
+        ({"optimizer": "sgd"}, [0.8, 0.6], [0.8, 0.6]),
+        ({"optimizer": "sgd", "momentum": 0.5}, [0.8, 0.5], [0.8, 0.5]),
+        ({"optimizer": "sgd", "l2_regularization": 1}, [0.7, 0.43], [0.8, 0.6]),
+        ({"optimizer": "adam", "weight_decay": 1}, [0.9, 0.8], [0.9, 0.8]),
+        ({"optimizer": "adam", "optimizer_epsilon": 2}, [0.95, 0.9], [0.95, 0.9]),
+        ({"optimizer": "adamw", "weight_decay": 1}, [0.8, 0.62], [0.9, 0.8]),
+        # The mean square is 0.04 and then 0.0796, so the gradient counts as 10 and then as 7.0888.
+        ({"optimizer": "rmsprop"}, [0, -0.70888], [0, -0.70888]),
+        ({"optimizer": "rmsprop", "momentum": 0.5}, [0, -1.20888], [0, -1.20888]),
+    ],
+)
+def test_two_steps_down_a_slope_of_two_shrink_only_kernels_and_leave_frozen_weights(settings, kernel, bias):
+    settings = PPOSettings(learning_rate=0.1, max_gradient_norm=0, **settings)
+    trained = {
+        "kernel": Weight((), 1, regularized=True),
+        "bias": Weight((), 1),
+        "frozen": Weight((), 1, regularized=True, trainable=False),
+    }
+    optimizer = Optimizer("optimizer", trained, settings)
+    state = {name: floats(value) for name, value in initialize({**trained, **optimizer.weights}, 0).items()}
+    for expected in zip(kernel, bias, [1, 1], strict=True):
+        state, _ = optimizer.minimize(state, lambda w: (2 * sum(w[name] for name in trained), {}), hyper_of(settings))
+        np.testing.assert_allclose([state[name] for name in trained], expected, atol=2e-4)
+
+
+@pytest.mark.parametrize(
+    ("discount", "horizon", "expected"),
+    [
+        (0.5, 3, [[3, 2, 2, 1, 0], [0.125, 0, 0.25, 0.5, 1], [3, 2, 2, 1, 0]]),
+        (0.5, 1.6, [[2, 2, 2, 1, 0], [0.25, 0, 0.25, 0.5, 1], [2, 2, 2, 1, 0]]),
+        (0.5, 1.4, [[1, 1, 1, 1, 0], [0.5, 0.5, 0.5, 0.5, 1], [1, 1, 1, 1, 0]]),
+        (0, 3, [[1, 1, 1, 1, 0], [0, 0, 0, 0, 1], [3, 2, 2, 1, 0]]),
+    ],
+)
+def test_n_step_return_stops_at_the_horizon_and_at_the_first_gap(discount, horizon, expected):
+    # Columns: goes on; terminates at step 1; is cut short there; the next episode terminates; is itself a gap.
+    usable = np.array([[1, 1, 1, 1, 0], [1, 1, 1, 0, 1], [1, 0, 0, 1, 1]], bool)
+    terminated = np.array([[0, 0, 0, 0, 0], [0, 1, 0, 0, 0], [0, 0, 0, 1, 0]], bool)
+    result = n_step_return(floats(np.tile([[1], [2], [4]], 5)), terminated, usable, floats(discount), floats(horizon))
+    np.testing.assert_allclose(result, expected)
+
+
+def test_projection_shares_each_return_between_its_neighbours_and_clips_at_the_ends(build):
+    support = np.float32([-2, 0, 2])
+    returns, probabilities = floats([support, [-1.5, 1, 9], [-9, -9, -9]]), floats([[0.2, 0.3, 0.5]] * 3)
+    result = build(lambda *arrays: project_distribution(*arrays, support))(returns, probabilities)
+    np.testing.assert_allclose(result, [[0.2, 0.3, 0.5], [0.15, 0.2, 0.65], [1, 0, 0]], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("delta", "value", "slope"),
+    [(2, [6, 2, 0, 0.5, 4], [-2, -2, 0, 1, 2]), (0, [8, 2, 0, 0.5, 4.5], [-4, -2, 0, 1, 3])],
+)
+def test_huber_loss_turns_linear_beyond_delta(delta, value, slope):
+    error = floats([-4, -2, 0, 1, 3])
+    with tf.GradientTape() as tape:
+        tape.watch(error)
+        loss = huber(error, floats(delta))
+    np.testing.assert_array_equal([loss, tape.gradient(loss, error)], [value, slope])
+
+
+@pytest.mark.parametrize(
+    ("frequency", "weight", "expected"),
+    [(3, 1, [2, 2, 10, 10, 10, 10]), (1, 0.5, [6, 8, 9]), (2, 0.25, [2, 4, 4, 5.5])],
+)
+def test_target_moves_by_its_weight_at_its_frequency(frequency, weight, expected):
+    target, hyper = Target({"w": Weight((), 2)}), {"target_sync_frequency": frequency, "target_update_weight": weight}
+    state = initialize({**target.followed, **target.weights}, 0) | {"w": floats(10)}
+    for value in expected:
+        state = target.follow(state, {name: floats(number) for name, number in hyper.items()})
+        assert (target.params(state)["w"], state["w"]) == (value, 10)
 
 
 @pytest.mark.parametrize("shape", [(), (2, 3)])
@@ -114,8 +196,16 @@ def test_orthogonal_weights_are_orthogonal_at_their_gain(shape, kind, square):
     np.testing.assert_allclose(w.T @ w if shape[0] == 6 else w @ w.T, square * np.eye(3), atol=1e-5)
 
 
-def test_normal_weights_have_a_variance_of_one_over_their_inputs():
-    assert initialize({"w": Weight((400, 100), "normal")}, 0)["w"].var() == pytest.approx(1 / 400, 0.05)
+@pytest.mark.parametrize("shape", [(400, 100), (5, 5, 16, 100)])
+@pytest.mark.parametrize(("kind", "scale"), [("normal", 1), ("normal-relu", 2)])
+def test_normal_weights_have_a_variance_of_one_over_their_inputs(shape, kind, scale):
+    w = initialize({"w": Weight(shape, kind)}, 0)["w"]
+    assert (w.shape, w.dtype, w.var()) == (shape, np.float32, pytest.approx(scale / 400, 0.05))
+
+
+@pytest.mark.parametrize(("kind", "value"), [("zeros", [0, 0]), ("ones", [1, 1]), (3, [3, 3]), ([[1, 2]], [1, 2])])
+def test_fixed_initializers_give_float32_of_the_weights_shape(kind, value):
+    np.testing.assert_array_equal(initialize({"w": Weight((1, 2), kind)}, 0)["w"], np.float32([value]), strict=True)
 
 
 def test_weight_depends_on_the_seed_and_its_own_name_only():
@@ -126,7 +216,7 @@ def test_weight_depends_on_the_seed_and_its_own_name_only():
     assert (both["b"] != initialize({"b": w}, 1)["b"]).all()
 
 
-@pytest.mark.parametrize("initializer", ["glorot", "normal-tanh", [1, 2, 3], None])
+@pytest.mark.parametrize("initializer", ["glorot", "normal-tanh", [1, 2], [["a", "b"]] * 2, True, None])
 def test_unusable_initializer_names_its_weight(initializer):
     with pytest.raises(InputError, match="layer/kernel"):
         initialize({"layer/kernel": Weight((2, 2), initializer)}, 0)

@@ -24,7 +24,7 @@ def test_action_is_the_worked_forward_pass():
     w, x = policy.params, np.float32([1, 2, 3])
     w["actor/head/action/kernel"] *= 0.1
     w["actor/head/action/bias"] *= 0.1
-    scaled = (x - w["normalizer/states/state/mean"]) / np.sqrt(w["normalizer/states/state/variance"])
+    scaled = (x - w["normalizer/states/state/0/mean"]) / np.sqrt(w["normalizer/states/state/0/variance"])
     hidden = np.tanh(scaled @ w["actor/0/kernel"] + w["actor/0/bias"])
     unit = hidden @ w["actor/head/action/kernel"] + w["actor/head/action/bias"]
     np.testing.assert_allclose(policy.act(x), 100 + 100 * unit, 1e-5)
