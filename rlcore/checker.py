@@ -14,10 +14,11 @@ from rlcore.config import EnvironmentSettings, Settings, resolve
 from rlcore.envs import Recipe, Source, inspect_with_driver, recipe_for
 from rlcore.envs.pool import Columns, LocalPool
 from rlcore.evaluation import Act, play
-from rlcore.policy.arrays import NUMPY
+from rlcore.policy.arrays import NUMPY, NumpyRandom
+from rlcore.policy.distributions import Fixed, Uniform
 from rlcore.policy.faults import first_fault
 from rlcore.policy.interface import Interface
-from rlcore.policy.specs import Spec, spread
+from rlcore.policy.specs import Spec
 
 MAX_STEPS = 2_000
 """An episode of the check is cut off after this many steps."""
@@ -45,16 +46,10 @@ class Report:
     notes: tuple[str, ...]
 
 
-def _choose(spec: Spec, mask: np.ndarray | None, preference: np.ndarray) -> np.ndarray:
-    return np.where(spec.possible if mask is None else mask, preference, -np.inf).argmax(-1)
-
-
 def _random(interface: Interface, rng: np.random.Generator) -> Act:
     def act(states: Columns, masks: Columns, internals: Columns) -> tuple[Columns, Columns]:
         actions = {
-            name: _choose(spec, masks.get(name), rng.random((1, *spec.possible.shape)))
-            if spec.choices
-            else rng.uniform(-1, 1, (1, *spec.shape)).astype(np.float32)
+            name: Uniform(NUMPY, spec, (1,), masks.get(name)).sample(NumpyRandom(rng))
             for name, spec in interface.actions.items()
         }
         return interface.to_environment(NUMPY, actions), internals
@@ -65,14 +60,14 @@ def _random(interface: Interface, rng: np.random.Generator) -> Act:
 def _constant(interface: Interface, level: float) -> Act:
     """Every element at the same share `level` of its range."""
 
+    def value(spec: Spec) -> np.ndarray:
+        wanted = np.rint(level * (spec.possible.sum(-1) - 1)) if spec.choices else 2 * level - 1
+        return np.full(spec.shape, wanted, np.float32)
+
     def act(states: Columns, masks: Columns, internals: Columns) -> tuple[Columns, Columns]:
-        actions = {}
-        for name, spec in interface.actions.items():
-            actions[name] = np.full((1, *spec.shape), 2 * level - 1, np.float32)
-            if spec.choices:
-                wanted = np.rint(level * (spread(spec.num_values or 2, spec.shape, "int64") - 1))
-                preference = np.arange(spec.choices) == np.broadcast_to(wanted, (1, *spec.shape))[..., None]
-                actions[name] = _choose(spec, masks.get(name), preference)
+        actions = {
+            n: Fixed(NUMPY, spec, (1,), value(spec), masks.get(n)).mode() for n, spec in interface.actions.items()
+        }
         return interface.to_environment(NUMPY, actions), internals
 
     return act
