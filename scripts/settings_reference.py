@@ -1,6 +1,7 @@
 """Writes docs/settings.md from the settings models: `python run.py python scripts/settings_reference.py`."""
 
 import inspect
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, get_args
@@ -11,7 +12,8 @@ from pydantic.fields import FieldInfo
 from flows.experiment import Experiment
 from flows.reading import write_text
 from rlcore.config import AGENTS, AgentSettings
-from rlcore.config.fields import accepted, brief, is_model, keys, type_names
+from rlcore.config.fields import accepted, brief, either, is_model, keys, type_names
+from rlcore.config.schedules import Schedule
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "settings.md"
 INTRODUCTION = """\
@@ -21,6 +23,12 @@ INTRODUCTION = """\
 
 Every key of an [experiment file](experiments.md), and of `--set KEY=VALUE`. The preset for an agent and an
 environment replaces some of these defaults; `rlcore init` shows the main values that it gives.
+"""
+AGENT_INTRODUCTION = f"""\
+## agent
+
+`agent.type` is {either([f"[{name}](#{name})" for name in AGENTS])}. The default is `ppo`.
+An agent also has the keys of the groups that it links to. The nearest default holds.
 """
 
 
@@ -37,28 +45,76 @@ def summary(model: type[BaseModel]) -> str:
 
 
 def title(model: type[BaseModel]) -> str:
-    return type_names(model)[0] if type_names(model) else model.__name__.removesuffix("Settings").lower()
+    """The values of `type` that choose a model, or else its name."""
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])", "-", model.__name__.removesuffix("Settings"))
+    if type_names(model):
+        return ", ".join(type_names(model))
+    if issubclass(model, AgentSettings):
+        return "All agents" if model is AgentSettings else f"{name.capitalize()} agents"
+    return name.lower()
 
 
-def row(key: str, field: FieldInfo) -> str:
-    required = field.is_required()
-    value = None if required else field.get_default(call_default_factory=True)
-    default = "required" if required else "" if value == "" else f"`{write_text(brief(value), flow=True)}`"
-    accepts = accepted(field.annotation, tuple(field.metadata))
-    if len(parts := list(dict.fromkeys(models_in(field.annotation)))) == 1:
-        accepts += f" ([{title(parts[0])}](#{title(parts[0])}))"
-    cells = [f"`{key}`", default, accepts, " ".join((field.description or "").split())]
-    return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+def link(model: type[BaseModel]) -> str:
+    return f"[{title(model)}](#{title(model).lower().replace(',', '').replace(' ', '-')})"
+
+
+def default(field: FieldInfo) -> str:
+    if field.is_required():
+        return "required"
+    value = field.get_default(call_default_factory=True)
+    return "" if value == "" else f"`{write_text(brief(value), flow=True)}`"
+
+
+def accepts(field: FieldInfo) -> str:
+    parts = [link(part) for part in dict.fromkeys(models_in(field.annotation)) if not issubclass(part, Schedule)]
+    return accepted(field.annotation, tuple(field.metadata)) + (f" ({', '.join(parts)})" if parts else "")
+
+
+def meaning(field: FieldInfo) -> str:
+    return " ".join((field.description or "").split())
 
 
 def table(heading: str, text: str, fields: dict[str, FieldInfo]) -> str:
-    rows = [row(key, field) for key, field in fields.items() if not is_model(field.annotation)]
-    return "\n".join([heading, "", text, "", "| Key | Default | Accepts | Meaning |", "|---|---|---|---|", *rows, ""])
+    cells = [(f"`{k}`", default(f), accepts(f), meaning(f)) for k, f in fields.items() if not is_model(f.annotation)]
+    rows = ["| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in cells]
+    head = ["| Key | Default | Accepts | Meaning |", "|---|---|---|---|"]
+    return "\n".join([heading, "", text, "", *([*head, *rows, ""] if rows else [])])
 
 
 def without_type(model: type[BaseModel], prefix: str = "") -> dict[str, FieldInfo]:
     """The heading of a tagged model gives its `type`."""
     return {prefix + key: field for key, field in keys(model).items() if key != "type" or not type_names(model)}
+
+
+def family(model: type[AgentSettings]) -> list[type[AgentSettings]]:
+    """The model and its ancestors, the most general first."""
+    return [kind for kind in reversed(model.__mro__) if issubclass(kind, AgentSettings)]
+
+
+def agent_table(model: type[AgentSettings]) -> str:
+    """The keys that an agent or a group of agents adds, and the inherited defaults that it changes."""
+    ancestors = family(model)[:-1]
+    inherited = {key: field for kind in ancestors for key, field in without_type(kind, "agent.").items()}
+    own, changed = {}, []
+    for key, field in without_type(model, "agent.").items():
+        old = inherited.get(key)
+        if key == "agent.type" or is_model(field.annotation):
+            continue
+        if old is None or (accepts(old), meaning(old)) != (accepts(field), meaning(field)):
+            own[key] = field
+        elif default(old) != default(field):
+            changed.append(f"- `{key}`: {default(field)}")
+    text = summary(model)
+    if ancestors and not type_names(model):
+        text += f" This is for {', '.join(f'`{name}`' for name, kind in AGENTS.items() if issubclass(kind, model))}."
+    if ancestors:
+        text += f" Further keys: {', '.join(map(link, reversed(ancestors)))}."
+    if {"default_count", "default_rollout"} & vars(model).keys():
+        text += (
+            f" By default, {model.default_count} copies take {model.default_rollout:,} steps in all between updates."
+        )
+    defaults = "\n".join(["", "Defaults that differ:", "", *changed, ""]) if changed else ""
+    return table(f"### {title(model)}", text, own) + defaults
 
 
 def page() -> str:
@@ -67,8 +123,8 @@ def page() -> str:
     tables = [INTRODUCTION, table("## Top level", summary(Experiment), top)]
     for name, field in top.items():
         if field.annotation is AgentSettings:
-            tables.append("## agent\n\n`agent.type` chooses one of the agents below. The default is `ppo`.\n")
-            tables += [table(f"### {kind}", summary(m), without_type(m, "agent.")) for kind, m in AGENTS.items()]
+            tables.append(AGENT_INTRODUCTION)
+            tables += map(agent_table, dict.fromkeys(kind for agent in AGENTS.values() for kind in family(agent)))
         elif is_model(field.annotation):
             tables.append(table(f"## {name}", summary(field.annotation), without_type(field.annotation, f"{name}.")))
 
