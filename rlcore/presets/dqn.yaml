@@ -16,6 +16,7 @@ Acrobot-v1:
   agent:
     gradient_steps: 8
   training: {steps: 100_000}
+  evaluation: {selection_episodes: 30}
 
 MountainCar-v0:
   agent:
@@ -26,6 +27,7 @@ MountainCar-v0:
     memory: {capacity: 30_000}
     normalize_rewards: false
   training: {steps: 120_000}
+  evaluation: {selection_episodes: 30}
 
 ALE/*-v5:
   environment: {count: 4, kwargs: {obs_type: grayscale}}

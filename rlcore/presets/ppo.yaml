@@ -39,6 +39,7 @@ Acrobot-v1:
     epochs: 4
     gae_lambda: 0.94
   training: {steps: 1_000_000}
+  evaluation: {selection_episodes: 30}
 
 # Mnih et al. (2015) and Schulman et al. (2017), on ALE's own frame skip and sticky actions.
 ALE/*-v5:

@@ -12,7 +12,10 @@ Acrobot-v1:
     batch_size: 64
     target_sync_frequency: 50
     exploration: {type: linear, initial: 1, fraction: 0.2}
+    normalize_rewards: false
+    value_range: [-100, 0]
   training: {steps: 100_000}
+  evaluation: {selection_episodes: 30}
 
 ALE/*-v5:
   environment: {count: 4, kwargs: {obs_type: grayscale}}
