@@ -85,6 +85,11 @@ class Trainer:
         """The settings that really run."""
         self._plan, self._best, self._closed = Plan(self.settings), checkpoint.Named(), False
         self._counters = checkpoint.Counters(train_seconds=time.perf_counter() - started)
+        if self._plan.warm_up >= self._plan.rollouts:
+            logger.warning(
+                f"This run will learn nothing: agent.learning_starts is {settings.agent.warm_up:,}, "
+                f"and the budget is {self.budget:,} steps."
+            )
 
     @property
     def steps(self) -> int:
@@ -235,6 +240,7 @@ class Trainer:
         return {
             "agent type": agent.type,
             "optimizer": getattr(agent, "optimizer", None),
+            "normalize_rewards": getattr(agent, "normalize_rewards", None),
             "preprocessing": definition["preprocessing"],
             "network": {part: value for part, value in definition["network"].items() if part != "keras"},
             "heads": {name: head | {"initial_log_std": None} for name, head in definition["heads"].items()},
