@@ -5,7 +5,7 @@ An algorithm joins the tests of `tests/training` with a line in `AGENTS`.
 
 from collections.abc import Callable
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from unittest import mock
 
 import environments
@@ -25,13 +25,14 @@ ROLLOUT = COUNT * ROLLOUT_STEPS
 """One step more than a minibatch holds, and no multiple of a sequence, so that all tests meet padding."""
 
 SMALL = {
-    "rollout_steps": ROLLOUT_STEPS,
     "batch_size": 64,
     "normalize_observations": False,
     "normalize_rewards": False,
     "network": {"hidden": [16], "recurrent_size": 16, "sequence_length": 4},
 }
 NORMALIZED = {"normalize_observations": True, "normalize_rewards": True}
+FRAMES = {"offset": [{"type": "sequence", "length": 2}], "outer/inner/wide": [{"type": "delta", "concatenate": True}]}
+"""The preprocessing of `Rich`."""
 DRIVERS = {"host": environments, "compiled": tensor_environments}
 """Each driver, with the module whose environments it runs."""
 
@@ -42,38 +43,80 @@ ALL_PAIRS = *RICH, ("host", None), ("compiled", "gru")
 
 
 def critic_value(algorithm, p, inputs):
-    return algorithm.critic.apply(p, inputs)
+    return algorithm.networks.value(p, inputs)
+
+
+def best_action_value(algorithm, p, inputs):
+    return algorithm.actor.distributions(p, inputs, {})["action"].values.max()
 
 
 @dataclass(frozen=True)
 class Agent:
-    settings: dict
-    """What, on top of `SMALL`, learns a probe in `steps`."""
-    action_types: tuple[str, ...]
-    value: Callable | None
+    settings: dict | None = None
+    """What, on top of `SMALL`, learns a probe in `steps`. None if the agent does not learn."""
+    action_types: tuple[str, ...] = ALL_ACTION_TYPES
+    value: Callable | None = None
     """From the algorithm, a pass and preprocessed states to the value of acting well there. None if it has none."""
+    brief: dict = field(default_factory=dict)
+    """Runtime settings for the fewest gradient steps."""
     steps: int = 10_000
     needs_bounds: bool = False
     """Float actions must have finite bounds."""
     thorough: bool = False
     """Also run the cases that cost a compile each and test the learner more than the algorithm."""
 
+    @property
+    def learns(self):
+        return self.settings is not None
+
+    @property
+    def replays(self):
+        return self.learns and "memory" in self.settings
+
+
+REPLAYING = {
+    "learning_rate": {"type": "linear", "initial": 1e-2},
+    "batch_size": 32,
+    "gradient_steps": 8,
+    "target_sync_frequency": 10,
+    "learning_starts": 100,
+    "memory": {"capacity": 600},
+}
+"""The first update follows the second rollout, and the memory is full within ten."""
+CATEGORICAL = REPLAYING | {"atoms": 11, "value_range": [-3, 12]}
+CHOOSING, ONE_STEP = ("bool", "int"), {"gradient_steps": 1}
 
 AGENTS = {
-    "ppo": Agent({"learning_rate": 1e-2, "epochs": 4}, ALL_ACTION_TYPES, critic_value, thorough=True),
+    "ppo": Agent({"learning_rate": 1e-2, "epochs": 4}, ALL_ACTION_TYPES, critic_value, {"epochs": 1}, thorough=True),
+    "dqn": Agent(REPLAYING, CHOOSING, best_action_value, ONE_STEP, thorough=True),
+    "c51": Agent(CATEGORICAL, CHOOSING, best_action_value, ONE_STEP),
+    "rainbow": Agent(CATEGORICAL, CHOOSING, best_action_value, ONE_STEP),
+    "random": Agent(),
+    "constant": Agent(),
 }
 
 
 def cases(*pairs, extra=(), where=lambda agent: True):
     """Parametrises `agent, driver, recurrent` over `pairs` of the last two, and `extra` ones if thorough."""
-    rows = [(n, *pair) for n, a in AGENTS.items() if where(a) for pair in (*pairs, *(extra if a.thorough else ()))]
+    rows = [
+        (name, driver, recurrent if agent.learns else None)
+        for name, agent in AGENTS.items()
+        if where(agent)
+        for driver, recurrent in (*pairs, *(extra if agent.thorough else ()))
+    ]
     return pytest.mark.parametrize(("agent", "driver", "recurrent"), rows)
+
+
+def if_learning(agent, **options):
+    """Settings that the baselines do not have."""
+    return options if AGENTS[agent].learns else {}
 
 
 def make(environment, agent="ppo", steps=None, *, recurrent=None, section=None, evaluation=None, **options):
     """A small trainer. `section` is the `environment` section, and `options` go to `Trainer`."""
+    small = merge(merge(SMALL, AGENTS[agent].settings or {}), {"network": {"recurrent": recurrent}})
     settings = {
-        "agent": merge(SMALL, AGENTS[agent].settings | {"network": {"recurrent": recurrent}}),
+        "agent": {"rollout_steps": ROLLOUT_STEPS, **if_learning(agent, **small)},
         "environment": {"count": COUNT, **(section or {})},
         "evaluation": evaluation or {},
     }
@@ -87,27 +130,48 @@ def make_probe(name, agent="ppo", driver="host", steps=None, *, section=None, **
     return make(getattr(DRIVERS[driver], name), agent, steps, driver=driver, section=section, **options)
 
 
-def make_rich(agent="ppo", driver="host", steps=None, *, section=None, **options):
-    """A trainer on every kind of space that the agent takes, with both normalisers on."""
+def make_rich(agent="ppo", driver="host", steps=None, *, section=None, source=None, **options):
+    """A trainer on every kind of space that the agent takes, with earlier frames and both normalisers."""
     kwargs = {"types": list(AGENTS[agent].action_types), "bounded": AGENTS[agent].needs_bounds}
-    options = {**NORMALIZED, "driver": driver, **options}
-    return make(DRIVERS[driver].Rich, agent, steps, section={"kwargs": kwargs, **(section or {})}, **options)
+    options = {**if_learning(agent, preprocessing=FRAMES, **NORMALIZED), **AGENTS[agent].brief, **options}
+    section = {"kwargs": kwargs, **(section or {})}
+    return make(source or DRIVERS[driver].Rich, agent, steps, driver=driver, section=section, **options)
 
 
 def make_normalized(agent, driver, recurrent, steps, **options):
-    """`Rich` for the pairs in `RICH`. It takes twice as long to compile as a probe, which the other pairs get."""
-    if (driver, recurrent) in RICH:
+    """`Rich` for a thorough agent's pairs in `RICH`. It takes twice as long to compile as the others' probe."""
+    if (driver, recurrent) in RICH and AGENTS[agent].thorough:
         return make_rich(agent, driver, steps, recurrent=recurrent, **options)
-    return make_probe("Recall", agent, driver, steps, recurrent=recurrent, **NORMALIZED, **options)
+    return make_probe(
+        "Recall", agent, driver, steps, recurrent=recurrent, **if_learning(agent, **NORMALIZED), **options
+    )
+
+
+def memory(trainer):
+    """The variables of the replay memory, if there is one."""
+    return trainer._engine.memory
 
 
 def tensors(trainer):
-    """The flat state, where it lies."""
-    return trainer._state
+    """The flat state and the memory, where they lie."""
+    return [*trainer._engine.state.values(), *memory(trainer).values()]
 
 
 def flat_state(trainer):
-    return {name: np.asarray(value.numpy()) for name, value in tensors(trainer).items()}
+    return trainer._engine.arrays(trainer._engine.state)
+
+
+def whole_state(trainer):
+    """The flat state, the memory without the row that takes unwanted writes, and the environments' positions."""
+    rows = {
+        name: v.numpy() if name.startswith("priorities/") else v.numpy()[:-1] for name, v in memory(trainer).items()
+    }
+    parts = {"memory": rows, "position": driver_of(trainer).position()}
+    return flat_state(trainer) | {f"{part}:{name}": v for part, values in parts.items() for name, v in values.items()}
+
+
+def driver_of(trainer):
+    return trainer._engine.driver
 
 
 def differences(first, second):
@@ -117,7 +181,7 @@ def differences(first, second):
 
 def state_value(trainer, observation):
     """What the agent thinks that an episode is worth from this observation on."""
-    algorithm, params = trainer._learner.algorithm, flat_state(trainer)
+    algorithm, params = trainer._engine.learner.algorithm, flat_state(trainer)
     states = {name: value[None] for name, value in trainer.policy().interface.read_states(observation).items()}
     p = Pass(NUMPY, params, (1,), {name: np.zeros((1, *s), np.float32) for name, s in algorithm.internals.items()})
     inputs = algorithm.actor.preprocessing.apply(NUMPY, params, states)
@@ -126,11 +190,22 @@ def state_value(trainer, observation):
 
 def traces(trainer):
     """How often the program that this trainer runs has been traced, by any trainer."""
-    return trainer._driver.program.run.experimental_get_tracing_count()
+    return driver_of(trainer).program.run.experimental_get_tracing_count()
 
 
 def share_program(first, second):
-    return first._driver.program is second._driver.program
+    return driver_of(first).program is driver_of(second).program
+
+
+def resume_and_compare(trainer, folder, *arguments):
+    """What differs after one more rollout, between the trainer and one that is loaded from its checkpoint."""
+    trainer.save(folder)
+    with trainer, rlcore.Trainer.load(folder, *arguments) as loaded:
+        before = trainer.steps
+        for each in (trainer, loaded):
+            each.run(ROLLOUT)
+        assert loaded.steps == trainer.steps > before
+        return differences(whole_state(loaded), whole_state(trainer))
 
 
 def reports(trainer, steps=None):
@@ -150,13 +225,21 @@ def uncompiled():
         tf.config.run_functions_eagerly(False)
 
 
-def recorded_calls(trainer, rollouts, owner, method):
-    """Train uncompiled, and return the arguments of each call of a method of `learner` or `algorithm`."""
-    target = {"learner": trainer._learner, "algorithm": trainer._learner.algorithm}[owner]
-    cls = type(target)
+@contextmanager
+def spying(trainer, owner, method):
+    """Runs uncompiled. Yields a list that, on leaving, holds the arguments of each call of the owner's method."""
+    learner, calls = trainer._engine.learner, []
+    cls = type({"learner": learner, "algorithm": learner.algorithm, "actor": learner.algorithm.actor}[owner])
     with uncompiled(), mock.patch.object(cls, method, autospec=True, side_effect=getattr(cls, method)) as spy:
+        yield calls
+    calls += [call.args[1:] for call in spy.call_args_list]
+
+
+def recorded_calls(trainer, rollouts, owner, method):
+    """Train uncompiled, and return the arguments of each call of a method."""
+    with spying(trainer, owner, method) as calls:
         trainer.run(rollouts * ROLLOUT)
-    return [call.args[1:] for call in spy.call_args_list]
+    return calls
 
 
 def as_numpy(structure):
@@ -165,5 +248,5 @@ def as_numpy(structure):
 
 def recorded_batch(trainer, rollouts):
     """Train, and return what the driver gave the learner as one batch in NumPy."""
-    batches = [as_numpy(arguments[1]) for arguments in recorded_calls(trainer, rollouts, "learner", "update")]
+    batches = [as_numpy(arguments[2]) for arguments in recorded_calls(trainer, rollouts, "learner", "update")]
     return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *batches)

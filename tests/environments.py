@@ -112,6 +112,47 @@ class Paying(Probe):
         return self.wage
 
 
+class Once(Paying):
+    """Pays its wage for the only step of an episode."""
+
+    length = 1
+
+
+class Gated(Probe):
+    """A masked bandit that pays the number of the arm, 0 to 3. Its observation does not show the mask.
+
+    Half of the episodes start at the bandit, with any two arms allowed. The others come to it from a gate, after
+    which only arms 0 and 1 are. So the gate is worth the discount, and three times that if the mask is ignored.
+    """
+
+    GATE, BANDIT = np.eye(2, 3, dtype=np.float32)
+
+    def __init__(self, action="int"):
+        super().__init__()
+        self.action_space = spaces.Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        gym.Env.reset(self, seed=seed)
+        self.at_gate, self.mask = self.np_random.uniform() < 0.5, self.np_random.permutation(4) < 2
+        return self.GATE if self.at_gate else self.BANDIT, {"action_mask": self.mask}
+
+    def step(self, action):
+        assert self.mask[action]
+        pulled, self.at_gate, self.mask = not self.at_gate, False, np.arange(4) < 2
+        return self.BANDIT, float(action * pulled), pulled, False, {"action_mask": self.mask}
+
+
+class Picture(Probe):
+    """Shows the cue as a bright or a dark image."""
+
+    def __init__(self, action="int"):
+        super().__init__(action)
+        self.observation_space = spaces.Box(0, 255, (12, 12, 3), np.uint8)
+
+    def observe(self):
+        return np.full((12, 12, 3), 128 + 100 * self.cue + self.time, np.uint8)
+
+
 class Drifting(Probe):
     """Shows how long this copy has lived, which no replay of one episode brings back."""
 

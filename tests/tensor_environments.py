@@ -73,6 +73,14 @@ class Counting(Probe):
         return _columns(*[state[0]] * 3)
 
 
+class Picture(Probe):
+    observation_space = spaces.Box(0, 255, (12, 12, 3), np.uint8)
+
+    def observe(self, state):
+        shade = 128 + 100 * state[1] + tf.cast(state[0], tf.float32)
+        return tf.cast(shade[:, None, None, None] * tf.ones((12, 12, 3)), tf.uint8)
+
+
 class Sloppy(Probe):
     def observe(self, state):
         return tf.cast(_columns(state[1], 20 * state[0], 0 * state[0]), tf.float64)

@@ -51,7 +51,8 @@ def test_no_state_or_variable_is_int32(agent, driver):
 
     with tf.variable_creator_scope(note):
         trainer = make_rich(agent, driver, recurrent="lstm")
-    dtypes = {value.dtype for value in (*tensors(trainer).values(), *made)}
+    dtypes = {value.dtype for value in (*tensors(trainer), *made)}
+    assert bool(made) == AGENTS[agent].replays
     assert tf.int32 not in dtypes
     assert driver == "host" or tf.int64 in dtypes
 
@@ -66,11 +67,11 @@ import rlcore
 from agents import DRIVERS, ROLLOUT, make_probe, tensors
 
 def places(trainer):
-    return [trainer.device, *{value.device.partition("device:")[2] for value in tensors(trainer).values()}]
+    return [trainer.device, *{value.device.partition("device:")[2] for value in tensors(trainer)}]
 
 found = {}
 for driver, module in DRIVERS.items():
-    trainer = make_probe("Probe", driver=driver, device="cpu:1")
+    trainer = make_probe("Probe", "dqn", driver, device="cpu:1", memory={"prioritized": True})
     found[driver] = [places(trainer)]
     trainer.run(2 * ROLLOUT)
     trainer.save(sys.argv[1])
@@ -80,7 +81,7 @@ print(json.dumps(found))
 """
 
 
-def test_all_state_lies_on_the_chosen_device_when_new_trained_and_loaded(tmp_path):
+def test_all_state_and_the_memory_lie_on_the_chosen_device_when_new_trained_and_loaded(tmp_path):
     command, folder = [sys.executable, "-c", ON_SECOND_CPU, tmp_path], Path(environments.__file__).parent
     found = json.loads(subprocess.run(command, cwd=folder, check=True, stdout=subprocess.PIPE).stdout)
     assert found == {driver: [["cpu:1", "CPU:1"]] * 3 + [["cpu", "CPU:0"]] for driver in DRIVERS}

@@ -3,22 +3,42 @@
 import environments
 import numpy as np
 import pytest
-from agents import COUNT, DRIVERS, ROLLOUT, differences, flat_state, make, make_probe
+from agents import (
+    AGENTS,
+    COUNT,
+    DRIVERS,
+    ROLLOUT,
+    cases,
+    differences,
+    flat_state,
+    if_learning,
+    make,
+    make_probe,
+    whole_state,
+)
 
 import rlcore
 
 
-@pytest.fixture(params=DRIVERS)
-def faulty(request, monkeypatch):
+@pytest.fixture
+def faulty(agent, driver, recurrent, monkeypatch):
     monkeypatch.setattr(environments.Faulty, "first_resets", [])
 
     def build(fault, final=False, **section):
         section = {"kwargs": {"fault": fault, "final": final}, **section}
-        return make(DRIVERS[request.param].Faulty, steps=800 * COUNT, section=section, normalize_observations=True)
+        options = if_learning(agent, normalize_observations=True, **AGENTS[agent].brief)
+        return make(DRIVERS[driver].Faulty, agent, 800 * COUNT, recurrent=recurrent, section=section, **options)
 
     return build
 
 
+@cases(("host", None), extra=[("compiled", None)])
+def test_a_state_that_needs_an_action_and_allows_none_is_named(faulty):
+    with pytest.raises(rlcore.TrainingError, match="action 'action' allows no value in environment 2 at its step 700"):
+        faulty("mask").run()
+
+
+@cases(extra=[("host", None), ("compiled", None)])
 @pytest.mark.filterwarnings("ignore:overflow encountered")
 @pytest.mark.parametrize(
     ("fault", "final", "message"),
@@ -42,17 +62,35 @@ def test_a_fault_stops_training_and_leaves_a_sound_state(faulty, fault, final, m
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == saved
 
 
+@cases(("host", None), extra=[("compiled", None)])
 def test_a_final_state_may_allow_no_action(faulty):
     trainer = faulty("mask", final=True)
     trainer.run()
     assert (trainer.steps, trainer.episodes) == (trainer.budget, 1)
 
 
-@pytest.mark.parametrize("faulty", ["host"], indirect=True)
+@cases(("host", None))
 def test_an_empty_mask_can_be_made_to_end_the_episode(faulty):
     trainer = faulty("mask", empty_mask="terminate")
     trainer.run()
     assert (trainer.steps, trainer.episodes) == (trainer.budget, 1)
+
+
+@cases(extra=[("host", None), ("compiled", None)], where=lambda agent: agent.replays)
+def test_after_an_error_a_replay_memory_is_not_saved_and_the_last_checkpoint_stays_whole(faulty, driver, tmp_path):
+    trainer = faulty("reward")
+    trainer.run(3 * ROLLOUT)
+    trainer.save(tmp_path)
+    saved = whole_state(trainer)
+    with pytest.raises(rlcore.TrainingError, match="reward is not finite"):
+        trainer.run()
+    for call in (trainer.run, lambda: trainer.save(tmp_path)):
+        with pytest.raises(rlcore.TrainingError, match="neither go on nor be saved"):
+            call()
+    assert trainer.policy().act({"level": 0.0, "action_mask": [0, 1]}) == 1
+    loaded = rlcore.Trainer.load(tmp_path, DRIVERS[driver].Faulty)
+    assert loaded.steps == 3 * ROLLOUT
+    assert all(name.startswith("position:") for name in differences(whole_state(loaded), saved))
 
 
 def test_a_diverged_update_is_dropped(monkeypatch):

@@ -11,18 +11,20 @@ import numpy as np
 import pytest
 from agents import (
     ALL_PAIRS,
-    DRIVERS,
     RICH,
     ROLLOUT,
     cases,
     differences,
     flat_state,
+    if_learning,
     make,
     make_normalized,
     make_probe,
     make_rich,
     reports,
+    resume_and_compare,
     uncompiled,
+    whole_state,
 )
 
 import rlcore
@@ -31,13 +33,13 @@ SECOND_HALF = """
 import json, sys
 import numpy as np
 import rlcore
-from agents import DRIVERS, flat_state
+from agents import DRIVERS, whole_state
 
 for line in sys.stdin:
     folder, driver, name = json.loads(line)
     trainer = rlcore.Trainer.load(folder, getattr(DRIVERS[driver], name))
     trainer.run()
-    np.savez(f"{folder}/result.npz", **flat_state(trainer))
+    np.savez(f"{folder}/result.npz", **whole_state(trainer))
     print(json.dumps([trainer.steps, trainer.episodes]), flush=True)
 """
 
@@ -57,23 +59,14 @@ def half_and_whole(agent, driver, recurrent, folder):
         "learning_rate": {"type": "linear", "initial": 1e-2},
         "discount": {"type": "linear", "initial": 0.5, "final": 0.99, "unit": "episodes", "duration": 200},
     }
+    schedules = if_learning(agent, **schedules)
     half, whole = (make_normalized(agent, driver, recurrent, 20 * ROLLOUT, seed=3, **schedules) for _ in range(2))
     half.run(10 * ROLLOUT)
     half.save(folder)
     return half, whole
 
 
-@cases(*RICH)
-def test_a_resumed_run_ends_with_the_same_state(agent, driver, recurrent, tmp_path):
-    _, whole = half_and_whole(agent, driver, recurrent, tmp_path)
-    resumed = rlcore.Trainer.load(tmp_path, DRIVERS[driver].Rich)
-    for trainer in (whole, resumed):
-        trainer.run()
-    assert (resumed.steps, resumed.episodes) == (whole.steps, whole.episodes)
-    assert not differences(flat_state(resumed), flat_state(whole))
-
-
-@cases(extra=ALL_PAIRS)
+@cases(ALL_PAIRS[0], extra=ALL_PAIRS[1:])
 def test_a_run_resumed_in_another_process_ends_with_the_same_state(agent, driver, recurrent, other_process, tmp_path):
     half, whole = half_and_whole(agent, driver, recurrent, tmp_path)
     print(
@@ -84,18 +77,8 @@ def test_a_run_resumed_in_another_process_ends_with_the_same_state(agent, driver
     whole.run()
     assert json.loads(other_process.stdout.readline()) == [whole.steps, whole.episodes]
     with np.load(tmp_path / "result.npz") as resumed:
-        assert not differences(dict(resumed), flat_state(whole))
-    assert differences(flat_state(half), flat_state(whole))
-
-
-def resume_and_compare(trainer, folder, *arguments):
-    """What differs after one more rollout, between the trainer and one that is loaded from its checkpoint."""
-    trainer.save(folder)
-    with trainer, rlcore.Trainer.load(folder, *arguments) as loaded:
-        for each in (trainer, loaded):
-            each.run(ROLLOUT)
-        assert loaded.steps == trainer.steps
-        return differences(flat_state(loaded), flat_state(trainer))
+        assert not differences(dict(resumed), whole_state(whole))
+    assert differences(whole_state(half), whole_state(whole))
 
 
 @pytest.mark.filterwarnings("ignore::rlcore.RlcoreWarning")
@@ -203,6 +186,6 @@ def test_a_saved_policy_keeps_its_normaliser_and_evaluation_does_not_move_it(dri
         np.testing.assert_equal(
             *(each.act(observation, internals=each.initial_internals()) for each in (loaded, policy))
         )
-    assert loaded.params["normalizer/states/outer/inner/wide/count"] == trainer.steps
-    assert loaded.params["normalizer/states/outer/inner/wide/mean"][0] == pytest.approx(3, abs=0.6)
+    assert loaded.params["normalizer/states/outer/inner/wide/1/count"] == trainer.steps
+    assert loaded.params["normalizer/states/outer/inner/wide/1/mean"][0] == pytest.approx(3, abs=0.6)
     assert not differences(flat_state(trainer), state)

@@ -73,7 +73,7 @@ def test_a_warm_start_begins_from_the_best_evaluation_with_new_counters_and_sche
     ("options", "message"),
     [
         ({"network": {"activation": "relu"}}, "needs the same network"),
-        ({"normalize_observations": True}, "needs the same normalize"),
+        ({"normalize_observations": True}, "needs the same preprocessing"),
         ({"section": {"kwargs": {"action": "float"}}}, "other specs"),
     ],
 )
@@ -81,3 +81,9 @@ def test_a_warm_start_refuses_weights_that_would_mean_something_else(options, me
     make(environments.Probe).save_best(tmp_path)
     with pytest.raises(rlcore.CheckpointError, match=message):
         make(environments.Probe, **options).warm_start(tmp_path)
+
+
+def test_a_warm_start_refuses_values_that_were_learned_on_another_scale_of_rewards(tmp_path):
+    make_probe("Probe", "dqn", normalize_rewards=True).save_best(tmp_path)
+    with pytest.raises(rlcore.CheckpointError, match="needs the same normalize_rewards"):
+        make_probe("Probe", "dqn").warm_start(tmp_path)

@@ -7,12 +7,10 @@ from agents import (
     AGENTS,
     ALL_PAIRS,
     DRIVERS,
-    NORMALIZED,
-    RICH,
     ROLLOUT,
-    cases,
     differences,
     flat_state,
+    if_learning,
     make,
     make_normalized,
     make_probe,
@@ -24,22 +22,12 @@ from agents import (
 import rlcore
 
 
-@cases(*RICH)
-def test_nested_masked_and_unbounded_spaces_train_with_finite_numbers(agent, driver, recurrent):
-    trainer = make_rich(agent, driver, 20 * ROLLOUT, recurrent=recurrent, evaluation={"episodes": 3, "count": 1})
-    before, progress = trainer.policy().params, reports(trainer)
-    assert all(np.isfinite(list(report.metrics.values())).all() for report in progress)
-    assert all(np.isfinite(value).all() for value in flat_state(trainer).values())
-    assert differences(before, trainer.policy().params) == sorted(before), "every weight takes part"
-    assert np.isfinite(trainer.score().mean)
-
-
 @pytest.mark.parametrize(("driver", "recurrent"), ALL_PAIRS)
 def test_ppo_starts_each_update_at_a_probability_ratio_of_one(driver, recurrent):
     """The weights first leave their near-uniform start. Then they stand still, so every step is like a first."""
     rate = {"type": "piecewise", "unit": "updates", "boundaries": [9], "values": [1e-2, 0]}
     clip = {"type": "piecewise", "unit": "updates", "boundaries": [8], "values": [0.2, 1e-3]}
-    trainer = make_normalized("ppo", driver, recurrent, 13 * ROLLOUT, learning_rate=rate, clip_range=clip)
+    trainer = make_normalized("ppo", driver, recurrent, 13 * ROLLOUT, learning_rate=rate, clip_range=clip, epochs=4)
     clipped = [report.metrics["policy/clip_fraction"] for report in reports(trainer)]
     assert clipped[9] > 0.3
     assert clipped[10:] == [0, 0, 0]
@@ -47,7 +35,7 @@ def test_ppo_starts_each_update_at_a_probability_ratio_of_one(driver, recurrent)
 
 @pytest.mark.parametrize("driver", DRIVERS)
 def test_choices_that_start_below_zero_are_stored_from_zero(driver):
-    batch = recorded_batch(make_rich(driver=driver, epochs=1), 1)
+    batch = recorded_batch(make_rich(driver=driver), 1)
     assert set(batch.states["offset"].ravel()) == set(batch.actions["offset"].ravel()) == set(range(5))
     assert batch.masks["pick"].sum(-1).max() == batch.next_masks["pick"].sum(-1).max() == 3
     np.testing.assert_array_equal(batch.masks["grid"].sum(-1)[0, 0], [[1, 2], [3, 4]])
@@ -58,8 +46,7 @@ def test_the_order_of_an_observations_keys_changes_nothing():
         def observe(self):
             return dict(reversed(super().observe().items()))
 
-    options = {"recurrent": "lstm", **NORMALIZED}
-    trainers = [make(environment, steps=3 * ROLLOUT, **options) for environment in (environments.Rich, Reversed)]
+    trainers = [make_rich(steps=3 * ROLLOUT, source=source, recurrent="lstm") for source in (None, Reversed)]
     for trainer in trainers:
         trainer.run()
     assert not differences(*map(flat_state, trainers))
@@ -68,12 +55,40 @@ def test_the_order_of_an_observations_keys_changes_nothing():
 @pytest.mark.parametrize("agent", [name for name, agent in AGENTS.items() if "int" in agent.action_types])
 @pytest.mark.parametrize("source", ["observation", "info", "method"])
 def test_masks_from_every_source_are_obeyed(agent, source):
-    trainer = make(environments.Masked, agent, section={"kwargs": {"source": source}})
+    trainer = make(environments.Masked, agent, section={"kwargs": {"source": source}}, **AGENTS[agent].brief)
     batch = recorded_batch(trainer, 1)
     np.testing.assert_array_equal(batch.masks["action"], np.eye(4)[batch.actions["action"]])
     going = ~batch.done[:-1]
     np.testing.assert_array_equal(batch.next_masks["action"][:-1][going], batch.masks["action"][1:][going])
     assert trainer.score().lengths == (7,) * 20
+
+
+@pytest.mark.parametrize("driver", DRIVERS)
+@pytest.mark.parametrize(
+    ("agent", "options"),
+    [
+        ("dqn", {"exploration": 0.0, "learning_starts": ROLLOUT}),
+        ("dqn", {"exploration": 1.0, "learning_starts": 0}),
+        ("ppo", {"exploration": 1.0}),
+        ("random", {}),
+    ],
+    ids=["warm-up", "epsilon", "on-policy epsilon", "random"],
+)
+def test_random_actions_spread_over_the_allowed_values_only(agent, options, driver):
+    """Without a hidden unit that is ever on, a greedy agent would always take the first allowed value."""
+    blind = [{"type": "dense", "size": 1, "activation": "relu", "initializer": "zeros"}]
+    batch = recorded_batch(make_rich(agent, driver, **options, **if_learning(agent, network={"layers": blind})), 1)
+    masks, picks = batch.masks["pick"].reshape(ROLLOUT, -1), batch.actions["pick"].ravel()
+    assert masks[range(ROLLOUT), picks].all()
+    assert set(masks.cumsum(1)[range(ROLLOUT), picks]) == {1, 2, 3}
+
+
+@pytest.mark.parametrize("agent", [name for name, agent in AGENTS.items() if "float" not in agent.action_types])
+def test_an_agent_that_takes_no_float_action_names_it_and_the_agents_that_fit(agent):
+    with pytest.raises(rlcore.InputError, match=f"{agent} takes .* but action 'arm/joints/0' is float") as caught:
+        make(environments.Rich, agent)
+    fitting = str(caught.value).partition("The agents that fit are ")[2].rstrip(".").split(", ")
+    assert set(fitting) == {name for name, agent in AGENTS.items() if "float" in agent.action_types}
 
 
 @pytest.mark.parametrize("driver", DRIVERS)

@@ -21,6 +21,23 @@ def test_the_budget_and_each_run_are_rounded_up_to_whole_rollouts():
         assert (trainer.steps, trainer.updates) == (done * ROLLOUT, done)
 
 
+def test_updates_begin_once_the_warm_up_has_passed():
+    trainer = make_probe("Probe", "dqn", learning_starts=2 * ROLLOUT, gradient_steps=3)
+    for updates in (0, 0, 1, 2):
+        before, (report,) = trainer.policy().params, reports(trainer, ROLLOUT)
+        assert (trainer.updates, trainer.gradient_steps) == (updates, 3 * updates)
+        assert bool(differences(before, trainer.policy().params)) == ("loss/value" in report.metrics) == (updates > 0)
+
+
+def test_a_budget_that_ends_within_the_warm_up_gets_a_notice(caplog):
+    make_probe("Probe", "dqn", steps=2 * ROLLOUT, learning_starts=2 * ROLLOUT - 1)
+    assert not caplog.messages
+    make_probe("Probe", "dqn", steps=2 * ROLLOUT, learning_starts=2 * ROLLOUT)
+    assert caplog.messages == [
+        "This run will learn nothing: agent.learning_starts is 130, and the budget is 130 steps."
+    ]
+
+
 @pytest.mark.parametrize("driver", SOURCES)
 def test_the_result_does_not_depend_on_pauses_reports_or_evaluations(driver):
     """The budget is long enough for the compiled driver to take several rollouts in a call."""

@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 from agents import (
+    AGENTS,
     COUNT,
     DRIVERS,
     ROLLOUT,
     ROLLOUT_STEPS,
     as_numpy,
+    cases,
     make_probe,
     recorded_batch,
     recorded_calls,
@@ -30,6 +32,35 @@ def test_no_transition_or_recurrent_state_crosses_into_the_next_episode(driver, 
     for value in batch.internals.values():
         assert not value[time == 0].any()
         assert value[time == 2].any(-1).all()
+
+
+@cases(("host", None), extra=[("compiled", "gru")], where=lambda agent: agent.replays)
+@pytest.mark.parametrize("length", [2, 4])
+def test_no_replayed_return_crosses_into_the_next_episode(agent, driver, recurrent, length):
+    """Each step of `Endless` but the first pays 1, and the horizon is 3."""
+    options = {"discount": 0.5, "section": {"max_episode_steps": length}, **AGENTS[agent].brief}
+    trainer = make_probe("Endless", agent, driver, recurrent=recurrent, **options)
+    found = set()
+    for _, windows, *_ in recorded_calls(trainer, 4, "algorithm", "step"):
+        valid = windows.valid.numpy() > 0
+        found |= set(zip(windows.reward.numpy()[valid], windows.discount.numpy()[valid], strict=True))
+
+    def summed(time, steps):
+        return sum(0.5**k for k in range(steps) if time + k), 0.5**steps
+
+    whole = {summed(time, min(3, length - time)) for time in range(length)}
+    cut_at_the_newest_step = {
+        summed(time, steps) for time in range(length) for steps in (1, 2) if time + steps < length
+    }
+    assert whole <= found <= whole | cut_at_the_newest_step
+
+
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_a_scheduled_horizon_sets_how_many_rewards_a_return_sums(driver):
+    horizon = {"type": "piecewise", "unit": "updates", "boundaries": [0, 1], "values": [1, 3, 2]}
+    trainer = make_probe("Endless", "dqn", driver, discount=0.5, horizon=horizon, gradient_steps=1)
+    windows = [arguments[1] for arguments in recorded_calls(trainer, 4, "algorithm", "step")]
+    assert [(np.max(each.reward), np.min(each.discount)) for each in windows] == [(1, 0.5), (1.75, 0.125), (1.5, 0.25)]
 
 
 @pytest.mark.parametrize(("recurrent", "batch_size"), [(None, 64), ("gru", 64), ("gru", 3)])

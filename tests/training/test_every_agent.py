@@ -1,0 +1,36 @@
+"""Every agent against spaces, masks, recurrence, drivers and saving. `Rich` itself refuses any action that is wrong."""
+
+import environments
+import numpy as np
+from agents import AGENTS, DRIVERS, RICH, ROLLOUT, cases, differences, make_rich, reports, whole_state
+
+import rlcore
+from rlcore.algorithms import ALGORITHMS
+
+
+def test_every_algorithm_joins_these_tests():
+    assert set(AGENTS) == set(ALGORITHMS)
+
+
+@cases(*RICH)
+def test_an_agent_trains_resumes_and_delivers_on_every_kind_of_space(agent, driver, recurrent, tmp_path):
+    options = {"recurrent": recurrent, "evaluation": {"episodes": 3, "count": 1}}
+    whole, half = (make_rich(agent, driver, 20 * ROLLOUT, **options) for _ in range(2))
+    before, progress = whole.policy().params, reports(whole)
+    assert all(np.isfinite(list(report.metrics.values())).all() for report in progress)
+    assert all(np.isfinite(value).all() for value in whole_state(whole).values())
+    assert differences(before, whole.policy().params) == sorted(before), "every weight takes part"
+
+    half.run(10 * ROLLOUT)
+    half.save(tmp_path / "checkpoint")
+    resumed = rlcore.Trainer.load(tmp_path / "checkpoint", DRIVERS[driver].Rich)
+    assert not differences(whole_state(resumed), whole_state(half))
+    resumed.run()
+    assert (resumed.steps, resumed.episodes, resumed.updates) == (whole.steps, whole.episodes, whole.updates)
+    assert not differences(whole_state(resumed), whole_state(whole))
+    assert np.isfinite(resumed.score().mean)
+
+    resumed.policy().save(tmp_path / "policy")
+    environment = environments.Rich(**whole.settings.environment.kwargs)
+    delivered, trained = rlcore.Policy.load(tmp_path / "policy"), whole.policy()
+    assert rlcore.evaluate(delivered, environment, 3).returns == rlcore.evaluate(trained, environment, 3).returns
