@@ -190,7 +190,7 @@ def _build(data: Mapping[str, Any], overrides: Sequence[Mapping[str, Any]], orig
         path = (base / Path(environment.path).expanduser()).resolve()
         environment = environment.model_copy(update={"path": str(path)})
     return experiment.model_copy(
-        update={"environment": locate(environment, [folder, Path.cwd()], experiment.agent.keras_function)}
+        update={"environment": locate(environment, [folder, Path.cwd()], experiment.agent.code)}
     )
 
 

@@ -73,14 +73,19 @@ class Plan:
     @property
     def looks_ahead(self) -> bool:
         """Whether the values are known before the episodes have been played."""
-        return all(schedule.unit != "episodes" for schedule in self.schedules.values())
+        return not self.settings.agent.waits_for_episodes and all(
+            schedule.unit != "episodes" for schedule in self.schedules.values()
+        )
 
-    def values(self, done: int, rollouts: int, episodes: int) -> dict[str, np.ndarray]:
+    def values(self, done: int, rollouts: int, episodes: int, updates: int) -> dict[str, np.ndarray]:
         """A row for each of the next `rollouts`. A rollout and its update use the values at its beginning."""
         index = np.arange(done, done + rollouts)
         clocks = {
             "timesteps": (index * self.rollout_size, self.settings.training.steps),
-            "updates": (np.maximum(index - self.warm_up, 0), self.rollouts - self.warm_up),
+            "updates": (
+                np.maximum(index - self.warm_up, 0) if self.looks_ahead else np.full(rollouts, updates),
+                self.rollouts - self.warm_up,
+            ),
             "episodes": (np.full(rollouts, episodes), 0),
         }
         return {"timesteps": index * self.rollout_size} | {

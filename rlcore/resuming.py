@@ -26,8 +26,10 @@ def resumed_settings(
         )
     if not trust and (wrapper := names_code(section.model_copy(update={"id": "-"}))):
         raise CheckpointError(f"{folder} names a wrapper to run, {wrapper}. Pass trust=True if it is your own.")
-    if not trust and (function := saved.agent.keras_function):
-        raise CheckpointError(f"{folder} names code to import, {function}. Pass trust=True if it is your own.")
+    if not trust and saved.agent.code:
+        raise CheckpointError(
+            f"{folder} names code to import, {saved.agent.code[0]}. Pass trust=True if it is your own."
+        )
     if not trust and environment is None and (named := names_code(section)):
         raise CheckpointError(
             f"{folder} names code to import, {named}. Pass the environment yourself as environment=..., "

@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from rlcore import checkpoint
+from rlcore.algorithms.custom import with_custom_settings
 from rlcore.config import AgentSettings, Settings, resolve
 from rlcore.devices import choose_device
 from rlcore.engine import Engine
@@ -61,7 +62,7 @@ class Trainer:
         }
         given = None if isinstance(environment, str | Mapping) else environment
         resolved = resolve(Settings, settings or {}, named, {"agent": agent_settings})
-        located = locate(resolved.environment, [Path.cwd()], resolved.agent.keras_function)
+        located = locate(resolved.environment, [Path.cwd()], resolved.agent.code)
         self._build(resolved.model_copy(update={"environment": located}), given)
 
     @classmethod
@@ -78,7 +79,7 @@ class Trainer:
         self._interface, compilable = inspect_with_driver(self._recipe, settings.training.driver)
         if check:
             check(self._interface)
-        settings = effective(settings, self._recipe)
+        settings = effective(with_custom_settings(settings), self._recipe)
         self._engine = Engine(settings, self._interface, self._recipe, compilable, device)
         self._actor = self._engine.learner.algorithm.actor
         self.settings = changed(settings, training={"device": self.device, "driver": self.driver})
@@ -180,7 +181,7 @@ class Trainer:
 
     def _advance(self, rollouts: int, window: Window) -> float:
         started, counters, plan = time.perf_counter(), self._counters, self._plan
-        values = plan.values(counters.rollouts, rollouts, counters.episodes)
+        values = plan.values(counters.rollouts, rollouts, counters.episodes, counters.updates)
         metrics = self._engine.advance(values, counters.rollouts)
         seconds = time.perf_counter() - started
         self._counters = replace(

@@ -30,7 +30,7 @@ def main(job: dict[str, Any], seed: int) -> None:
     env = make_vec_env(job["environment"], job["copies"], seed=seed)
     arguments = {name: argument(value) for name, value in job["sb3"].items()}
     model = getattr(stable_baselines3, job["agent"].upper())("MlpPolicy", env, seed=seed, device="cpu", **arguments)
-    model.policy.optimizer.register_step_post_hook(count)
+    getattr(model, "critic", model.policy).optimizer.register_step_post_hook(count)
     model.learn(job["steps"])
     seconds = time.perf_counter() - started
     score, _ = evaluate_policy(model, make_vec_env(job["environment"], 10, seed=10_000), n_eval_episodes=20)

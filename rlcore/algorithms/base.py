@@ -4,8 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from types import MappingProxyType
 
-from rlcore.config.agents import AgentSettings, OnPolicySettings
+from rlcore.config.agents import AgentSettings
 from rlcore.config.off_policy import OffPolicySettings
+from rlcore.config.on_policy import OnPolicySettings
 from rlcore.memory.batch import Batch
 from rlcore.memory.windows import Windows
 from rlcore.ops.loops import Metrics

@@ -3,13 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from rlcore.algorithms.design import design, preprocessing
 from rlcore.config.agents import LearningSettings
+from rlcore.config.on_policy import OnPolicySettings
 from rlcore.policy.actor import Actor
 from rlcore.policy.arrays import Array, Arrays
 from rlcore.policy.heads import projection
 from rlcore.policy.interface import Interface
-from rlcore.policy.modules import Pass
+from rlcore.policy.modules import Module, Pass
 from rlcore.policy.networks import Definition, torso
 from rlcore.policy.preprocessing import Preprocessing
 from rlcore.policy.specs import Spec
@@ -28,21 +31,23 @@ def build_actor(
     return Actor(states, interface.actions, definition)
 
 
-def stochastic_head(spec: Spec, initial_log_std: float) -> Definition:
-    if spec.type == "float":
-        return {"type": "gaussian", "initial_log_std": initial_log_std}
-    return {"type": "bernoulli" if spec.type == "bool" else "categorical"}
+def stochastic_head(spec: Spec, settings: OnPolicySettings) -> Definition:
+    if spec.type != "float":
+        return {"type": "bernoulli" if spec.type == "bool" else "categorical"}
+    options = {} if settings.distribution == "beta" else {"initial_log_std": settings.initial_log_std}
+    return {"type": settings.distribution, **options}
 
 
 class ActorCritic:
-    """An actor with a critic V(s), on the actor's torso or on one of the same design."""
+    """An actor with a critic V(s), on the actor's torso or on one of the same design. Without a critic, V is 0."""
 
-    def __init__(self, actor: Actor, shared: bool | None) -> None:
+    def __init__(self, actor: Actor, shared: bool | None, has_critic: bool = True) -> None:
         definition = actor.definition["network"]
-        self.actor = actor
-        self.shared = (actor.convolves or "keras" in definition) if shared is None else shared
+        self.actor, self.has_critic = actor, has_critic
+        self.shared = not has_critic or ((actor.convolves or "keras" in definition) if shared is None else shared)
         self.torso = actor.torso if self.shared else torso("critic", actor.preprocessing.outputs, definition)
-        self.head = projection("critic/head", self.torso.shape, ())
+        zero = Module(lambda p, x: p.xp.broadcast_to(np.float32(0), p.lead), ())
+        self.head = projection("critic/head", self.torso.shape, ()) if has_critic else zero
         self.weights = {**actor.weights, **self.torso.weights, **self.head.weights}
         self.internals = {**actor.internals, **self.torso.internals}
 

@@ -1,7 +1,8 @@
 """Every setting, as frozen pydantic models. Nothing here imports TensorFlow."""
 
-from rlcore.config.agents import AgentSettings, PPOSettings
+from rlcore.config.agents import AgentSettings
 from rlcore.config.networks import NetworkSettings
+from rlcore.config.on_policy import PPOSettings
 from rlcore.config.registry import AGENTS
 from rlcore.config.resolve import merge, resolve
 from rlcore.config.run import EnvironmentSettings, EvaluationSettings, Settings, TrainingSettings

@@ -5,10 +5,10 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import JsonValue
 
-from rlcore.config.base import AnyCase, Count, Number, Positive, Section
+from rlcore.config.base import AnyCase, Count, Positive, Section
 from rlcore.config.networks import NetworkSettings
 from rlcore.config.preprocessing import Steps
-from rlcore.config.schedules import Fraction, Linear, Rate, Runtime, Schedule, extremes
+from rlcore.config.schedules import Fraction, Rate, Runtime, Schedule, extremes
 
 
 def _runtime(section: Section, prefix: str = "") -> Iterator[tuple[str, float | Schedule]]:
@@ -28,7 +28,7 @@ class AgentSettings(Section):
     default_rollout: ClassVar[int] = 1024
     """Steps between updates over all copies, unless `rollout_steps` says otherwise."""
     action_types: ClassVar[tuple[str, ...]] = ("bool", "int", "float")
-    switches: ClassVar[tuple[str, ...]] = ("exploration", "l2_regularization")
+    switches: ClassVar[tuple[str, ...]] = ("exploration", "action_noise", "l2_regularization")
     """Runtime settings whose code is left out while they are always 0."""
 
     type: str
@@ -44,6 +44,21 @@ class AgentSettings(Section):
     @property
     def keras_function(self) -> str | None:
         """The function that builds the agent's Keras model, if it has one."""
+        return None
+
+    @property
+    def code(self) -> tuple[str, ...]:
+        """The `module:name` of all that the agent imports."""
+        return tuple(name for name in (self.type, self.keras_function) if name and ":" in name)
+
+    @property
+    def needs_bounds(self) -> bool:
+        """Whether float actions must have finite bounds."""
+        return False
+
+    @property
+    def waits_for_episodes(self) -> int | None:
+        """How many whole episodes an update needs, if it does not follow each rollout."""
         return None
 
     def runtime_values(self) -> dict[str, float | Schedule]:
@@ -99,10 +114,14 @@ class LearningSettings(AgentSettings):
     """The weight in the loss of half the sum of the squared weights, biases and scales apart."""
     max_gradient_norm: Rate = 0.5
     """Longer gradients are scaled down to this norm. 0 turns that off."""
-    batch_size: Count = 256
-    """The most steps that one gradient step learns from."""
     exploration: Fraction = 0.0
     """Epsilon: the chance that an element of an action is replaced by a random allowed value while training."""
+    action_noise: Rate = 0.0
+    """The deviation of the noise on float actions while training, where a bounded action spans -1 to 1."""
+    noise_process: Annotated[Literal["gaussian", "ornstein_uhlenbeck"], AnyCase] = "gaussian"
+    """Whether that noise is new at every step, or drifts through an episode."""
+    noise_theta: Fraction = 0.15
+    """The share by which Ornstein-Uhlenbeck noise returns to 0 in a step."""
     preprocessing: Steps | dict[str, Steps] = ()
     """Steps that every state goes through, or a list for each state by name."""
     normalize_observations: bool = True
@@ -117,30 +136,3 @@ class LearningSettings(AgentSettings):
     def keras_function(self) -> str | None:
         source = self.network.keras
         return source if isinstance(source, str) and not source.startswith("{") else None  # else a model's JSON
-
-
-class OnPolicySettings(LearningSettings):
-    """What agents have that learn from each rollout and then drop it."""
-
-    epochs: Annotated[Count, Runtime()] = 10
-    """Passes over each rollout."""
-
-
-class PPOSettings(OnPolicySettings):
-    """Proximal policy optimisation."""
-
-    type: Annotated[Literal["ppo"], AnyCase] = "ppo"
-    learning_rate: Rate = Linear(initial=1e-3)
-    """The optimiser's step size."""
-    gae_lambda: Fraction = 0.95
-    """How far advantages look ahead: 0 is one step, 1 is the whole rollout."""
-    clip_range: Rate = 0.2
-    """The probability ratio is clipped to [1 - clip_range, 1 + clip_range]."""
-    value_weight: Rate = 0.5
-    """The weight of the critic's squared error in the loss."""
-    entropy_weight: Rate = 0.0
-    """The weight of the entropy bonus in the loss."""
-    normalize_advantages: bool = True
-    """Standardise advantages within each batch."""
-    initial_log_std: Number = 0.0
-    """The Gaussian's first log standard deviation, where a bounded action spans -1 to 1."""

@@ -5,8 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, JsonValue, SerializeAsAny, field_validator, model_validator
 
-from rlcore.config.agents import AgentSettings, PPOSettings
+from rlcore.config.agents import AgentSettings
 from rlcore.config.base import AnyCase, Count, Natural, Number, Positive, Section, lower
+from rlcore.config.custom import CustomSettings
+from rlcore.config.on_policy import PPOSettings
 from rlcore.config.registry import AGENTS
 
 
@@ -106,6 +108,8 @@ class Settings(Section):
         if not isinstance(value, dict):
             return value
         kind = lower(value.get("type", "ppo"))
+        if isinstance(kind, str) and ":" in kind:
+            return CustomSettings.model_validate(value)
         if not isinstance(kind, str) or kind not in AGENTS:
             raise ValueError(f"unknown agent type {kind!r}; the types are {', '.join(AGENTS)}")
         return AGENTS[kind].model_validate(value)

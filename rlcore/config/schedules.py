@@ -190,3 +190,4 @@ Scheduled = Annotated[
 Rate = Annotated[Scheduled, _within(0, np.inf), Described("a number that is at least 0, or a schedule")]
 Fraction = Annotated[Scheduled, _within(0, 1), Described("a number from 0 to 1, or a schedule")]
 Horizon = Annotated[Scheduled, _within(1, 1024), Described("a number from 1 to 1024, or a schedule")]
+Signed = Annotated[Scheduled, Described("a number or a schedule")]

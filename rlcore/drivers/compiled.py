@@ -9,6 +9,7 @@ from rlcore import seeds
 from rlcore.drivers.base import Table, shared_program, uses_xla
 from rlcore.drivers.faults import PREFIX, FaultReporter, find_faults
 from rlcore.drivers.tensor_masks import read_tensor_mask
+from rlcore.drivers.updates import Updater
 from rlcore.envs.matching import Compilable
 from rlcore.envs.tensor import TensorEnv
 from rlcore.learners import Learner
@@ -38,6 +39,7 @@ class _Program:
         self.template = self.env.reset(self.count, TensorRandom(0))
         self.columns: list[str] = []
         self.run = tf.function(self._run, autograph=False, jit_compile=uses_xla(learner))
+        self.collect = tf.function(self._collect_once, autograph=False, jit_compile=uses_xla(learner))
 
     def stored(self, env_state: Any) -> State:
         """The environments' state as named tensors. int32 is widened, as it would stay off the GPU."""
@@ -52,7 +54,7 @@ class _Program:
 
     def beginning(self, random: TensorRandom) -> State:
         """The state of new episodes."""
-        internals, past = self.learner.algorithm.internals, self.learner.preprocessing.past
+        internals, past = self.learner.internals, self.learner.preprocessing.past
         env_state = self.env.reset(self.count, random)
         frames = self._observe(env_state, None)[0] if past else {}
         return {
@@ -79,7 +81,7 @@ class _Program:
         past = self.learner.preprocessing.past
         states, masks = self._observe(env_state, None)
         states |= {name: episode[f"episode/{name}"] for name in past}
-        internals = {name: episode[INTERNALS + name] for name in self.learner.algorithm.internals}
+        internals = {name: episode[INTERNALS + name] for name in self.learner.internals}
         p = Pass(TENSORFLOW, params, (self.count,), dict(internals), random=random)
         actions = self.learner.act(p, states, masks, hyper)
         action = self.interface.structure(self.interface.to_environment(TENSORFLOW, actions))
@@ -110,15 +112,15 @@ class _Program:
         frames = self.learner.preprocessing.stored | self.learner.preprocessing.past
         states, actions = ({n: rows(s.shape, s.dtype) for n, s in part.items()} for part in (frames, interface.actions))
         masks = {name: rows(interface.actions[name].possible.shape, "bool") for name in interface.masks}
-        internals = {name: rows(shape) for name, shape in self.learner.algorithm.internals.items()}
+        internals = {name: rows(shape) for name, shape in self.learner.internals.items()}
         step = Batch(
             states, masks, internals, actions, rows(), flag, flag, states, masks, rows((), "int64"), rows(), {}
         )
         return step, rows(), rows((), "int64")
 
-    def _iterate(
-        self, state: State, episode: State, memory: Variables, hyper: Arrays, random: TensorRandom
-    ) -> tuple[State, State, Metrics]:
+    def _collect(
+        self, state: State, episode: State, hyper: Arrays, random: TensorRandom
+    ) -> tuple[State, Batch, Metrics]:
         episode, (rollout, total, length) = scan(
             lambda episode, time: self._step(state, episode, hyper, random.fork(time)),
             episode,
@@ -127,9 +129,15 @@ class _Program:
         )
         done = rollout.done
         sums = (tf.reduce_sum(tf.where(done, x, 0.0)) for x in (1.0, total, tf.cast(length, tf.float32)))
-        state, metrics = self.learner.update(state, memory, rollout, hyper, random)
         faults = find_faults(TENSORFLOW, self.learner.preprocessing.stored, rollout)
-        return state, episode, metrics | dict(zip(EPISODE_SUMS, sums, strict=True)) | faults
+        return episode, rollout, dict(zip(EPISODE_SUMS, sums, strict=True)) | faults
+
+    def _collect_once(
+        self, state: State, episode: State, values: Array, counters: Array
+    ) -> tuple[State, Batch, Metrics]:
+        """A rollout without its update, for an agent that waits for whole episodes."""
+        hyper = dict(zip(self.learner.hyper_names, tf.unstack(values), strict=True))
+        return self._collect(state, episode, hyper, TensorRandom(counters[0]).fork(counters[1]))
 
     def _run(
         self, state: State, episode: State, memory: Variables, table: Array, counters: Array
@@ -140,8 +148,10 @@ class _Program:
 
         def turn(index: Array, state: State, episode: State, rows: Array) -> tuple:
             hyper = dict(zip(names, tf.unstack(tf.gather(table, index)), strict=True))
-            state, episode, metrics = self._iterate(state, episode, memory, hyper, TensorRandom(key).fork(done + index))
-            row = pack(metrics, self.columns, width)
+            random = TensorRandom(key).fork(done + index)
+            episode, rollout, found = self._collect(state, episode, hyper, random)
+            state, metrics = self.learner.update(state, memory, rollout, hyper, random)
+            row = pack(metrics | found, self.columns, width)
             return index + 1, state, episode, tf.tensor_scatter_nd_update(rows, [[index]], [row])
 
         start = tf.constant(0, tf.int64), state, episode, tf.zeros((MOST_ROLLOUTS, width))
@@ -173,6 +183,7 @@ class CompiledDriver:
         key = type(env), env, source.limit, rollout_steps
         self.program: _Program = shared_program(learner, interface, key, build) if _is_value(env) else build()
         self._seed, self._faults = seed, FaultReporter(rollout_steps, learner.count)
+        self._updater = Updater(learner, seed) if learner.algorithm.settings.waits_for_episodes else None
         self._start = self.program.beginning(TensorRandom(seeds.key(seed, seeds.Stream.TRAINING_EPISODES)))
 
     def initial_state(self) -> State:
@@ -180,22 +191,33 @@ class CompiledDriver:
 
     def advance(self, state: State, memory: Variables, hyper: Table, done: int) -> tuple[State, Table]:
         values = np.stack([hyper[name] for name in self.program.learner.hyper_names], 1)
+        episode = {name: state[name] for name in self._start}
+        learned = {name: value for name, value in state.items() if name not in episode}
+        if self._updater:
+            row, counters = values[0].astype(np.float32), np.array([seeds.key(self._seed, seeds.Stream.ACTING), done])
+            episode, rollout, found = self.program.collect(learned, episode, row, counters)
+            sums = self._checked({name: value.numpy()[None] for name, value in found.items()}, done)
+            learned, metrics = self._updater.learn(
+                learned, memory, tf.nest.map_structure(np.asarray, rollout), row, done
+            )
+            return learned | episode, {**metrics, **sums}
         table = np.zeros((MOST_ROLLOUTS, len(hyper)), np.float32)
         table[: len(values)] = values
         counters = np.array([seeds.key(self._seed, seeds.Stream.LEARNING), done, len(values)], np.int64)
-        learned = {name: value for name, value in state.items() if name not in self._start}
-        learned, episode, rows = self.program.run(
-            learned, {name: state[name] for name in self._start}, memory, table, counters
-        )
-        metrics = dict(zip(self.program.columns, rows.numpy()[: len(values)].T, strict=False))
+        learned, episode, rows = self.program.run(learned, episode, memory, table, counters)
+        columns = zip(self.program.columns, rows.numpy()[: len(values)].T, strict=False)
+        return learned | episode, self._checked(dict(columns), done)
+
+    def _checked(self, metrics: Table, done: int) -> Table:
         self._faults.report(metrics, done)
-        return learned | episode, {name: v for name, v in metrics.items() if not name.startswith(PREFIX)}
+        return {name: column for name, column in metrics.items() if not name.startswith(PREFIX)}
 
     def position(self) -> dict[str, np.ndarray]:
-        return {}
+        return self._updater.position() if self._updater else {}
 
     def restore(self, position: Mapping[str, np.ndarray]) -> None:
-        """The state holds everything."""
+        if self._updater:
+            self._updater.restore(position)
 
     def abandon_episodes(self) -> None:
         """Nothing outside the state can move these environments."""

@@ -5,41 +5,22 @@ from collections.abc import Mapping
 import numpy as np
 
 from rlcore import seeds
-from rlcore.drivers.base import Table, shared_program, uses_xla
+from rlcore.drivers.base import Table
 from rlcore.drivers.episodes import Episodes
 from rlcore.drivers.faults import FaultReporter, fault_error, find_faults
 from rlcore.drivers.frames import FramePool
+from rlcore.drivers.updates import Updater
 from rlcore.envs import Recipe, open_pool
 from rlcore.envs.pool import Pool, stack
 from rlcore.learners import Learner
 from rlcore.memory.batch import Batch
 from rlcore.memory.replay import Variables
-from rlcore.ops import tf
-from rlcore.ops.loops import pack
 from rlcore.ops.optimizers import State
-from rlcore.ops.random import TensorRandom
-from rlcore.policy.arrays import NUMPY, Array, Arrays, NumpyRandom
+from rlcore.policy.arrays import NUMPY, Arrays, NumpyRandom
 from rlcore.policy.faults import first_fault
 from rlcore.policy.interface import Interface
 from rlcore.policy.modules import Pass
 from rlcore.progress import EPISODE_SUMS
-
-
-class _Program:
-    """The compiled update. It holds no state, so that agents can share it."""
-
-    def __init__(self, learner: Learner) -> None:
-        self.learner = learner
-        self.columns: list[str] = []
-        self.run = tf.function(self._run, autograph=False, jit_compile=uses_xla(learner))
-
-    def _run(
-        self, state: State, memory: Variables, rollout: Batch, values: Array, counters: Array
-    ) -> tuple[State, Array]:
-        key, done = tf.unstack(counters)
-        hyper = dict(zip(self.learner.hyper_names, tf.unstack(values), strict=True))
-        state, metrics = self.learner.update(state, memory, rollout, hyper, TensorRandom(key).fork(done))
-        return state, pack(metrics, self.columns)
 
 
 class _Downloaded(dict[str, np.ndarray]):
@@ -60,14 +41,15 @@ class HostDriver:
 
     def __init__(self, learner: Learner, interface: Interface, recipe: Recipe, rollout_steps: int, seed: int) -> None:
         self.learner, self.interface, self.rollout_steps, self.seed = learner, interface, rollout_steps, seed
-        self.program: _Program = shared_program(learner, interface, None, lambda: _Program(learner))
+        self._updater = Updater(learner, seed)
+        self.program = self._updater.program
         self._faults, self._abandoned = FaultReporter(rollout_steps, learner.count), False
 
         def opening() -> Pool:
             pool, preprocessing = open_pool(recipe, interface, learner.count), learner.preprocessing
             return pool if preprocessing.passes_through else FramePool(pool, preprocessing, learner.count)
 
-        self._episodes = Episodes(opening, learner.count, learner.algorithm.internals, seed)
+        self._episodes = Episodes(opening, learner.count, learner.internals, seed)
 
     def initial_state(self) -> State:
         return {}
@@ -95,10 +77,8 @@ class HostDriver:
         rollout, sums = self.collect(_Downloaded(state), dict(zip(self.learner.hyper_names, values, strict=True)), done)
         faults = find_faults(NUMPY, self.learner.preprocessing.stored, rollout)
         self._faults.report({label: value[None] for label, value in faults.items()}, done)
-        counters = np.array([seeds.key(self.seed, seeds.Stream.LEARNING), done], np.int64)
-        state, row = self.program.run(state, memory, rollout, values, counters)
-        metrics = dict(zip(self.program.columns, row.numpy()[:, None], strict=False))
-        return state, metrics | dict(zip(EPISODE_SUMS, sums[:, None], strict=True))
+        state, metrics = self._updater.learn(state, memory, rollout, values, done)
+        return state, {**metrics, **dict(zip(EPISODE_SUMS, sums[:, None], strict=True))}
 
     def _settle(self) -> None:
         if self._abandoned:
@@ -106,9 +86,10 @@ class HostDriver:
             self._abandoned = False
 
     def position(self) -> dict[str, np.ndarray]:
-        return self._episodes.position() | {"abandoned": np.array(self._abandoned)}
+        return self._episodes.position() | self._updater.position() | {"abandoned": np.array(self._abandoned)}
 
     def restore(self, position: Mapping[str, np.ndarray]) -> None:
+        self._updater.restore(position)
         self._abandoned = bool(position["abandoned"])
         if self._abandoned:
             self._episodes.number = position["number"].copy()

@@ -116,14 +116,14 @@ def names_code(settings: EnvironmentSettings) -> str | None:
     return next((w.id for w in settings.wrappers if ":" in w.id or w.id.startswith("Record")), None)
 
 
-def locate(environment: EnvironmentSettings, folders: Sequence[Path], also: str | None = None) -> EnvironmentSettings:
+def locate(environment: EnvironmentSettings, folders: Sequence[Path], also: Sequence[str] = ()) -> EnvironmentSettings:
     """The settings with `path` set to the first of `folders` that holds a file or module that they need.
 
-    `also` is a further `module:name` of the run.
+    `also` holds any further `module:name` of the run.
     """
     if environment.path is not None:
         return environment
-    ids = environment.id, also or "", *(wrapper.id for wrapper in environment.wrappers)
+    ids = environment.id, *also, *(wrapper.id for wrapper in environment.wrappers)
     names = [name.rpartition(":")[0] for name in ids if ":" in name]
     for folder in folders:
         if any(lies_in(name, folder.resolve()) for name in names):

@@ -1,6 +1,6 @@
 """Learners own the loop around an algorithm's gradient step."""
 
-from rlcore.algorithms import algorithm_for
+from rlcore.algorithms import algorithm_class, require_fit
 from rlcore.algorithms.base import OffPolicy, OnPolicy
 from rlcore.config import Settings
 from rlcore.keras_models import with_keras_model
@@ -13,7 +13,8 @@ __all__ = ["Learner", "build_learner"]
 
 
 def build_learner(settings: Settings, interface: Interface) -> Learner:
-    algorithm = algorithm_for(with_keras_model(settings, interface.states), interface)
+    require_fit(settings.agent, interface)
+    algorithm = algorithm_class(settings)(with_keras_model(settings, interface.states), interface)
     if isinstance(algorithm, OffPolicy):
         return OffPolicyLearner(algorithm, settings.count, settings.rollout_steps)
     return (OnPolicyLearner if isinstance(algorithm, OnPolicy) else Learner)(algorithm, settings.count)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rlcore.algorithms.base import Algorithm
-from rlcore.learners.exploration import epsilon_random
+from rlcore.learners.exploration import epsilon_random, noise_name, with_noise
 from rlcore.memory.batch import Batch
 from rlcore.memory.replay import Replay, Variables
 from rlcore.ops import tf
@@ -35,6 +35,11 @@ class Learner:
         """The keys of `hyper`. `timesteps` counts the steps before the rollout."""
         self._normalizes_rewards = getattr(algorithm.settings, "normalize_rewards", False)
         self._explores = algorithm.settings.uses("exploration")
+        self._adds_noise = algorithm.settings.uses("action_noise")
+        drifts = self._adds_noise and getattr(algorithm.settings, "noise_process", None) == "ornstein_uhlenbeck"
+        noise = {noise_name(n): s.shape for n, s in algorithm.interface.actions.items() if drifts and s.type == "float"}
+        self.internals = {**algorithm.internals, **noise}
+        """What `act` carries through an episode."""
         normalizers = self.preprocessing.weights | (statistics(REWARDS, ()) if self._normalizes_rewards else {})
         self.weights = {**algorithm.weights, **normalizers}
         """What has been learned, and carries over to a warm start."""
@@ -42,11 +47,14 @@ class Learner:
         """The normalisers' entries that overflow first, with what they normalise."""
 
     def initial_state(self, seed: int) -> dict[str, np.ndarray]:
-        return initialize(self.weights, seed) | {RUNNING_RETURN: np.zeros(self.count, np.float32)}
+        columns = 1 if self.algorithm.settings.waits_for_episodes else self.count  # whole episodes come end to end
+        return initialize(self.weights, seed) | {RUNNING_RETURN: np.zeros(columns, np.float32)}
 
     def act(self, p: Pass, frames: Arrays, masks: Arrays, hyper: Arrays) -> dict[str, Array]:
         """Actions while training, on NumPy or on TensorFlow."""
         actions = self.algorithm.act(p, self.preprocessing.apply(p.xp, p.params, frames), masks, hyper)
+        if self._adds_noise:
+            actions = with_noise(p, self.algorithm.interface.actions, actions, hyper)
         epsilon = self.epsilon(p, hyper)
         return (
             actions if epsilon is None else epsilon_random(p, self.algorithm.interface.actions, actions, masks, epsilon)
@@ -59,6 +67,7 @@ class Learner:
         self, state: State, memory: Variables, rollout: Batch, hyper: Arrays, random: TensorRandom
     ) -> tuple[State, Metrics]:
         """Learn from a rollout. The state statistics move last, so that learning sees what acting saw."""
+        rollout = rollout._replace(internals={name: rollout.internals[name] for name in self.algorithm.internals})
         if self._normalizes_rewards:
             state = state | _reward_statistics(state, rollout, hyper)
         seen: State = {}

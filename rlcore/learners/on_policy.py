@@ -28,10 +28,10 @@ class OnPolicyLearner(Learner):
         )
         batch, prepared = self.algorithm.prepare(state, batch, hyper)
 
-        longest = min(settings.network.sequence_length, settings.batch_size, batch.reward.shape[0])
-        length = longest if batch.internals else 1
+        limit = settings.batch_size or 2**62
+        length = min(settings.network.sequence_length, limit, batch.reward.shape[0]) if batch.internals else 1
         batch = sequences(batch, length)
-        minibatches = Minibatches(batch.reward.shape[1], settings.batch_size // length)
+        minibatches = Minibatches(batch.reward.shape[1], limit // length)
 
         def epoch(turn: Array, learned: State) -> tuple[State, Metrics]:
             stream = random.fork(turn)

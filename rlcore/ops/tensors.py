@@ -8,14 +8,16 @@ from rlcore.policy.arrays import Array, Arrays, Axis, Namespace, Shape
 from rlcore.policy.specs import Specs
 
 
-class _TensorFlow(Namespace):
+class TensorFlow(Namespace):
     abs = staticmethod(tf.abs)
     batch_matmul = staticmethod(tf.matmul)
     broadcast_to = staticmethod(tf.broadcast_to)
     concat = staticmethod(tf.concat)
+    digamma = staticmethod(tf.math.digamma)
     elu = staticmethod(tf.nn.elu)
     exp = staticmethod(tf.exp)
     isfinite = staticmethod(tf.math.is_finite)
+    lgamma = staticmethod(tf.math.lgamma)
     log = staticmethod(tf.math.log)
     log_softmax = staticmethod(tf.nn.log_softmax)
     matmul = staticmethod(tf.matmul)
@@ -69,7 +71,7 @@ class _TensorFlow(Namespace):
         return tf.argmax(x, -1)
 
 
-TENSORFLOW: Namespace = _TensorFlow()
+TENSORFLOW: Namespace = TensorFlow()
 
 
 def weighted_mean(x: Array, weights: Array) -> Array:

@@ -4,6 +4,7 @@ Policy code takes a namespace `xp` and otherwise uses operators only. Training p
 with the same functions.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -115,6 +116,14 @@ class Namespace:
     def softplus(self, x: Array) -> Array:
         return np.logaddexp(x, 0)
 
+    def lgamma(self, x: Array) -> Array:
+        return np.vectorize(math.lgamma, [np.float32])(x)
+
+    def digamma(self, x: Array) -> Array:
+        """By psi(x) = psi(x + 1) - 1 / x up to where the asymptotic series holds."""
+        far = x + 6
+        return np.log(far) - 1 / (2 * far) - 1 / (12 * far**2) + 1 / (120 * far**4) - sum(1 / (x + i) for i in range(6))
+
     def log_softmax(self, x: Array) -> Array:
         shifted = x - x.max(-1, keepdims=True)
         return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
@@ -125,7 +134,7 @@ class Namespace:
         for x in zip(*xs, strict=True):
             carry, y = step(carry, x)
             ys.append(y)
-        return carry, np.stack(ys)
+        return carry, self.stack(ys)
 
 
 class _RowByRow(Namespace):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .arrays import Array, Shape
+from .bounded import Beta, Point, Squashed
 from .distributions import FORBIDDEN, Bernoulli, Categorical, Fixed, Gaussian, Uniform
 from .layers import dense
 from .modules import Module, Pass, Weight, combine
@@ -58,6 +59,32 @@ def gaussian(path: str, features: Shape, spec: Spec, initial_log_std: float = 0.
     )
 
 
+def squashed_gaussian(path: str, features: Shape, spec: Spec, initial_log_std: float = 0.0) -> Module:
+    """tanh of a Gaussian whose mean and deviation both depend on the state."""
+    outputs = projection(path, features, (*spec.shape, 2), gain=0.01)
+
+    def apply(p: Pass, x: Array, mask: Array | None) -> Squashed:
+        x = outputs.apply(p, x)
+        return Squashed(Gaussian(p.xp, x[..., 0], p.xp.clip(x[..., 1] + initial_log_std, -10.0, 2.0)))
+
+    return combine(apply, spec.shape, outputs)
+
+
+def beta(path: str, features: Shape, spec: Spec) -> Module:
+    outputs = projection(path, features, (*spec.shape, 2), gain=0.01)
+
+    def apply(p: Pass, x: Array, mask: Array | None) -> Beta:
+        x = 1 + p.xp.softplus(outputs.apply(p, x))
+        return Beta(p.xp, x[..., 0], x[..., 1])
+
+    return combine(apply, spec.shape, outputs)
+
+
+def deterministic(path: str, features: Shape, spec: Spec) -> Module:
+    output = projection(path, features, spec.shape, gain=0.01)
+    return combine(lambda p, x, mask: Point(p.xp.tanh(output.apply(p, x))), spec.shape, output)
+
+
 def action_values(
     path: str, features: Shape, spec: Spec, dueling: bool, noisy: bool, support: Sequence[Any] | None = None
 ) -> Module:
@@ -89,5 +116,16 @@ def constant(path: str, features: Shape, spec: Spec, value: Any) -> Module:
 
 
 HEADS: dict[str, Callable[..., Module]] = {
-    head.__name__: head for head in (bernoulli, categorical, gaussian, action_values, uniform, constant)
+    head.__name__: head
+    for head in (
+        bernoulli,
+        categorical,
+        gaussian,
+        squashed_gaussian,
+        beta,
+        deterministic,
+        action_values,
+        uniform,
+        constant,
+    )
 }

@@ -41,6 +41,39 @@ Acrobot-v1:
   training: {steps: 1_000_000}
   evaluation: {selection_episodes: 30}
 
+MountainCar-v0:
+  environment: {count: 16}
+  agent:
+    rollout_steps: 16
+    batch_size: 64
+    epochs: 4
+    gae_lambda: 0.98
+    learning_rate: 3.0e-4
+  training: {steps: 1_000_000}
+  evaluation: {selection_episodes: 30}
+
+LunarLander-v3:
+  environment: {count: 16}
+  agent:
+    rollout_steps: 256
+    batch_size: 256
+    discount: 0.999
+    gae_lambda: 0.98
+    entropy_weight: 0.01
+  training: {steps: 1_000_000}
+
+Hopper-v5: &mujoco
+  environment: {count: 8}
+  agent:
+    rollout_steps: 256
+    batch_size: 64
+    learning_rate: {type: linear, initial: 3.0e-4}
+    initial_log_std: -0.5
+  training: {steps: 1_000_000}
+HalfCheetah-v5: *mujoco
+Walker2d-v5: *mujoco
+Ant-v5: *mujoco
+
 # Mnih et al. (2015) and Schulman et al. (2017), on ALE's own frame skip and sticky actions.
 ALE/*-v5:
   environment: {count: 8, kwargs: {obs_type: grayscale}}

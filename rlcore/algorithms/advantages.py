@@ -1,0 +1,49 @@
+"""What the policy-gradient algorithms have in common: an actor with a critic, and advantages from it."""
+
+from abc import ABC
+
+from rlcore.algorithms.base import OnPolicy
+from rlcore.algorithms.networks import ActorCritic, build_actor, stochastic_head
+from rlcore.config.on_policy import OnPolicySettings
+from rlcore.memory.batch import Batch
+from rlcore.ops.loops import Metrics
+from rlcore.ops.returns import generalized_advantages
+from rlcore.ops.tensors import elements, standardize, weighted_mean, weighted_variance
+from rlcore.policy.arrays import Array, Arrays
+from rlcore.policy.interface import Interface
+from rlcore.policy.modules import Pass
+
+
+class WithAdvantages(OnPolicy, ABC):
+    """Prepares each step's `log_probs`, its generalised `advantage` and the critic's `target`."""
+
+    def __init__(self, settings: OnPolicySettings, interface: Interface, shared: bool | None, critic: bool) -> None:
+        super().__init__(settings, interface)
+        self.actor = build_actor(settings, interface, lambda spec: stochastic_head(spec, settings))
+        self.networks = ActorCritic(self.actor, shared, critic)
+        self.internals = self.networks.internals
+
+    def act(self, p: Pass, inputs: Arrays, masks: Arrays, hyper: Arrays) -> dict[str, Array]:
+        return self.networks.act(p, inputs, masks)
+
+    def log_probs(self, policies: Arrays, batch: Batch) -> Array:
+        """Of each element of the batch's actions, as `[time, batch, element]`."""
+        return elements(
+            {n: policy.log_prob(batch.actions[n]) for n, policy in policies.items()}, self.interface.actions
+        )
+
+    def prepare(self, state: Arrays, batch: Batch, hyper: Arrays) -> tuple[Batch, Metrics]:
+        p, valid = batch.stepwise(state), batch.valid
+        policies, value = self.networks.policies_and_value(p, batch.states, batch.masks)
+        next_value = self.networks.value(p, batch.next_states)
+        advantage = generalized_advantages(
+            batch.reward, value, next_value, batch.terminated, batch.done, valid, hyper["discount"], hyper["gae_lambda"]
+        )
+        extras = {"log_probs": self.log_probs(policies, batch), "advantage": advantage, "target": value + advantage}
+        unexplained = weighted_variance(advantage, valid) / (weighted_variance(extras["target"], valid) + 1e-8)
+        metrics = {"value/mean": weighted_mean(value, valid), "value/explained_variance": 1 - unexplained}
+        return batch._replace(extras=extras), metrics
+
+    def advantage(self, batch: Batch) -> Array:
+        advantage = batch.extras["advantage"]
+        return standardize(advantage, batch.valid) if self.settings.normalize_advantages else advantage

@@ -1,0 +1,42 @@
+"""Imports an algorithm that the user has written."""
+
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from rlcore.algorithms.base import Algorithm
+from rlcore.config import AgentSettings, Settings
+from rlcore.config.custom import CustomSettings
+from rlcore.config.explain import explain
+from rlcore.envs.importing import import_code
+from rlcore.errors import InputError
+
+S = TypeVar("S", bound=Settings)
+
+
+def custom_class(settings: Settings) -> type[Algorithm]:
+    source = settings.agent.type
+    where, _, name = source.rpartition(":")
+    try:
+        found = getattr(import_code(where, settings.environment.path), name)
+    except Exception as error:
+        raise InputError(f"Cannot import agent.type, {source}: {type(error).__name__}: {error}") from error
+    model = getattr(found, "Settings", None)
+    if not all(isinstance(c, type) and issubclass(c, base) for c, base in ((found, Algorithm), (model, AgentSettings))):
+        raise InputError(f"agent.type, {source}, must be a subclass of Algorithm with a settings model as `Settings`.")
+    return found
+
+
+def with_custom_settings(settings: S) -> S:
+    """The settings, with those of a custom algorithm checked and completed by its own model."""
+    if not isinstance(settings.agent, CustomSettings):
+        return settings
+    model = getattr(custom_class(settings), "Settings")  # noqa: B009 - built-in algorithms have none
+    given = settings.agent.model_dump(exclude_unset=True)
+    if not model.model_fields["type"].is_required():  # it extends a built-in agent's settings
+        del given["type"]
+    try:
+        agent = model.model_validate(given)
+    except ValidationError as error:
+        raise InputError(explain(error, model, given)) from None
+    return settings.model_copy(update={"agent": agent.model_copy(update={"type": settings.agent.type})})

@@ -1,0 +1,122 @@
+"""Settings of the agents that learn from fresh steps and then drop them."""
+
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import model_validator
+
+from rlcore.config.agents import LearningSettings
+from rlcore.config.base import AnyCase, Count, Number, Positive
+from rlcore.config.schedules import Fraction, Linear, Ramp, Rate, Runtime
+
+
+class OnPolicySettings(LearningSettings):
+    """What agents have that learn from fresh steps and then drop them."""
+
+    batch_episodes: Count | None = None
+    """Learn from whole episodes, once this many have ended, instead of from each rollout."""
+    batch_size: Count | None = None
+    """The most steps that one gradient step learns from. By default all of an update's."""
+    epochs: Annotated[Count, Runtime()] = 1
+    """Passes over an update's steps."""
+    gae_lambda: Fraction = 0.95
+    """How far advantages look ahead: 0 is one step, 1 is as far as the steps go."""
+    normalize_advantages: bool = True
+    """Standardise advantages within each batch."""
+    entropy_weight: Rate = 0.0
+    """The weight of the entropy bonus in the loss."""
+    distribution: Annotated[Literal["gaussian", "squashed_gaussian", "beta"], AnyCase] = "gaussian"
+    """The distribution of float actions. The last two stay within the bounds, which must be finite."""
+    initial_log_std: Number = 0.0
+    """The Gaussian's first log standard deviation, where a bounded action spans -1 to 1."""
+
+    @property
+    def needs_bounds(self) -> bool:
+        return self.distribution != "gaussian"
+
+    @property
+    def waits_for_episodes(self) -> int | None:
+        return self.batch_episodes
+
+    @model_validator(mode="after")
+    def _schedules_have_a_length(self) -> Self:
+        for name, value in self.runtime_values().items():
+            if self.batch_episodes and isinstance(value, Ramp) and value.unit == "updates" and not value.duration:
+                raise ValueError(f"with batch_episodes the number of updates is open, so {name} needs a duration")
+        return self
+
+
+class PolicyGradientSettings(OnPolicySettings):
+    """What the agents share that follow the policy gradient with an ordinary optimiser."""
+
+    objective: Annotated[Literal["plain", "ratio"], AnyCase] = "plain"
+    """Advantages weight the log-probability, or the clipped ratio of the new probability to the old."""
+    log_prob_floor: Number | None = None
+    """The plain objective leaves a log-probability alone that is below this."""
+    clip_range: Rate = 0.2
+    """c, to which the ratio is clipped."""
+    clip_interval: Annotated[Literal["linear", "reciprocal"], AnyCase] = "linear"
+    """The ratio stays in [1 - c, 1 + c], or in [1 / (1 + c), 1 + c]."""
+    per_component: bool = False
+    """Apply the objective to each element of each action and sum, instead of to the joint action."""
+    value_weight: Rate = 0.5
+    """The weight of the critic's squared error in the loss."""
+
+
+class PPOSettings(PolicyGradientSettings):
+    """Proximal policy optimisation."""
+
+    type: Annotated[Literal["ppo"], AnyCase] = "ppo"
+    learning_rate: Rate = Linear(initial=1e-3)
+    """The optimiser's step size."""
+    batch_size: Count | None = 256
+    """The most steps that one gradient step learns from."""
+    epochs: Annotated[Count, Runtime()] = 10
+    """Passes over an update's steps."""
+    objective: Annotated[Literal["plain", "ratio"], AnyCase] = "ratio"
+    """Advantages weight the log-probability, or the clipped ratio of the new probability to the old."""
+
+
+class A2CSettings(PolicyGradientSettings):
+    """Advantage actor-critic: one gradient step on each short rollout."""
+
+    default_rollout: ClassVar[int] = 64
+
+    type: Annotated[Literal["a2c"], AnyCase] = "a2c"
+    learning_rate: Rate = Linear(initial=2e-3)
+    """The optimiser's step size."""
+    normalize_advantages: bool = False
+    """Standardise advantages within each batch."""
+
+
+class VPGSettings(PolicyGradientSettings):
+    """The vanilla policy gradient, or REINFORCE, on the returns of whole episodes."""
+
+    default_rollout: ClassVar[int] = 256
+
+    type: Annotated[Literal["vpg"], AnyCase] = "vpg"
+    baseline: bool = True
+    """Subtract a learned state value from returns. Without one, nothing stands in for what a time limit cuts off."""
+    batch_episodes: Count | None = 4
+    """Learn from whole episodes, once this many have ended, instead of from each rollout."""
+    learning_rate: Rate = Linear(initial=5e-3)
+    """The optimiser's step size."""
+    gae_lambda: Fraction = 1.0
+    """How far advantages look ahead: 0 is one step, 1 is as far as the steps go."""
+
+
+class TRPOSettings(OnPolicySettings):
+    """Trust region policy optimisation. The optimiser's settings apply to the critic."""
+
+    type: Annotated[Literal["trpo"], AnyCase] = "trpo"
+    learning_rate: Rate = 1e-3
+    """The critic's step size."""
+    max_kl: Rate = 0.01
+    """The most that one step may change the policy: the mean KL divergence over all actions."""
+    conjugate_gradient_steps: Annotated[Count, Runtime()] = 10
+    """Iterations that solve for the natural gradient."""
+    damping: Annotated[Positive, Runtime()] = 0.1
+    """Added to the diagonal of the Fisher matrix."""
+    line_search_steps: Annotated[Count, Runtime()] = 10
+    """Tries, each 0.8 times as long as the last, at a step that improves the objective within `max_kl`."""
+    critic_steps: Annotated[Count, Runtime()] = 20
+    """Gradient steps of the critic for each step of the policy."""

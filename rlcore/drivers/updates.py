@@ -1,0 +1,65 @@
+"""Learning from rollouts that are in NumPy: at once, or when enough whole episodes have come together."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from rlcore import seeds
+from rlcore.drivers.base import Table, shared_program, uses_xla
+from rlcore.learners import Learner
+from rlcore.memory.batch import Batch
+from rlcore.memory.queue import EpisodeQueue
+from rlcore.memory.replay import Variables
+from rlcore.ops import tf
+from rlcore.ops.loops import pack
+from rlcore.ops.optimizers import State
+from rlcore.ops.random import TensorRandom
+from rlcore.policy.arrays import Array
+from rlcore.progress import GRADIENT_STEPS
+
+_QUEUE = "queue/"
+
+
+class _Program:
+    """The compiled update. It holds no state, so that agents can share it."""
+
+    def __init__(self, learner: Learner) -> None:
+        self.learner = learner
+        self.columns: list[str] = []
+        self.run = tf.function(self._run, autograph=False, jit_compile=uses_xla(learner))
+
+    def _run(
+        self, state: State, memory: Variables, rollout: Batch, values: Array, counters: Array
+    ) -> tuple[State, Array]:
+        key, done = tf.unstack(counters)
+        hyper = dict(zip(self.learner.hyper_names, tf.unstack(values), strict=True))
+        state, metrics = self.learner.update(state, memory, rollout, hyper, TensorRandom(key).fork(done))
+        return state, pack(metrics, self.columns)
+
+
+class Updater:
+    def __init__(self, learner: Learner, seed: int) -> None:
+        self.program: _Program = shared_program(learner, learner.algorithm.interface, None, lambda: _Program(learner))
+        self._key, self._episodes = (
+            seeds.key(seed, seeds.Stream.LEARNING),
+            learner.algorithm.settings.waits_for_episodes,
+        )
+        self._queue = EpisodeQueue(learner.count)
+
+    def learn(
+        self, state: State, memory: Variables, rollout: Batch, values: np.ndarray, done: int
+    ) -> tuple[State, Table]:
+        """`values` are in the order of the learner's `hyper_names`. The metrics have one row."""
+        if self._episodes:
+            self._queue.add(rollout)
+            if len(self._queue) < self._episodes:
+                return state, {GRADIENT_STEPS: np.zeros(1)}
+            rollout = self._queue.take()
+        state, row = self.program.run(state, memory, rollout, values, np.array([self._key, done], np.int64))
+        return state, dict(zip(self.program.columns, row.numpy()[:, None], strict=False))
+
+    def position(self) -> dict[str, np.ndarray]:
+        return {_QUEUE + name: value for name, value in self._queue.content().items()}
+
+    def restore(self, position: Mapping[str, np.ndarray]) -> None:
+        self._queue.fill({name.removeprefix(_QUEUE): v for name, v in position.items() if name.startswith(_QUEUE)})

@@ -1,0 +1,64 @@
+"""What a natural gradient needs, on flat vectors: Hessian products, conjugate gradients and a line search."""
+
+from collections.abc import Callable
+from typing import Any
+
+from rlcore.ops import tf
+from rlcore.ops.loops import repeat
+from rlcore.ops.tensors import TensorFlow
+from rlcore.policy.arrays import Array, Namespace
+
+Function = Callable[[Array], Array]
+SHRINK = 0.8
+
+
+class _Unrolling(TensorFlow):
+    """XLA cannot compile the second derivative of a loop, so this writes a recurrent layer's steps out."""
+
+    def scan(self, step: Callable[[Any, Any], tuple[Any, Array]], carry: Any, xs: tuple, like: Array) -> tuple:  # type: ignore[override]
+        return Namespace.scan(self, step, carry, tuple(map(tf.unstack, xs)), like)
+
+
+TWICE_DIFFERENTIABLE: Namespace = _Unrolling()
+
+
+def gradient(function: Function, point: Array) -> tuple[Array, Array]:
+    """A scalar function's value and gradient."""
+    point = tf.identity(point)  # so that other uses of the caller's tensor count as constants
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(point)
+        value = function(point)
+    return value, tape.gradient(value, point, unconnected_gradients="zero")
+
+
+def hessian_product(function: Function, point: Array, vector: Array) -> Array:
+    """H v, as the gradient of (gradient . v), without forming H (Pearlmutter, 1994)."""
+    return gradient(lambda x: tf.reduce_sum(gradient(function, x)[1] * vector), point)[1]
+
+
+def conjugate_gradient(product: Function, wanted: Array, steps: Array) -> tuple[Array, Array]:
+    """x with A x = wanted for a positive definite A, after `steps` iterations from 0, and x' A x."""
+
+    def iterate(_: Array, carry: tuple) -> tuple[tuple, dict]:
+        x, residual, direction = carry
+        mapped, size = product(direction), tf.reduce_sum(residual * residual)
+        length = tf.math.divide_no_nan(size, tf.reduce_sum(direction * mapped))
+        length = tf.where(size > 1e-20, length, 0.0)
+        after = residual - length * mapped
+        turn = tf.where(size > 1e-20, tf.reduce_sum(after * after) / size, 0.0)
+        return (x + length * direction, after, after + turn * direction), {"residual": size}
+
+    (x, residual, _), _ = repeat(steps, iterate, (tf.zeros_like(wanted), wanted, wanted))
+    return x, tf.reduce_sum(x * (wanted - residual))
+
+
+def backtrack(attempt: Callable[[Array], tuple[Array, Array]], otherwise: Array, tries: Array) -> tuple[Array, Array]:
+    """The first of 1, 0.8, 0.64 and so on for which `attempt` gives (true, result). Failing that, 0 and `otherwise`."""
+
+    def body(turn: Array, *_: Array) -> tuple:
+        return turn + 1, *attempt(SHRINK**turn)
+
+    turn, passed, result = tf.while_loop(
+        lambda turn, passed, _: ~passed & (turn < tries), body, (0.0, False, otherwise)
+    )
+    return tf.where(passed, SHRINK ** (turn - 1), 0.0), tf.where(passed, result, otherwise)

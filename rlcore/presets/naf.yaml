@@ -1,0 +1,6 @@
+# Tuned for this project.
+
+Pendulum-v1:
+  agent:
+    discount: 0.98
+  training: {steps: 40_000}
