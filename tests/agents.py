@@ -50,6 +50,15 @@ def best_action_value(algorithm, p, inputs):
     return algorithm.actor.distributions(p, inputs, {})["action"].values.max()
 
 
+def critic_value_of_the_best_action(algorithm, p, inputs):
+    critics = algorithm.critics
+    return critics.values(p, critics.torso.apply(p, inputs), algorithm.actor.act(p, inputs, {}))[0]
+
+
+def value_at_the_peak(algorithm, p, inputs):
+    return algorithm.value.apply(p, algorithm.actor.torso.apply(p, inputs))
+
+
 @dataclass(frozen=True)
 class Agent:
     settings: dict | None = None
@@ -85,12 +94,27 @@ REPLAYING = {
 """The first update follows the second rollout, and the memory is full within ten."""
 CATEGORICAL = REPLAYING | {"atoms": 11, "value_range": [-3, 12]}
 CHOOSING, ONE_STEP = ("bool", "int"), {"gradient_steps": 1}
+SHORT_STEPS = {"learning_rate": {"type": "linear", "initial": 3e-2}, "batch_size": None}
+CONTINUOUS = REPLAYING | {"horizon": 3, "target_update_weight": 0.5, "target_sync_frequency": 2}
+NOISY = CONTINUOUS | {"action_noise": 0.5}
+
+
+def continuous(settings, value=critic_value_of_the_best_action):
+    return Agent(settings, ("float",), value, ONE_STEP, needs_bounds=True)
+
 
 AGENTS = {
     "ppo": Agent({"learning_rate": 1e-2, "epochs": 4}, ALL_ACTION_TYPES, critic_value, {"epochs": 1}, thorough=True),
+    "vpg": Agent(SHORT_STEPS, ALL_ACTION_TYPES, critic_value, steps=20_000),
+    "a2c": Agent(SHORT_STEPS, ALL_ACTION_TYPES, critic_value, steps=20_000),
+    "trpo": Agent({"learning_rate": 1e-2, "batch_size": None}, ALL_ACTION_TYPES, critic_value, {"critic_steps": 1}),
     "dqn": Agent(REPLAYING, CHOOSING, best_action_value, ONE_STEP, thorough=True),
     "c51": Agent(CATEGORICAL, CHOOSING, best_action_value, ONE_STEP),
     "rainbow": Agent(CATEGORICAL, CHOOSING, best_action_value, ONE_STEP),
+    "naf": continuous(NOISY, value_at_the_peak),
+    "ddpg": continuous(NOISY | {"noise_process": "ornstein_uhlenbeck", "noise_theta": 0.5}),
+    "td3": continuous(NOISY | {"memory": {"capacity": 600, "prioritized": True}}),
+    "sac": continuous(CONTINUOUS | {"initial_temperature": 0.01}),
     "random": Agent(),
     "constant": Agent(),
 }
@@ -190,7 +214,8 @@ def state_value(trainer, observation):
 
 def traces(trainer):
     """How often the program that this trainer runs has been traced, by any trainer."""
-    return driver_of(trainer).program.run.experimental_get_tracing_count()
+    driver = driver_of(trainer)
+    return (driver._updater or driver).program.run.experimental_get_tracing_count()
 
 
 def share_program(first, second):

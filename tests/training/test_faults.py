@@ -20,6 +20,10 @@ from agents import (
 import rlcore
 
 
+def chooses(agent):
+    return "int" in agent.action_types
+
+
 @pytest.fixture
 def faulty(agent, driver, recurrent, monkeypatch):
     monkeypatch.setattr(environments.Faulty, "first_resets", [])
@@ -32,7 +36,7 @@ def faulty(agent, driver, recurrent, monkeypatch):
     return build
 
 
-@cases(("host", None), extra=[("compiled", None)])
+@cases(("host", None), extra=[("compiled", None)], where=chooses)
 def test_a_state_that_needs_an_action_and_allows_none_is_named(faulty):
     with pytest.raises(rlcore.TrainingError, match="action 'action' allows no value in environment 2 at its step 700"):
         faulty("mask").run()
@@ -62,14 +66,14 @@ def test_a_fault_stops_training_and_leaves_a_sound_state(faulty, fault, final, m
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == saved
 
 
-@cases(("host", None), extra=[("compiled", None)])
+@cases(("host", None), extra=[("compiled", None)], where=chooses)
 def test_a_final_state_may_allow_no_action(faulty):
     trainer = faulty("mask", final=True)
     trainer.run()
     assert (trainer.steps, trainer.episodes) == (trainer.budget, 1)
 
 
-@cases(("host", None))
+@cases(("host", None), where=chooses)
 def test_an_empty_mask_can_be_made_to_end_the_episode(faulty):
     trainer = faulty("mask", empty_mask="terminate")
     trainer.run()
