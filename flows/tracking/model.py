@@ -124,6 +124,7 @@ def _try_out(folder: Path, policy: Policy) -> None:
     """MLflow would register a model that cannot load."""
     example = policy.example()
     answer = mlflow.pyfunc.load_model(str(folder), suppress_warnings=True).predict(example)
-    for name, expected in policy.predict(example).items():
+    unused = Policy(policy.interface, policy.actor, policy.params)  # one that samples starts from the same draws
+    for name, expected in unused.predict(example).items():
         if not np.array_equal(answer[name], expected, equal_nan=True):
             raise TrainingError(f"the packaged model's {name!r} differs from the policy's")
