@@ -17,6 +17,9 @@ def quiet_tensorflow() -> Iterator[None]:
     Setting `TF_CPP_MIN_LOG_LEVEL` to 0, 1 or 2 keeps all of it.
     """
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # the fastest convolutions on a CPU
+    # Handing the small products of an update to other threads costs several times what it saves. One thread also
+    # keeps their rounding the same on any number of cores.
+    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3" or "tensorflow" in sys.modules or not sys.stderr:
         yield
         return
