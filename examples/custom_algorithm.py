@@ -7,6 +7,7 @@ schedules, checkpoints and tracking come from the library.
 """
 
 from rlcore.algorithms.advantages import WithAdvantages
+from rlcore.config.base import Count
 from rlcore.config.on_policy import OnPolicySettings
 from rlcore.config.schedules import Rate
 from rlcore.memory.batch import Batch
@@ -21,7 +22,7 @@ from rlcore.policy.interface import Interface
 
 class AWRSettings(OnPolicySettings):
     learning_rate: Rate = 3e-3
-    batch_size: int = 128
+    batch_size: Count = 128
     temperature: Rate = 1.0  # a Rate can be a schedule, and reaches `step` through `hyper`
 
 

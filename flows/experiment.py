@@ -90,13 +90,10 @@ def parse_overrides(assignments: Sequence[str]) -> list[dict[str, Any]]:
 
 def with_overrides(experiment: Experiment, overrides: Sequence[Mapping[str, Any]]) -> Experiment:
     """`experiment` with some settings changed. Another agent type starts from that agent's own preset."""
-    data = experiment.model_dump(mode="json")
+    data, current = experiment.model_dump(mode="json"), lower(experiment.agent.type)
     for override in overrides:
         agent = override.get("agent")
-        if lower(agent.get("type") if isinstance(agent, Mapping) else agent) not in (
-            None,
-            experiment.agent.type,
-        ):
+        if lower(agent.get("type") if isinstance(agent, Mapping) else agent) not in (None, current):
             data.pop("agent", None)
     return _build(data, overrides, "", Path.cwd())
 
@@ -112,6 +109,8 @@ def starter_file(environment: str, agent: str = "ppo") -> str:
     experiment = resolve(Experiment, {"environment": {"id": environment}, "agent": {"type": agent}})
     fields = keys(Experiment, type(experiment.agent))
     derived = {"environment.count": experiment.count, "agent.rollout_steps": experiment.rollout_steps}
+    if experiment.agent.type not in AGENTS:  # Only the algorithm's own code knows its defaults.
+        derived = {}
     lines = ["# Run it with `rlcore train FILE`. Only environment.id is required; docs/settings.md has the rest."]
     opened: set[tuple[str, ...]] = set()
     for key in filter(fields.__contains__, _STARTER_KEYS.split()):

@@ -178,6 +178,11 @@ class Trainer:
                         Progress(self.steps, self.budget, self.episodes, self.updates, window.metrics() | metrics)
                     )
                     window = Window()
+        if wanted and self.steps == self.budget and not self.updates and self.settings.agent.waits_for_episodes:
+            logger.warning(
+                f"This run learned nothing: an update needs {self.settings.agent.waits_for_episodes} whole episodes, "
+                f"and {self.episodes} ended. Set agent.batch_episodes to null, or environment.max_episode_steps."
+            )
 
     def _advance(self, rollouts: int, window: Window) -> float:
         started, counters, plan = time.perf_counter(), self._counters, self._plan

@@ -21,8 +21,10 @@ class ActionCritics:
         cut = max((i + 1 for i, layer in enumerate(layers) if layer["type"] in ("lstm", "gru")), default=0)
         self.torso = torso("critic", actor.preprocessing.outputs, {**definition, "layers": layers[:cut]})
         width = self.torso.shape[0] + sum(spec.size for spec in actions.values())
-        dense = [{"type": "dense", "size": 256, "activation": "relu"}]  # or Q would be linear in the action
-        bodies = [chain(f"critic/q{i}", (width,), layers[cut:] or dense) for i in range(count)]
+        own = layers[cut:]
+        if not any(layer["type"] == "dense" for layer in own):  # Q would be linear in the action
+            own = [{"type": "dense", "size": 256, "activation": "relu"}, *own]
+        bodies = [chain(f"critic/q{i}", (width,), own) for i in range(count)]
         self.parts = [(body, projection(f"critic/q{i}/head", body.shape, (), 0.1)) for i, body in enumerate(bodies)]
         self.weights = combine(self.values, (), self.torso, *(m for part in self.parts for m in part)).weights
 

@@ -1,8 +1,9 @@
 """Imports an algorithm that the user has written."""
 
-from typing import TypeVar
+import inspect
+from typing import Any, TypeVar
 
-from pydantic import ValidationError
+from pydantic import ValidationError, create_model
 
 from rlcore.algorithms.base import Algorithm
 from rlcore.config import AgentSettings, Settings
@@ -24,6 +25,8 @@ def custom_class(settings: Settings) -> type[Algorithm]:
     model = getattr(found, "Settings", None)
     if not all(isinstance(c, type) and issubclass(c, base) for c, base in ((found, Algorithm), (model, AgentSettings))):
         raise InputError(f"agent.type, {source}, must be a subclass of Algorithm with a settings model as `Settings`.")
+    if inspect.isabstract(found):
+        raise InputError(f"agent.type, {source}, must define {' and '.join(sorted(found.__abstractmethods__))}.")
     return found
 
 
@@ -35,8 +38,9 @@ def with_custom_settings(settings: S) -> S:
     given = settings.agent.model_dump(exclude_unset=True)
     if not model.model_fields["type"].is_required():  # it extends a built-in agent's settings
         del given["type"]
+    file: Any = create_model("File", agent=model)  # so that a message gives each key as the user wrote it
     try:
-        agent = model.model_validate(given)
+        agent = file.model_validate({"agent": given}).agent
     except ValidationError as error:
-        raise InputError(explain(error, model, given)) from None
+        raise InputError(explain(error, file, {"agent": given})) from None
     return settings.model_copy(update={"agent": agent.model_copy(update={"type": settings.agent.type})})

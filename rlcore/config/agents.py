@@ -1,4 +1,4 @@
-"""Settings that agents share, and those of the on-policy agents and the baselines."""
+"""Settings that agents share, and those of the baselines."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal

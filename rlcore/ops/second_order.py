@@ -58,7 +58,6 @@ def backtrack(attempt: Callable[[Array], tuple[Array, Array]], otherwise: Array,
     def body(turn: Array, *_: Array) -> tuple:
         return turn + 1, *attempt(SHRINK**turn)
 
-    turn, passed, result = tf.while_loop(
-        lambda turn, passed, _: ~passed & (turn < tries), body, (0.0, False, otherwise)
-    )
+    start = tf.constant(0.0), tf.constant(False), otherwise
+    turn, passed, result = tf.while_loop(lambda turn, passed, _: ~passed & (turn < tries), body, start)
     return tf.where(passed, SHRINK ** (turn - 1), 0.0), tf.where(passed, result, otherwise)

@@ -65,9 +65,10 @@ def squashed_gaussian(path: str, features: Shape, spec: Spec, initial_log_std: f
 
     def apply(p: Pass, x: Array, mask: Array | None) -> Squashed:
         x = outputs.apply(p, x)
-        return Squashed(Gaussian(p.xp, x[..., 0], p.xp.clip(x[..., 1] + initial_log_std, -10.0, 2.0)))
+        return Squashed(Gaussian(p.xp, x[..., 0], p.xp.clip(x[..., 1], -10.0, 2.0)))
 
-    return combine(apply, spec.shape, outputs)
+    bias = Weight((2 * spec.size,), np.tile([0.0, initial_log_std], spec.size))
+    return Module(apply, spec.shape, {**outputs.weights, f"{path}/bias": bias})
 
 
 def beta(path: str, features: Shape, spec: Spec) -> Module:
