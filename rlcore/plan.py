@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -66,11 +67,11 @@ class Plan:
     def report_every(self) -> int:
         return max(1, round(self.rollouts / REPORTS))
 
-    @property
+    @cached_property
     def schedules(self) -> dict[str, Schedule]:
         return {k: v for k, v in self.settings.agent.runtime_values().items() if isinstance(v, Schedule)}
 
-    @property
+    @cached_property
     def looks_ahead(self) -> bool:
         """Whether the values are known before the episodes have been played."""
         return not self.settings.agent.waits_for_episodes and all(

@@ -16,10 +16,13 @@ from rlcore.ops.loops import Metrics
 from rlcore.ops.optimizers import Optimizer, State
 from rlcore.ops.random import TensorRandom
 from rlcore.ops.targets import Target
-from rlcore.ops.tensors import weighted_mean
+from rlcore.ops.tensors import joint, weighted_mean
 from rlcore.policy.arrays import Array, Arrays
 from rlcore.policy.interface import Interface
 from rlcore.policy.modules import Pass
+
+SATURATION = 2.5
+"""tanh is 0.987 here. Further out its slope vanishes, and an actor that a young critic sent there never returns."""
 
 
 class DDPG(OffPolicy):
@@ -67,12 +70,13 @@ class DDPG(OffPolicy):
         return state, metrics, metrics.pop("errors")
 
     def actor_loss(self, params: Arrays, batch: Windows, random: TensorRandom) -> tuple[Array, Metrics]:
-        """-Q(s, actor(s)), by the first critic."""
+        """-Q(s, actor(s)), by the first critic, and a penalty beyond `SATURATION`."""
         policies = self.actor.from_features(*batch.now(self.actor.torso, params, random), {})
         actions = {name: policy.mode() for name, policy in policies.items()}
         (value,) = self.critics.values(*batch.now(self.critics.torso, params, random, learning=False), actions, 1)
         total = -weighted_mean(value, batch.valid)
-        return total, {"loss/policy": total}
+        excess = joint(tf.square(tf.nn.relu(tf.abs(policy.unsquashed) - SATURATION)) for policy in policies.values())
+        return total + weighted_mean(excess, batch.valid), {"loss/policy": total}
 
     def learn_policy(self, state: Arrays, batch: Windows, hyper: Arrays, random: TensorRandom) -> tuple[State, Metrics]:
         state, metrics = self.actor_optimizer.minimize(state, lambda p: self.actor_loss(p, batch, random), hyper)

@@ -43,6 +43,9 @@ class TRPO(WithAdvantages):
         """The mean KL divergence from the present policy, as a function of a flat vector."""
         old = self.policies(state, tf.stop_gradient(to_vector(state[name] for name in self.shapes)), batch)
 
+        for policy in old.values():
+            policy.kl(policy)  # what a distribution caches must be traced here, outside the loops that call `kl`
+
         def kl(vector: Array) -> Array:
             new = self.policies(state, vector, batch)
             return weighted_mean(joint(old[name].kl(new[name]) for name in old), batch.valid)

@@ -101,12 +101,13 @@ class Beta:
 
 @dataclass(frozen=True)
 class Point:
-    """The one action of a deterministic policy."""
+    """The one action of a deterministic policy: tanh(unsquashed)."""
 
-    action: Array
+    xp: Namespace
+    unsquashed: Array
 
     def mode(self) -> Array:
-        return self.action
+        return self.xp.tanh(self.unsquashed)
 
     def sample(self, random: Random) -> Array:
-        return self.action
+        return self.mode()

@@ -83,7 +83,7 @@ def beta(path: str, features: Shape, spec: Spec) -> Module:
 
 def deterministic(path: str, features: Shape, spec: Spec) -> Module:
     output = projection(path, features, spec.shape, gain=0.01)
-    return combine(lambda p, x, mask: Point(p.xp.tanh(output.apply(p, x))), spec.shape, output)
+    return combine(lambda p, x, mask: Point(p.xp, output.apply(p, x)), spec.shape, output)
 
 
 def action_values(
