@@ -28,8 +28,11 @@ Pendulum-v1:
   agent:
     rollout_steps: 128
     batch_size: 64
-    discount: 0.9
+    epochs: 20
+    discount: 0.95
+    entropy_weight: 0.01
   training: {steps: 100_000}
+  evaluation: {selection_episodes: 50, count: 50}
 
 Acrobot-v1:
   environment: {count: 16}

@@ -4,6 +4,7 @@ Pendulum-v1:
   agent:
     discount: 0.98
   training: {steps: 20_000}
+  evaluation: {selection_episodes: 50, count: 50}
 
 HalfCheetah-v5: &mujoco
   environment: {count: 1}

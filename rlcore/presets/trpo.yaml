@@ -11,3 +11,4 @@ Pendulum-v1:
   agent:
     discount: 0.9
   training: {steps: 100_000}
+  evaluation: {selection_episodes: 50, count: 50}
