@@ -1,7 +1,7 @@
 """Imports an algorithm that the user has written."""
 
 import inspect
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pydantic import ValidationError, create_model
 
@@ -38,7 +38,7 @@ def with_custom_settings(settings: S) -> S:
     given = settings.agent.model_dump(exclude_unset=True)
     if not model.model_fields["type"].is_required():  # it extends a built-in agent's settings
         del given["type"]
-    file: Any = create_model("File", agent=model)  # so that a message gives each key as the user wrote it
+    file = cast(Any, create_model("File", agent=model))  # so that a message gives each key as the user wrote it
     try:
         agent = file.model_validate({"agent": given}).agent
     except ValidationError as error:
