@@ -2,7 +2,20 @@
 
 import environments
 import numpy as np
-from agents import AGENTS, DRIVERS, RICH, ROLLOUT, cases, differences, make_rich, reports, whole_state
+from agents import (
+    AGENTS,
+    DRIVERS,
+    RICH,
+    ROLLOUT,
+    cases,
+    differences,
+    if_learning,
+    make_rich,
+    reports,
+    share_program,
+    traces,
+    whole_state,
+)
 
 import rlcore
 from rlcore.algorithms import ALGORITHMS
@@ -29,6 +42,12 @@ def test_an_agent_trains_resumes_and_delivers_on_every_kind_of_space(agent, driv
     assert (resumed.steps, resumed.episodes, resumed.updates) == (whole.steps, whole.episodes, whole.updates)
     assert not differences(whole_state(resumed), whole_state(whole))
     assert np.isfinite(resumed.score().mean)
+
+    rate = if_learning(agent, learning_rate={"type": "linear", "initial": 1e-4})
+    other = make_rich(agent, driver, recurrent=recurrent, seed=1, **rate)
+    other.run(2 * ROLLOUT)
+    assert share_program(resumed, whole) and share_program(other, whole)
+    assert traces(whole) == 1, "steps, resumes, seeds and rates add no trace"
 
     resumed.policy().save(tmp_path / "policy")
     environment = environments.Rich(**whole.settings.environment.kwargs)

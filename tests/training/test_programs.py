@@ -6,35 +6,15 @@ import environments
 import pytest
 import tensor_environments
 from agents import (
-    RICH,
     ROLLOUT,
-    cases,
     differences,
     flat_state,
-    if_learning,
     make,
     make_probe,
-    make_rich,
     share_program,
-    traces,
 )
 
-import rlcore
 from rlcore.drivers import base
-
-
-@cases(*RICH)
-def test_steps_resumes_seeds_and_rates_add_no_trace(agent, driver, recurrent, tmp_path):
-    first = make_rich(agent, driver, 1000 * ROLLOUT, recurrent=recurrent)
-    first.run(30 * ROLLOUT)
-    first.save(tmp_path)
-    source = tensor_environments.Rich if driver == "compiled" else environments.Rich
-    rate = if_learning(agent, learning_rate={"type": "linear", "initial": 1e-4})
-    other = make_rich(agent, driver, recurrent=recurrent, seed=1, **rate)
-    for trainer in (other, rlcore.Trainer.load(tmp_path, source)):
-        trainer.run(2 * ROLLOUT)
-        assert share_program(trainer, first)
-    assert traces(first) == 1
 
 
 @pytest.mark.parametrize("environment", [environments.Probe, "CartPole-v1"])
