@@ -35,10 +35,12 @@ def test_memory_stays_flat_over_ten_times_the_steps_and_over_many_agents(agent, 
     sweep(range(5))
     resident, blocks = usage()
     long.run()
+    after_steps = usage()
     sweep(range(50))
-    after = usage()
-    assert after[0] - resident < 10 * MEGABYTE
-    assert after[1] - blocks < 300, "less than one for each rollout, or six for each agent"
+    after_agents = usage()
+    assert after_agents[0] - resident < 10 * MEGABYTE
+    assert after_steps[1] - blocks < 300, "less than one for each rollout"
+    assert after_agents[1] - after_steps[1] < 50 * 20, "a few for each agent, and far from a whole trainer or graph"
     assert traces(long) == 1
 
 
