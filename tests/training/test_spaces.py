@@ -88,7 +88,9 @@ def test_an_agent_that_takes_no_float_action_names_it_and_the_agents_that_fit(ag
     with pytest.raises(rlcore.InputError, match=f"{agent} takes .* but action 'arm/joints/0' is float") as caught:
         make(environments.Rich, agent)
     fitting = str(caught.value).partition("The agents that fit are ")[2].rstrip(".").split(", ")
-    assert set(fitting) == {name for name, agent in AGENTS.items() if "float" in agent.action_types}
+    assert set(fitting) == {
+        name for name, agent in AGENTS.items() if agent.action_types == environments.ALL_ACTION_TYPES
+    }
 
 
 @pytest.mark.parametrize("driver", DRIVERS)
