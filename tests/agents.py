@@ -113,7 +113,7 @@ AGENTS = {
     "rainbow": Agent(CATEGORICAL, CHOOSING, best_action_value, ONE_STEP),
     "naf": continuous(NOISY, value_at_the_peak),
     "ddpg": continuous(NOISY | {"noise_process": "ornstein_uhlenbeck", "noise_theta": 0.5}),
-    "td3": continuous(NOISY | {"memory": {"capacity": 600, "prioritized": True}}),
+    "td3": continuous(NOISY | {"memory": {"capacity": 600, "prioritized": True}, "network": {"hidden": [32, 32]}}),
     "sac": continuous(CONTINUOUS | {"initial_temperature": 0.01}),
     "random": Agent(),
     "constant": Agent(),
