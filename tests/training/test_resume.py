@@ -93,7 +93,8 @@ def test_a_run_resumed_in_another_process_ends_with_the_same_state(agent, driver
 def test_simulators_that_cannot_be_pickled_resume_exactly(package, environment, kwargs, tmp_path, caplog):
     pytest.importorskip(package)
     section = {"kwargs": kwargs, "count": 1, "max_episode_steps": 40}
-    trainer = make(environment, section=section, rollout_steps=ROLLOUT, epochs=1, normalize_observations=True)
+    options = {"preprocessing": [], "normalize_observations": True}  # the Atari preset's steps are for frames
+    trainer = make(environment, section=section, rollout_steps=ROLLOUT, epochs=1, **options)
     with uncompiled():
         trainer.run(ROLLOUT)
         assert trainer.episodes, "the episode to replay is not the copy's first"
