@@ -76,7 +76,7 @@ class Engine:
                 state, metrics = self.driver.advance(self.state, self.memory, hyper, done)
             self._require_finite(state, metrics, done, len(hyper["timesteps"]))
         except BaseException:
-            self.driver.abandon_episodes()
+            self.driver.undo()
             self._spoiled = bool(self.memory)
             raise
         self.state = state

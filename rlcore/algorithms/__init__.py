@@ -1,5 +1,6 @@
 """The algorithms."""
 
+from rlcore.algorithms.a2c import A2C
 from rlcore.algorithms.base import Algorithm
 from rlcore.algorithms.baselines import Constant, Random
 from rlcore.algorithms.c51 import C51
@@ -7,19 +8,20 @@ from rlcore.algorithms.custom import custom_class
 from rlcore.algorithms.ddpg import DDPG
 from rlcore.algorithms.dqn import DQN
 from rlcore.algorithms.naf import NAF
-from rlcore.algorithms.policy_gradient import PolicyGradient
+from rlcore.algorithms.ppo import PPO
 from rlcore.algorithms.rainbow import Rainbow
 from rlcore.algorithms.sac import SAC
 from rlcore.algorithms.td3 import TD3
 from rlcore.algorithms.trpo import TRPO
+from rlcore.algorithms.vpg import VPG
 from rlcore.config import AGENTS, AgentSettings, Settings
 from rlcore.errors import InputError
 from rlcore.policy.interface import Interface
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
-    "ppo": PolicyGradient,
-    "vpg": PolicyGradient,
-    "a2c": PolicyGradient,
+    "ppo": PPO,
+    "vpg": VPG,
+    "a2c": A2C,
     "trpo": TRPO,
     "dqn": DQN,
     "c51": C51,

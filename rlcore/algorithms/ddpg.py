@@ -16,7 +16,7 @@ from rlcore.ops.loops import Metrics
 from rlcore.ops.optimizers import Optimizer, State
 from rlcore.ops.random import TensorRandom
 from rlcore.ops.targets import Target
-from rlcore.ops.tensors import joint, weighted_mean
+from rlcore.ops.tensors import computed_once, joint, weighted_mean
 from rlcore.policy.arrays import Array, Arrays
 from rlcore.policy.interface import Interface
 from rlcore.policy.modules import Pass
@@ -58,7 +58,7 @@ class DDPG(OffPolicy):
         policies = self.actor.from_features(*batch.later(self.actor.torso, slow, random), {})
         actions, bonus = self.next_actions(policies, state, hyper, random)
         next_values = self.critics.values(*batch.later(self.critics.torso, slow, random), actions)
-        target = batch.reward + batch.discount * (tf.reduce_min(next_values, 0) + bonus)
+        target = computed_once(batch.reward + batch.discount * (tf.reduce_min(next_values, 0) + bonus))
 
         def loss(params: Arrays) -> tuple[Array, Metrics]:
             values = tf.stack(self.critics.values(*batch.now(self.critics.torso, params, random), batch.actions))

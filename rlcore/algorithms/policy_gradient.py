@@ -1,11 +1,4 @@
-"""The policy gradient with an ordinary optimiser. VPG, A2C and PPO are this step under different settings.
-
-|     | Learns from                     | Objective                  | Paper                 |
-|-----|---------------------------------|----------------------------|-----------------------|
-| VPG | whole episodes, once            | advantage * log p          | Williams, 1992        |
-| A2C | short rollouts, once            | advantage * log p          | Mnih et al., 2016     |
-| PPO | rollouts, in epochs of batches  | advantage * clipped ratio  | Schulman et al., 2017 |
-"""
+"""The gradient step that VPG, A2C and PPO share: a plain or a ratio objective, under an ordinary optimiser."""
 
 from rlcore.algorithms.advantages import WithAdvantages
 from rlcore.config.on_policy import PolicyGradientSettings
@@ -23,8 +16,8 @@ from rlcore.policy.interface import Interface
 class PolicyGradient(WithAdvantages):
     settings: PolicyGradientSettings
 
-    def __init__(self, settings: PolicyGradientSettings, interface: Interface) -> None:
-        super().__init__(settings, interface, settings.network.shared, critic=getattr(settings, "baseline", True))
+    def __init__(self, settings: PolicyGradientSettings, interface: Interface, critic: bool = True) -> None:
+        super().__init__(settings, interface, settings.network.shared, critic)
         self.optimizer = Optimizer("optimizer", self.networks.weights, settings)
         self.weights = {**self.networks.weights, **self.optimizer.weights}
 

@@ -76,6 +76,8 @@ class TRPO(WithAdvantages):
 
         share, found = backtrack(attempt, tf.zeros(2), hyper["line_search_steps"])
         metrics = {"loss/policy": -(before + found[0]), "policy/kl": found[1], "policy/step_share": share}
+        entropy = joint(policy.entropy() for policy in self.policies(state, start, batch).values())
+        metrics["policy/entropy"] = weighted_mean(entropy, batch.valid)
         moved = from_vector(tf.where(share > 0, start + share * full, start), self.shapes)
         return {**state, **moved}, metrics | {"norm/policy_gradient": tf.norm(slope)}
 

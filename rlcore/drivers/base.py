@@ -36,6 +36,9 @@ class Driver(Protocol):
     def abandon_episodes(self) -> None:
         """Something else has moved the environments, so the next rollout starts new episodes."""
 
+    def undo(self) -> None:
+        """The latest `advance` has failed, and the state is again the one that it was given."""
+
     def close(self) -> None: ...
 
 

@@ -194,6 +194,7 @@ class CompiledDriver:
         episode = {name: state[name] for name in self._start}
         learned = {name: value for name, value in state.items() if name not in episode}
         if self._updater:
+            self._updater.mark()
             row, counters = values[0].astype(np.float32), np.array([seeds.key(self._seed, seeds.Stream.ACTING), done])
             episode, rollout, found = self.program.collect(learned, episode, row, counters)
             sums = self._checked({name: value.numpy()[None] for name, value in found.items()}, done)
@@ -221,6 +222,10 @@ class CompiledDriver:
 
     def abandon_episodes(self) -> None:
         """Nothing outside the state can move these environments."""
+
+    def undo(self) -> None:
+        if self._updater:
+            self._updater.undo()
 
     def close(self) -> None:
         """Nothing is open."""

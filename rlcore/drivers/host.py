@@ -73,6 +73,7 @@ class HostDriver:
 
     def advance(self, state: State, memory: Variables, hyper: Table, done: int) -> tuple[State, Table]:
         self._settle()
+        self._updater.mark()
         values = np.concatenate([hyper[name] for name in self.learner.hyper_names], dtype=np.float32)
         rollout, sums = self.collect(_Downloaded(state), dict(zip(self.learner.hyper_names, values, strict=True)), done)
         faults = find_faults(NUMPY, self.learner.preprocessing.stored, rollout)
@@ -98,6 +99,10 @@ class HostDriver:
 
     def abandon_episodes(self) -> None:
         self._abandoned = True
+
+    def undo(self) -> None:
+        self._updater.undo()
+        self.abandon_episodes()
 
     def close(self) -> None:
         self._episodes.pool.close()

@@ -44,7 +44,14 @@ class Updater:
             seeds.key(seed, seeds.Stream.LEARNING),
             learner.algorithm.settings.waits_for_episodes,
         )
-        self._queue = EpisodeQueue(learner.count)
+        self._queue = self._marked = EpisodeQueue(learner.count)
+
+    def mark(self) -> None:
+        """Note the point to which `undo` returns."""
+        self._marked = self._queue.copy()
+
+    def undo(self) -> None:
+        self._queue = self._marked
 
     def learn(
         self, state: State, memory: Variables, rollout: Batch, values: np.ndarray, done: int

@@ -33,11 +33,19 @@ class EpisodeQueue:
         """The episodes that have ended."""
         return len(self._ended)
 
+    def copy(self) -> "EpisodeQueue":
+        """A queue that shares the pieces, which never change."""
+        other = EpisodeQueue(0)
+        other._running, other._ended = [list(pieces) for pieces in self._running], list(self._ended)
+        return other
+
     def add(self, rollout: Batch) -> None:
         done = rollout.terminated | rollout.truncated
         for copy, pieces in enumerate(self._running):
             if pieces and (rollout.age[0, copy] == 0 or sum(len(piece.age) for piece in pieces) >= MAX_EPISODE):
-                pieces[-1].truncated[-1] = True  # abandoned, or too long
+                truncated = pieces[-1].truncated.copy()  # abandoned, or too long
+                truncated[-1] = True
+                pieces[-1] = pieces[-1]._replace(truncated=truncated)
                 self._end(pieces)
             cuts = sorted({0, *(np.flatnonzero(done[:, copy]) + 1), len(done)})
             for start, stop in pairwise(cuts):

@@ -6,9 +6,8 @@ handful of elementwise operations, which XLA fuses with whatever uses the number
 
 import math
 
-from tensorflow.compiler.tf2xla.python.xla import optimization_barrier
-
 from rlcore.ops import tf
+from rlcore.ops.tensors import computed_once
 from rlcore.policy.arrays import Array, Shape
 
 _GAMMA = 0x9E3779B97F4A7C15
@@ -23,13 +22,6 @@ def _mix(z: Array) -> Array:
         z = tf.bitwise.bitwise_xor(z, tf.bitwise.right_shift(z, _u64(shift)))
         z = z if factor is None else z * _u64(factor)
     return z
-
-
-def _computed_once(x: Array) -> Array:
-    """XLA would otherwise fuse the hash into a broadcast, and repeat it for every element of a noisy kernel."""
-    if tf.executing_eagerly() or tf.__internal__.get_enclosing_xla_context() is None:
-        return x
-    return optimization_barrier(x)[0]
 
 
 class TensorRandom:
@@ -58,7 +50,7 @@ class TensorRandom:
 
     def normal(self, shape: Shape) -> Array:
         radius, angle = tf.unstack(self.uniform((2, *shape)))
-        return _computed_once(tf.sqrt(-2 * tf.math.log(radius)) * tf.cos(2 * math.pi * angle))
+        return computed_once(tf.sqrt(-2 * tf.math.log(radius)) * tf.cos(2 * math.pi * angle))
 
     def permutation(self, size: int) -> Array:
         return tf.math.top_k(self.uniform((size,)), size).indices

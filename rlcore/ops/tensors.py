@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
+from tensorflow.compiler.tf2xla.python.xla import optimization_barrier
+
 from rlcore.ops import loops, tf
 from rlcore.policy.arrays import Array, Arrays, Axis, Namespace, Shape
 from rlcore.policy.specs import Specs
@@ -72,6 +74,13 @@ class TensorFlow(Namespace):
 
 
 TENSORFLOW: Namespace = TensorFlow()
+
+
+def computed_once(x: Array) -> Array:
+    """`x`, which XLA may not fuse into a larger array, where it would repeat the work for every element."""
+    if tf.executing_eagerly() or tf.__internal__.get_enclosing_xla_context() is None:
+        return x
+    return optimization_barrier(x)[0]
 
 
 def weighted_mean(x: Array, weights: Array) -> Array:
