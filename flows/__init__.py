@@ -4,6 +4,10 @@ Prefect and MLflow read their settings when they are imported, so their calls ho
 """
 
 import os
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from flows.own_loop import Tracking
 
 NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
@@ -14,3 +18,16 @@ NO_TELEMETRY = {
 }
 
 os.environ.update(NO_TELEMETRY)
+
+
+def track(
+    agent: Any, name: str, *, environment: Any = None, every: int = 1000, run_id: str | None = None
+) -> "Tracking":
+    """Log an agent of your own loop to MLflow for a `with` block, and register its policy when that ends well.
+
+    Metrics are logged `every` so many steps. `environment` is where the policy is scored, and where later commands
+    evaluate it. `run_id` goes on with an earlier run, for an agent that was loaded.
+    """
+    from flows.own_loop import Tracking
+
+    return Tracking(agent, name, environment, every, run_id)

@@ -140,7 +140,10 @@ def _is_file(target: str) -> bool:
 @cache
 def _text_keys() -> frozenset[str]:
     fields = keys(Experiment).items()
-    return frozenset(key for key, field in fields if set(alternatives(field.annotation)) <= {str, type(None)})
+    folders = {f"training.{key}.folder" for key in ("demonstrations", "recorder")}
+    return frozenset(folders) | frozenset(
+        key for key, field in fields if set(alternatives(field.annotation)) <= {str, type(None)}
+    )
 
 
 def _without_empty_sections(source: Mapping[str, Any]) -> dict[str, Any]:
@@ -183,13 +186,20 @@ def _build(data: Mapping[str, Any], overrides: Sequence[Mapping[str, Any]], orig
     # This imports Gymnasium, which refusing a bad file can do without.
     from rlcore.envs.loading import locate
 
+    def absolute(key: str, path: str) -> str:
+        base = Path.cwd() if any(_sets(override, key) for override in overrides) else folder
+        return str((base / Path(path).expanduser()).resolve())
+
     environment = experiment.environment
     if environment.path is not None:
-        base = Path.cwd() if any(_sets(override, "environment.path") for override in overrides) else folder
-        path = (base / Path(environment.path).expanduser()).resolve()
-        environment = environment.model_copy(update={"path": str(path)})
+        environment = environment.model_copy(update={"path": absolute("environment.path", environment.path)})
+    folders = {}
+    for key in ("demonstrations", "recorder"):
+        if section := getattr(experiment.training, key):
+            folders[key] = section.model_copy(update={"folder": absolute(f"training.{key}.folder", section.folder)})
+    located = locate(environment, [folder, Path.cwd()], experiment.agent.code)
     return experiment.model_copy(
-        update={"environment": locate(environment, [folder, Path.cwd()], experiment.agent.code)}
+        update={"environment": located, "training": experiment.training.model_copy(update=folders)}
     )
 
 

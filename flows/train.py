@@ -60,6 +60,8 @@ def _train(job: Job) -> TrainingResult | None:
     name, agent = job.experiment.name, job.experiment.agent.type
     announce(Started(run.id, name, agent, trainer.driver, trainer.device, trainer.steps, trainer.budget))
 
+    if trainer.traces and trainer.evaluated_steps is None and not trainer.steps:
+        job = evaluate_round(job)  # training may never beat the clone
     while trainer.next_round and not stop.is_set():
         until = trainer.steps + trainer.next_round
         job = train_round(job, until)

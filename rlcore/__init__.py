@@ -7,21 +7,25 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rlcore.agent import Agent
     from rlcore.checker import check
     from rlcore.errors import CheckpointError, InputError, RlcoreError, RlcoreWarning, TrainingError
     from rlcore.evaluation import Evaluation, evaluate
     from rlcore.policy import Policy
     from rlcore.progress import Progress
+    from rlcore.recorder import Recorder
     from rlcore.trainer import Trainer
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Agent",
     "CheckpointError",
     "Evaluation",
     "InputError",
     "Policy",
     "Progress",
+    "Recorder",
     "RlcoreError",
     "RlcoreWarning",
     "Trainer",
@@ -31,9 +35,11 @@ __all__ = [
 ]
 
 _MODULES = {
+    "Agent": "agent",
     "Evaluation": "evaluation",
     "Policy": "policy",
     "Progress": "progress",
+    "Recorder": "recorder",
     "Trainer": "trainer",
     "check": "checker",
     "evaluate": "evaluation",

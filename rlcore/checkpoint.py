@@ -11,6 +11,7 @@ from rlcore.errors import CheckpointError
 from rlcore.policy import storage
 from rlcore.policy.interface import Interface
 from rlcore.policy.storage import Folder
+from rlcore.traces import TraceFile
 
 FORMAT_VERSION = 1
 Named = dict[str, np.ndarray]
@@ -28,6 +29,8 @@ class Counters:
     evaluated_steps: int | None = None
     best_steps: int | None = None
     best_return: float | None = None
+    traces: tuple[TraceFile, ...] = ()
+    """The demonstrations that were learned from."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
-"""A learner and its driver on a device, with all their state."""
+"""A learner on a device, with all its state."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -9,10 +10,6 @@ from rlcore.checkpoint import Named
 from rlcore.config import Settings
 from rlcore.devices import Device
 from rlcore.drivers.base import Driver, Table
-from rlcore.drivers.compiled import CompiledDriver
-from rlcore.drivers.host import HostDriver
-from rlcore.envs import Recipe
-from rlcore.envs.matching import Compilable
 from rlcore.errors import TrainingError
 from rlcore.learners import build_learner
 from rlcore.learners.off_policy import HEAD
@@ -21,26 +18,20 @@ from rlcore.ops import tf
 from rlcore.policy.arrays import Array, Arrays, Shape
 from rlcore.policy.interface import Interface
 
+T = TypeVar("T")
+
 
 class Engine:
     """`state` is replaced whole by each call that succeeds. `memory` is too large for that, and changes in place."""
 
-    def __init__(
-        self, settings: Settings, interface: Interface, recipe: Recipe, compilable: Compilable | None, device: Device
-    ) -> None:
+    def __init__(self, settings: Settings, interface: Interface, device: Device, out_of_step: bool = False) -> None:
         self.device, self._rollout_size = device, settings.count * settings.rollout_steps
-        self.learner = learner = build_learner(settings, interface)
-        seed, steps = settings.training.seed, settings.rollout_steps
-        initial = learner.initial_state(seed)
+        self.learner = learner = build_learner(settings, interface, out_of_step)
+        initial = learner.initial_state(settings.training.seed)
         with tf.device(device.path):
             self.memory = store.allocate(learner.replay.layout, device.is_cpu) if learner.replay else {}
-            self.driver: Driver = (
-                CompiledDriver(learner, interface, compilable, steps, seed)
-                if compilable
-                else HostDriver(learner, interface, recipe, steps, seed)
-            )
         self.state: dict[str, Array] = {}
-        self.assign(initial | self.driver.initial_state())
+        self.assign(initial)
         self._spoiled = False
 
     @property
@@ -68,39 +59,71 @@ class Engine:
         with tf.device(self.device.path):
             store.fill(self.memory, arrays)
 
-    def advance(self, hyper: Table, done: int) -> Table:
+    def design(self) -> dict[str, Any]:
+        """What gives the learned arrays their meaning. A Keras model's JSON is left out, as its names vary."""
+        agent, definition = self.learner.algorithm.settings, self.learner.algorithm.actor.definition
+        return {
+            "agent type": agent.type,
+            "optimizer": getattr(agent, "optimizer", None),
+            "normalize_rewards": getattr(agent, "normalize_rewards", None),
+            "preprocessing": definition["preprocessing"],
+            "network": {part: value for part, value in definition["network"].items() if part != "keras"},
+            "heads": {name: head | {"initial_log_std": None} for name, head in definition["heads"].items()},
+        }
+
+    def advance(self, driver: Driver, hyper: Table, done: int) -> Table:
         """Collect and learn from a rollout for each row of `hyper`, after `done` earlier ones. Returns metrics."""
+
+        def call() -> Table:
+            try:
+                state, metrics = driver.advance(self.state, self.memory, hyper, done)
+                first = next((row for row, sound in enumerate(_sound_rows(metrics)) if not sound), None)
+                last = done + (len(hyper["timesteps"]) if first is None else first + 1)
+                self.require_finite(state, metrics, f"at step {last * self._rollout_size}")
+            except BaseException:
+                driver.undo()
+                raise
+            self.state = state
+            return metrics
+
+        return self.guarded(call)
+
+    def guarded(self, call: Callable[[], T]) -> T:
+        """Run something on the device that writes to the memory. If it fails, the memory counts as spoiled."""
         self._require_sound()
         try:
             with tf.device(self.device.path):
-                state, metrics = self.driver.advance(self.state, self.memory, hyper, done)
-            self._require_finite(state, metrics, done, len(hyper["timesteps"]))
+                return call()
         except BaseException:
-            self.driver.undo()
             self._spoiled = bool(self.memory)
             raise
-        self.state = state
-        return metrics
 
     def _require_sound(self) -> None:
         if self._spoiled:
             raise TrainingError(
-                "An earlier error may have left part of a rollout in the replay memory, so this trainer can "
-                "neither go on nor be saved. Its policies are sound. Load the last checkpoint to go on."
+                "An earlier error may have left part of a rollout in the replay memory, so training can "
+                "neither go on nor be saved. The policies are sound. Load the last checkpoint to go on."
             )
 
-    def _require_finite(self, state: Arrays, metrics: Table, done: int, rollouts: int) -> None:
-        size = self._rollout_size
+    def require_finite(self, state: Arrays, metrics: Table, when: str) -> None:
         for name, what in self.learner.variances.items():
             if not np.isfinite(state[name].numpy()).all():
                 raise TrainingError(
-                    f"The {what} is too large to normalise: its variance overflowed between steps {done * size} "
-                    f"and {(done + rollouts) * size}. Scale it down, or clip it."
+                    f"The {what} is too large to normalise: its variance had overflowed {when}. "
+                    "Scale it down, or clip it."
                 )
-        for name, column in metrics.items():
-            if name.startswith(("loss/", "norm/")) and not np.isfinite(column).all():
-                step = (done + int(np.isfinite(column).argmin()) + 1) * size
+        for name, column in _vital(metrics).items():
+            if not np.isfinite(column).all():
                 raise TrainingError(
-                    f"Learning diverged: {name} is not finite at step {step}. "
+                    f"Learning diverged: {name} is not finite {when}. "
                     "Try a lower learning rate, or normalised observations and rewards."
                 )
+
+
+def _vital(metrics: Table) -> Table:
+    return {name: column for name, column in metrics.items() if name.startswith(("loss/", "norm/"))}
+
+
+def _sound_rows(metrics: Table) -> np.ndarray:
+    columns = list(_vital(metrics).values())
+    return np.asarray(np.isfinite(columns).all(0)) if columns else np.ones(0, bool)

@@ -49,6 +49,8 @@ class Plan:
     """The budget in rollouts, and the values that the runtime settings take along it."""
 
     settings: Settings
+    demonstrated: int = 0
+    """Recorded steps in the replay memory. They count towards `learning_starts`."""
 
     @property
     def rollout_size(self) -> int:
@@ -61,7 +63,11 @@ class Plan:
     @property
     def warm_up(self) -> int:
         """Rollouts that no update follows."""
-        return self.settings.agent.warm_up // self.rollout_size
+        return self.learning_starts // self.rollout_size
+
+    @property
+    def learning_starts(self) -> int:
+        return max(self.settings.agent.warm_up - self.demonstrated, 0)
 
     @property
     def report_every(self) -> int:
@@ -89,7 +95,10 @@ class Plan:
             ),
             "episodes": (np.full(rollouts, episodes), 0),
         }
-        return {"timesteps": index * self.rollout_size} | {
+        values = {"timesteps": index * self.rollout_size} | {
             name: value.at(*clocks[value.unit]) if isinstance(value, Schedule) else np.full(rollouts, float(value))
             for name, value in self.settings.agent.runtime_values().items()
         }
+        if "learning_starts" in values:
+            values["learning_starts"][:] = self.learning_starts
+        return values

@@ -36,7 +36,7 @@ class Window:
     def add(
         self, table: Mapping[str, np.ndarray], schedules: Mapping[str, np.ndarray], steps: int, seconds: float
     ) -> None:
-        weights = table[GRADIENT_STEPS].astype(np.float64)
+        weights = np.asarray(table.get(GRADIENT_STEPS), np.float64)
         for name, column in table.items():
             is_sum = name == GRADIENT_STEPS or name in EPISODE_SUMS
             self._sums[name] += float(column.sum(dtype=np.float64) if is_sum else column @ weights)
@@ -44,10 +44,14 @@ class Window:
         self._steps += steps
         self._seconds += seconds
 
+    def add_episode(self, total: float, length: int) -> None:
+        for name, value in zip(EPISODE_SUMS, (1, total, length), strict=True):
+            self._sums[name] += value
+
     def metrics(self) -> dict[str, float]:
         """Means over gradient steps and over ended episodes, where there were any, and the schedules' last values."""
         sums = dict(self._sums)
-        taken, ended, total, length = (sums.pop(n) for n in (GRADIENT_STEPS, *EPISODE_SUMS))
+        taken, ended, total, length = (sums.pop(n, 0.0) for n in (GRADIENT_STEPS, *EPISODE_SUMS))
         means = {name: value / taken for name, value in sums.items()} if taken else {}
         if ended:
             means |= {"train/return": total / ended, "train/episode_length": length / ended}

@@ -1,5 +1,6 @@
 """Decides what a checkpoint's settings may do, and applies the caller's changes to them."""
 
+import logging
 from typing import Any
 
 from rlcore.config import Settings, resolve
@@ -8,6 +9,21 @@ from rlcore.envs.loading import names_code, source_name
 from rlcore.errors import CheckpointError
 from rlcore.plan import changed
 from rlcore.policy.storage import Folder
+
+logger = logging.getLogger("rlcore")
+
+
+def trusted_settings(folder: Folder, saved: Settings, trust: bool) -> Settings:
+    """Without `trust`, a folder has no say in which agent code is imported, from where, and where files are written."""
+    if trust:
+        return saved
+    if saved.agent.code:
+        raise CheckpointError(
+            f"{folder} names code to import, {saved.agent.code[0]}. Pass trust=True if it is your own."
+        )
+    if saved.training.recorder:
+        logger.warning(f"{folder} names a folder to record in. Nothing is recorded there unless you pass trust=True.")
+    return changed(saved, environment={"path": None}, training={"recorder": None})
 
 
 def resumed_settings(
@@ -26,16 +42,13 @@ def resumed_settings(
         )
     if not trust and (wrapper := names_code(section.model_copy(update={"id": "-"}))):
         raise CheckpointError(f"{folder} names a wrapper to run, {wrapper}. Pass trust=True if it is your own.")
-    if not trust and saved.agent.code:
-        raise CheckpointError(
-            f"{folder} names code to import, {saved.agent.code[0]}. Pass trust=True if it is your own."
-        )
+    saved = trusted_settings(folder, saved, trust)
     if not trust and environment is None and (named := names_code(section)):
         raise CheckpointError(
             f"{folder} names code to import, {named}. Pass the environment yourself as environment=..., "
             "or trust=True if the checkpoint is your own."
         )
-    changes: dict[str, Any] = {} if trust else {"path": None}
+    changes: dict[str, Any] = {}
     training = {key: value for key, value in (("steps", steps), ("device", device)) if value is not None}
     if environment is not None:
         changes["id"] = source_name(environment)

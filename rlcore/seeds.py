@@ -16,6 +16,8 @@ class Stream(IntEnum):
     ACTING = 5
     LEARNING = 6
     BASELINE = 7
+    CLONING = 8
+    INDEPENDENT_ACTING = 9
 
 
 def key(seed: int, stream: Stream, *counters: int | str) -> int:

@@ -14,19 +14,24 @@ from rlcore import checkpoint
 from rlcore.algorithms.custom import with_custom_settings
 from rlcore.config import AgentSettings, Settings, resolve
 from rlcore.devices import choose_device
+from rlcore.drivers.choice import build_driver
 from rlcore.engine import Engine
 from rlcore.envs import Recipe, Source, inspect_with_driver
 from rlcore.envs.loading import locate, source_name
 from rlcore.errors import InputError
 from rlcore.evaluation import Evaluation, play_policy
 from rlcore.interrupts import deferred_interrupt
+from rlcore.ops import tf
 from rlcore.plan import Plan, changed, effective
 from rlcore.policy import Policy
-from rlcore.policy.interface import Interface
+from rlcore.policy.arrays import prefixed, under
 from rlcore.policy.storage import Folder, reading, select
+from rlcore.pretraining import pretrain
 from rlcore.progress import GRADIENT_STEPS, Progress, Window
+from rlcore.recorder import TraceWriter
 from rlcore.resuming import resumed_settings
 from rlcore.threads import one_blas_thread
+from rlcore.traces import TraceFile
 
 logger = logging.getLogger("rlcore")
 
@@ -72,25 +77,52 @@ class Trainer:
         trainer._build(settings, None)
         return trainer
 
-    def _build(self, settings: Settings, given: Any, check: Callable[[Interface], None] | None = None) -> None:
+    def _build(
+        self, settings: Settings, given: Any, saved: tuple[Folder, checkpoint.Checkpoint, Settings] | None = None
+    ) -> None:
         started = time.perf_counter()
         self._requested, device = settings.training, choose_device(settings.training.device)
         self._recipe = Recipe(settings.environment, given)
         self._interface, compilable = inspect_with_driver(self._recipe, settings.training.driver)
-        if check:
-            check(self._interface)
+        if saved:
+            checkpoint.require_fit(saved[0], saved[1].interface, self._interface)
         settings = effective(with_custom_settings(settings), self._recipe)
-        self._engine = Engine(settings, self._interface, self._recipe, compilable, device)
+        self._engine, recorder = Engine(settings, self._interface, device), settings.training.recorder
         self._actor = self._engine.learner.algorithm.actor
+        self._writer = TraceWriter(self._interface, recorder) if recorder else None
+        with tf.device(device.path):
+            self._driver = build_driver(self._engine.learner, settings, self._recipe, compilable, self._writer)
+        self._engine.assign(self._driver.initial_state())
         self.settings = changed(settings, training={"device": self.device, "driver": self.driver})
         """The settings that really run."""
         self._plan, self._best, self._closed = Plan(self.settings), checkpoint.Named(), False
-        self._counters = checkpoint.Counters(train_seconds=time.perf_counter() - started)
+        self._counters = checkpoint.Counters()
+        try:
+            if saved:
+                self._restore(*saved)
+            else:
+                self._pretrain(fill=True)
+                self._counters = replace(self._counters, train_seconds=time.perf_counter() - started)
+        except BaseException:
+            self.close()
+            raise
+        self._plan = Plan(self.settings, sum(file.steps for file in self.traces))
         if self._plan.warm_up >= self._plan.rollouts:
             logger.warning(
                 f"This run will learn nothing: agent.learning_starts is {settings.agent.warm_up:,}, "
                 f"and the budget is {self.budget:,} steps."
             )
+
+    def _pretrain(self, fill: bool) -> None:
+        if demonstrations := self.settings.training.demonstrations:
+            hyper = {name: np.float32(column[0]) for name, column in self._plan.values(0, 1, 0, 0).items()}
+            done = pretrain(self._engine, demonstrations, hyper, self.settings.training.seed, fill)
+            self._counters = replace(self._counters, traces=done.files)
+
+    @property
+    def traces(self) -> tuple[TraceFile, ...]:
+        """The files of `training.demonstrations` that were learned from."""
+        return self._counters.traces
 
     @property
     def steps(self) -> int:
@@ -121,7 +153,7 @@ class Trainer:
 
     @property
     def driver(self) -> str:
-        return self._engine.driver.name
+        return self._driver.name
 
     @property
     def device(self) -> str:
@@ -171,7 +203,7 @@ class Trainer:
                 rollouts = min(stride, report_at - done)
                 seconds = self._advance(rollouts, window)
                 if plan.looks_ahead and done > plan.warm_up:
-                    stride = int(np.clip(rollouts * CALL_SECONDS / seconds, 1, self._engine.driver.most_rollouts))
+                    stride = int(np.clip(rollouts * CALL_SECONDS / seconds, 1, self._driver.most_rollouts))
                 if on_progress and done + rollouts == report_at:
                     metrics = {"norm/weights": self._engine.weight_norm(), "train/episodes": self.episodes}
                     on_progress(
@@ -187,7 +219,7 @@ class Trainer:
     def _advance(self, rollouts: int, window: Window) -> float:
         started, counters, plan = time.perf_counter(), self._counters, self._plan
         values = plan.values(counters.rollouts, rollouts, counters.episodes, counters.updates)
-        metrics = self._engine.advance(values, counters.rollouts)
+        metrics = self._engine.advance(self._driver, values, counters.rollouts)
         seconds = time.perf_counter() - started
         self._counters = replace(
             counters,
@@ -197,6 +229,8 @@ class Trainer:
             gradient_steps=counters.gradient_steps + int(metrics[GRADIENT_STEPS].sum()),
             train_seconds=counters.train_seconds + seconds,
         )
+        if self._writer:
+            self._writer.write()
         window.add(metrics, {name: values[name] for name in plan.schedules}, rollouts * plan.rollout_size, seconds)
         return seconds
 
@@ -225,7 +259,7 @@ class Trainer:
     def fit(self, on_progress: Callable[[Progress], object] | None = None) -> Evaluation:
         """Spend the rest of the budget in rounds of `run` and `evaluate`, and return the `score`."""
         round_has_ended = not self.next_round or self.steps % (self.settings.evaluation.every or self.budget) == 0
-        if self.steps and round_has_ended and self.evaluated_steps != self.steps:
+        if (self.steps or self.traces) and round_has_ended and self.evaluated_steps != self.steps:
             self.evaluate()
         while self.next_round:
             self.run(self.next_round, on_progress)
@@ -234,37 +268,26 @@ class Trainer:
 
     def _play(self, policy: Policy, selecting: bool) -> Evaluation:
         if self._recipe.is_instance:
-            self._engine.driver.abandon_episodes()
+            self._driver.abandon_episodes()
         settings = self.settings
         return play_policy(
             policy, self._recipe, self._interface, settings.evaluation, settings.training.seed, selecting
         )
 
-    def _design(self) -> dict[str, Any]:
-        """What gives the learned arrays their meaning. A Keras model's JSON is left out, as its names vary."""
-        agent, definition = self.settings.agent, self._actor.definition
-        return {
-            "agent type": agent.type,
-            "optimizer": getattr(agent, "optimizer", None),
-            "normalize_rewards": getattr(agent, "normalize_rewards", None),
-            "preprocessing": definition["preprocessing"],
-            "network": {part: value for part, value in definition["network"].items() if part != "keras"},
-            "heads": {name: head | {"initial_log_std": None} for name, head in definition["heads"].items()},
-        }
-
     def save_best(self, folder: Folder) -> None:
         """Write what had been learned at the best evaluation, for `warm_start`."""
         checkpoint.save_learned(
-            folder, self._interface, self._design(), self._best or self._engine.arrays(self._engine.learned)
+            folder, self._interface, self._engine.design(), self._best or self._engine.arrays(self._engine.learned)
         )
 
     def warm_start(self, folder: Folder) -> None:
         """Begin from what `save_best` wrote. Counters, schedules, memory and episodes are this run's own."""
         if self.steps:
             raise InputError("A warm start must come before the first step.")
-        learned = checkpoint.load_learned(folder, self._interface, self._design())
+        learned = checkpoint.load_learned(folder, self._interface, self._engine.design())
         self._engine.assign(select(learned, self._engine.learned, folder))
         self._best, self._counters = {}, checkpoint.Counters(train_seconds=self.train_seconds)
+        self._pretrain(fill=False)  # the clone has just been replaced
 
     def save(self, folder: Folder) -> None:
         """Write a checkpoint. If that is interrupted, the folder's earlier checkpoint stays whole."""
@@ -272,7 +295,8 @@ class Trainer:
         portable = changed(self.settings, training={"device": self._requested.device, "driver": driver})
         settings = portable.model_dump(mode="json", include=set(Settings.model_fields))
         engine = self._engine
-        parts = engine.arrays(engine.state), self._best, engine.driver.position(), engine.memory_content()
+        position = self._driver.position() | prefixed(recorder=self._writer.position() if self._writer else {})
+        parts = engine.arrays(engine.state), self._best, position, engine.memory_content()
         checkpoint.save_checkpoint(folder, checkpoint.Checkpoint(settings, self._interface, self._counters, *parts))
 
     @classmethod
@@ -295,12 +319,7 @@ class Trainer:
             before = Settings.model_validate(saved.settings)
         settings, given = resumed_settings(folder, before, environment, steps, device, trust)
         trainer = cls.__new__(cls)
-        trainer._build(settings, given, lambda found: checkpoint.require_fit(folder, saved.interface, found))
-        try:
-            trainer._restore(folder, saved, before)
-        except BaseException:
-            trainer.close()
-            raise
+        trainer._build(settings, given, (folder, saved, before))
         return trainer
 
     def _restore(self, folder: Folder, saved: checkpoint.Checkpoint, before: Settings) -> None:
@@ -313,8 +332,10 @@ class Trainer:
         self._best = saved.best and select(saved.best, engine.learned, folder)
         with reading(folder):
             engine.fill_memory(saved.memory)
+            if self._writer:
+                self._writer.restore(under("recorder/", saved.position))
             if same_driver:
-                engine.driver.restore(saved.position)
+                self._driver.restore(saved.position)
         if not same_driver:
             logger.warning(f"This environment needs the {self.driver} driver, so it starts new episodes.")
         if self.budget != before.training.steps:
@@ -327,7 +348,9 @@ class Trainer:
     def close(self) -> None:
         """Close the environments and end their workers. Policies can still be taken and saved."""
         self._closed = True
-        self._engine.driver.close()
+        self._driver.close()
+        if self._writer:
+            self._writer.write(everything=True)
 
     def __enter__(self) -> Self:
         return self

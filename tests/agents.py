@@ -195,7 +195,7 @@ def whole_state(trainer):
 
 
 def driver_of(trainer):
-    return trainer._engine.driver
+    return trainer._driver
 
 
 def differences(first, second):

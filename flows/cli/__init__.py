@@ -10,7 +10,7 @@ from pathlib import Path
 
 import typer
 
-from flows.cli import models, project, training
+from flows.cli import convert, models, project, training
 from flows.cli.output import Failure, output
 from rlcore import __version__
 from rlcore.errors import InputError, RlcoreError
@@ -23,7 +23,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (training.train, training.resume, models.evaluate, project.check, project.init, models.export):
+for command in (
+    training.train,
+    training.resume,
+    models.evaluate,
+    project.check,
+    project.init,
+    models.export,
+    convert.convert,
+):
     app.command()(command)
 
 

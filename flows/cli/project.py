@@ -48,7 +48,13 @@ def init(
     """Write a commented experiment file. It never replaces one."""
     from flows.experiment import starter_file
 
-    file, text = file.expanduser(), starter_file(env, agent)
+    file = create_file(file, starter_file(env, agent))
+    rows = [("Wrote", str(file)), ("Next", f"rlcore train {shlex.quote(str(file))}")]
+    output.result({"path": str(file.absolute())}, rows)
+
+
+def create_file(file: Path, text: str) -> Path:
+    file = file.expanduser()
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         with file.open("x", encoding="utf-8") as stream:
@@ -56,5 +62,4 @@ def init(
     except OSError as error:
         problem = "it exists already" if file.exists() else error.strerror
         raise InputError(f"cannot create {file}: {problem}") from None
-    rows = [("Wrote", str(file)), ("Next", f"rlcore train {shlex.quote(str(file))}")]
-    output.result({"path": str(file.absolute())}, rows)
+    return file

@@ -39,7 +39,11 @@ def train(
 
     from rlcore.envs import inspect_environment
 
-    inspect_environment(experiment.environment)
+    interface = inspect_environment(experiment.environment)
+    if experiment.training.demonstrations:
+        from rlcore import traces
+
+        traces.load(experiment.training.demonstrations.folder, interface)
 
     def prepare() -> dict[str, Any]:
         from flows.tracking.registry import resolve_model

@@ -13,6 +13,7 @@ from flows.tracking.model import download_model
 from flows.tracking.registry import resolve_model
 from flows.tracking.runs import StoredRun, TrackedRun, create_run, find_run
 from flows.tracking.store import Store, open_store
+from flows.tracking.traces import log_traces
 from rlcore.errors import InputError
 
 
@@ -87,4 +88,5 @@ def _started(experiment: Experiment, trainer: "rlcore.Trainer", run: TrackedRun,
         "prefect.flow_run_id": str(flow_run.id),
     }
     run.start(experiment, tags)
+    log_traces(run.store, run.id, trainer.traces)
     return Job(experiment, trainer, run, scope)

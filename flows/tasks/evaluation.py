@@ -1,11 +1,10 @@
 """Tasks that judge policies."""
 
-import math
-
 from prefect import get_run_logger
 
 from flows.events import Evaluated, announce
 from flows.tasks.base import Job, step
+from flows.tracking.metrics import score_metrics
 from rlcore.evaluation import Evaluation
 
 
@@ -28,8 +27,5 @@ def evaluate_round(job: Job) -> Job:
 def score_best(job: Job) -> Evaluation:
     """Play the best policy on episodes that did not choose it."""
     trainer, score = job.trainer, job.trainer.score()
-    low, high = score.interval
-    values = {"return": score.mean, "return_std": score.std, "return_low": low, "return_high": high}
-    metrics = {f"score/{name}": value for name, value in values.items() if not math.isinf(value)}
-    job.run.log_metrics(metrics | {"score/train_seconds": trainer.train_seconds}, trainer.steps)
+    job.run.log_metrics(score_metrics(score) | {"score/train_seconds": trainer.train_seconds}, trainer.steps)
     return score

@@ -1,22 +1,34 @@
 """A run's metrics: one value for each name and step, however often the run is resumed."""
 
 import json
+import math
 import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mlflow.entities import Metric
 
 from flows.tracking.store import Store
+
+if TYPE_CHECKING:
+    from rlcore.evaluation import Evaluation
 
 
 def valid_key(name: str) -> str:
     """`name` as MLflow takes it for a metric, parameter or tag."""
     parts = re.sub(r"[^\w./ -]", "_", name).split("/")
     return "/".join(part if part.strip(".") else "_" for part in parts)[:250]
+
+
+def score_metrics(score: "Evaluation") -> dict[str, float]:
+    """The metrics of a delivered policy. One episode has no interval."""
+    low, high = score.interval
+    values = {"return": score.mean, "return_std": score.std, "return_low": low, "return_high": high}
+    return {f"score/{name}": value for name, value in values.items() if not math.isinf(value)}
 
 
 class MetricLog:

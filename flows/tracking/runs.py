@@ -43,13 +43,16 @@ class StoredRun:
     """With the run's latest budget."""
 
 
-def find_run(store: Store, run_id: str) -> StoredRun:
-    """Raises InputError unless `run_id` is a training run."""
+def find_run(store: Store, run_id: str, driver: str | None = None) -> StoredRun:
+    """Raises InputError unless `run_id` is a run of a flow, or with the `interactive` driver one of a user's loop."""
     run = if_exists(lambda: store.client.get_run(run_id)) if re.fullmatch("[0-9a-f]{32}", run_id) else None
     if run is None:
         raise InputError(f"there is no run {run_id!r} in {store.uri}")
     if run.info.lifecycle_stage != "active":
         raise InputError(f"run {run_id} was deleted; restore it in MLflow first")
+    if (run.data.tags.get("driver") == "interactive") != (driver == "interactive"):
+        fix = "use `rlcore resume`" if driver else "load its agent there, and pass run_id= to flows.track"
+        raise InputError(f"run {run_id} was {'not ' if driver else ''}trained in your own loop; {fix}")
     if EXPERIMENT_FILE not in (file.path for file in store.client.list_artifacts(run_id)):
         raise InputError(f"run {run_id} has no {EXPERIMENT_FILE}, so it is not one that rlcore can resume")
     with tempfile.TemporaryDirectory() as folder:

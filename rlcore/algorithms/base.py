@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from types import MappingProxyType
+from typing import Any
 
 from rlcore.config.agents import AgentSettings
 from rlcore.config.off_policy import OffPolicySettings
@@ -40,6 +41,10 @@ class Algorithm:
         """Actions while training. This runs on NumPy and on TensorFlow, so it uses `p.xp` only."""
         return self.actor.act(p, inputs, masks)
 
+    def values(self, p: Pass, inputs: Arrays, masks: Arrays, actions: Arrays) -> dict[str, Any]:
+        """What the algorithm estimates, in the units of normalised rewards: the state's `value`, and `q_values`."""
+        return {}
+
 
 class OnPolicy(Algorithm, ABC):
     """Learns from each rollout, which a learner prepares once and then deals out in minibatches."""
@@ -53,6 +58,10 @@ class OnPolicy(Algorithm, ABC):
     @abstractmethod
     def step(self, state: Arrays, batch: Batch, hyper: Arrays, random: TensorRandom) -> tuple[State, Metrics]:
         """One gradient step on a minibatch."""
+
+    def finish(self, state: State, batch: Batch, hyper: Arrays, random: TensorRandom) -> tuple[State, Metrics]:
+        """What follows the last epoch, on all of the update's steps."""
+        return state, {}
 
 
 class OffPolicy(Algorithm, ABC):

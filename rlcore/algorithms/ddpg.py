@@ -44,6 +44,11 @@ class DDPG(OffPolicy):
             self.critics.torso.apply(p, inputs)
         return self.actor.act(p, inputs, masks)
 
+    def values(self, p: Pass, inputs: Arrays, masks: Arrays, actions: Arrays) -> dict[str, Any]:
+        features = self.critics.torso.apply(p, inputs)
+        judged = {"value": self.actor.act(p, inputs, masks), "q_values": actions}
+        return {name: self.critics.values(p, features, these, 1)[0] for name, these in judged.items()}
+
     def next_actions(
         self, policies: Arrays, state: Arrays, hyper: Arrays, random: TensorRandom
     ) -> tuple[Arrays, Array]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from rlcore.config.agents import LearningSettings
 from rlcore.config.layers import Layers
-from rlcore.config.networks import NetworkSettings
+from rlcore.config.networks import AutoNetwork, NetworkSettings
 from rlcore.errors import InputError
 from rlcore.policy.keras_torso import model_json
 from rlcore.policy.networks import Definition
@@ -28,8 +28,9 @@ def preprocessing(settings: LearningSettings, states: Specs) -> dict[str, Listed
     """Each state's steps, with the running normalisation that the settings add."""
     given = settings.preprocessing
     lists = given if isinstance(given, dict) else dict.fromkeys(states, given)
-    _require_known("agent.preprocessing", lists, states)
-    steps = {name: [step.model_dump(mode="json") for step in lists.get(name, ())] for name in states}
+    _require_known("agent.preprocessing", lists.keys() - {"bool", "int", "float"}, states)
+    chosen = {n: lists.get(n, lists.get(spec.type if spec.choices else "float", ())) for n, spec in states.items()}
+    steps = {name: [step.model_dump(mode="json") for step in listed] for name, listed in chosen.items()}
     for name, spec in Preprocessing(states, steps).outputs.items():
         normalized = any(step["type"].endswith("_normalization") for step in steps[name])
         if settings.normalize_observations and spec.dtype == "float32" and not normalized:
@@ -59,6 +60,24 @@ def _automatic_branch(observed: Spec, spec: Spec) -> Listed:
     return _convolutions(spec.shape) if observed.is_image or (len(observed.shape) == 3 and not spec.num_values) else []
 
 
+def _tensorforce_branch(spec: Spec, auto: AutoNetwork) -> Listed:
+    first: Listed = [{"type": "embedding", "size": auto.size}] if spec.choices else []
+    rank, depth = len(spec.shape) + len(first), auto.depth - len(first)
+    if rank not in (2, 3):
+        return first + [{"type": "dense", "size": auto.size}] * depth
+    return [*first, *[{"type": f"conv{rank - 1}d", "size": auto.size, "padding": "same"}] * depth, {"type": "pooling"}]
+
+
+def _tensorforce(inputs: Specs, auto: AutoNetwork) -> tuple[dict[str, Listed], Listed]:
+    """Branches, and the layers after them. One vector's layers are no branch, so that critics put actions first."""
+    branches = {name: _tensorforce_branch(spec, auto) for name, spec in inputs.items()}
+    if len(branches) > 1:
+        return branches, [{"type": "dense", "size": auto.final_size or auto.size}] * auto.final_depth
+    ((name, layers),) = branches.items()
+    leading = list(takewhile(lambda layer: layer["type"] != "dense", layers))
+    return {name: leading}, layers[len(leading) :]
+
+
 def design(network: NetworkSettings, observed: Specs, inputs: Specs, noisy: bool) -> Definition:
     """A torso on `inputs`, which are the `observed` states after preprocessing."""
 
@@ -75,7 +94,10 @@ def design(network: NetworkSettings, observed: Specs, inputs: Specs, noisy: bool
     _require_known("agent.network.branches", network.branches, inputs)
     branches = {name: listed(layers) for name, layers in network.branches.items()}
     layers: Listed = [{"type": "dense", "size": size} for size in network.hidden]
-    if network.layers is not None:
+    if network.auto:
+        built, layers = _tensorforce(inputs, network.auto)
+        branches, layers = built | branches, layers + listed(network.layers or ())
+    elif network.layers is not None:
         layers = listed(network.layers)
         leading = list(takewhile(lambda layer: layer["type"] not in ("dense", "lstm", "gru"), layers))
         if len(inputs) == 1 and not branches and leading:

@@ -4,6 +4,8 @@ Q(s, a) = V(s) - |L(s)' (a - mu(s))| ** 2 / 2, where `a` joins the elements of a
 lower-triangular with a positive diagonal. So the best action is mu(s), and its value is V(s).
 """
 
+from typing import Any
+
 import numpy as np
 
 from rlcore.algorithms.base import OffPolicy
@@ -45,6 +47,10 @@ class NAF(OffPolicy):
             below = np.tri(*self.lower.shape, -1, dtype=np.float32)  # type: ignore[call-overload]
             scaled += xp.sum(offset[..., None] * self.lower.apply(p, features) * below, -2)
         return self.value.apply(p, features) - 0.5 * xp.sum(scaled * scaled, -1)
+
+    def values(self, p: Pass, inputs: Arrays, masks: Arrays, actions: Arrays) -> dict[str, Any]:
+        features = self.actor.torso.apply(p, inputs)
+        return {"value": self.value.apply(p, features), "q_values": self.q_value(p, features, actions)}
 
     def step(self, state: Arrays, batch: Windows, hyper: Arrays, random: TensorRandom) -> tuple[State, Metrics, Array]:
         next_value = self.value.apply(*batch.later(self.actor.torso, self.target.params(state), random))

@@ -49,6 +49,7 @@ class ActorCritic:
         zero = Module(lambda p, x: p.xp.broadcast_to(np.float32(0), p.lead), ())
         self.head = projection("critic/head", self.torso.shape, ()) if has_critic else zero
         self.weights = {**actor.weights, **self.torso.weights, **self.head.weights}
+        self.critic_weights = {name: weight for name, weight in self.weights.items() if name not in actor.weights}
         self.internals = {**actor.internals, **self.torso.internals}
 
     def act(self, p: Pass, inputs: Arrays, masks: Arrays) -> dict[str, Array]:

@@ -2,6 +2,7 @@
 
 from rlcore.algorithms.advantages import WithAdvantages
 from rlcore.config.on_policy import PolicyGradientSettings
+from rlcore.errors import InputError
 from rlcore.memory.batch import Batch
 from rlcore.ops import tf
 from rlcore.ops.loops import Metrics
@@ -16,10 +17,16 @@ from rlcore.policy.interface import Interface
 class PolicyGradient(WithAdvantages):
     settings: PolicyGradientSettings
 
-    def __init__(self, settings: PolicyGradientSettings, interface: Interface, critic: bool = True) -> None:
-        super().__init__(settings, interface, settings.network.shared, critic)
-        self.optimizer = Optimizer("optimizer", self.networks.weights, settings)
-        self.weights = {**self.networks.weights, **self.optimizer.weights}
+    def __init__(self, settings: PolicyGradientSettings, interface: Interface) -> None:
+        self.apart = settings.baseline and settings.uses("critic_steps")
+        """Whether the critic learns by itself, and not as a part of the policy's loss."""
+        if self.apart and settings.network.shared:
+            raise InputError("With agent.critic_steps the critic learns by itself, so it cannot share the torso.")
+        super().__init__(settings, interface, False if self.apart else settings.network.shared, settings.baseline)
+        self.optimizer = Optimizer("optimizer", self.actor.weights if self.apart else self.networks.weights, settings)
+        self.critic_optimizer = Optimizer("optimizer/critic", self.networks.critic_weights, settings)
+        own = self.critic_optimizer.weights if self.apart else {}
+        self.weights = {**self.networks.weights, **self.optimizer.weights, **own}
 
     def objective(self, new: Array, old: Array, advantage: Array, hyper: Arrays) -> Metrics:
         """Each step's policy loss and diagnostics, from `[time, batch, element]` log-probabilities."""
@@ -47,10 +54,17 @@ class PolicyGradient(WithAdvantages):
             )
             terms = self.objective(self.log_probs(policies, batch), batch.extras["log_probs"], advantage, hyper)
             terms["policy/entropy"] = joint(policy.entropy() for policy in policies.values())
-            if self.networks.has_critic:
+            if self.networks.has_critic and not self.apart:
                 terms["loss/value"] = tf.square(value - batch.extras["target"])
             means = {name: weighted_mean(term, batch.valid) for name, term in terms.items()}
             total = means["loss/policy"] - hyper["entropy_weight"] * means["policy/entropy"]
             return total + hyper["value_weight"] * means.get("loss/value", 0.0), means
 
         return self.optimizer.minimize(state, loss, hyper)
+
+    def finish(self, state: State, batch: Batch, hyper: Arrays, random: TensorRandom) -> tuple[State, Metrics]:
+        if not self.apart:
+            return state, {}
+        hyper = {**hyper, "learning_rate": hyper["critic_learning_rate"]}
+        state, metrics = self.fit_critic(self.critic_optimizer, state, batch, hyper, random)
+        return state, {"loss/value": metrics["loss/value"], "norm/critic_gradient": metrics["norm/gradient"]}

@@ -13,7 +13,7 @@ from rlcore.config.on_policy import TRPOSettings
 from rlcore.errors import InputError
 from rlcore.memory.batch import Batch
 from rlcore.ops import tf
-from rlcore.ops.loops import Metrics, repeat
+from rlcore.ops.loops import Metrics
 from rlcore.ops.optimizers import Optimizer, State
 from rlcore.ops.random import TensorRandom
 from rlcore.ops.second_order import TWICE_DIFFERENTIABLE, backtrack, conjugate_gradient, gradient, hessian_product
@@ -30,8 +30,7 @@ class TRPO(WithAdvantages):
             raise InputError("trpo bounds each change of the policy, so its critic cannot share the actor's torso.")
         super().__init__(settings, interface, shared=False, critic=True)
         self.shapes = {name: weight.shape for name, weight in self.actor.weights.items() if weight.trainable}
-        critic = {name: weight for name, weight in self.networks.weights.items() if name not in self.actor.weights}
-        self.optimizer = Optimizer("optimizer", critic, settings)
+        self.optimizer = Optimizer("optimizer", self.networks.critic_weights, settings)
         self.weights = {**self.networks.weights, **self.optimizer.weights}
 
     def policies(self, state: Arrays, vector: Array, batch: Batch) -> Arrays:
@@ -82,14 +81,6 @@ class TRPO(WithAdvantages):
         return {**state, **moved}, metrics | {"norm/policy_gradient": tf.norm(slope)}
 
     def step(self, state: Arrays, batch: Batch, hyper: Arrays, random: TensorRandom) -> tuple[State, Metrics]:
-        def fit_critic(turn: Array, state: State) -> tuple[State, Metrics]:
-            def loss(params: Arrays) -> tuple[Array, Metrics]:
-                value = self.networks.value(batch.unrolled(params, random.fork(turn)), batch.states)
-                total = weighted_mean(tf.square(value - batch.extras["target"]), batch.valid)
-                return total, {"loss/value": total}
-
-            return self.optimizer.minimize(state, loss, hyper)
-
         state, of_policy = self.learn_policy(state, batch, hyper)
-        state, of_critic = repeat(hyper["critic_steps"], fit_critic, state)
+        state, of_critic = self.fit_critic(self.optimizer, state, batch, hyper, random)
         return state, of_policy | of_critic

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from rlcore.config.base import AnyCase, Count, Positive, Section
 from rlcore.config.networks import NetworkSettings
 from rlcore.config.preprocessing import Steps
 from rlcore.config.schedules import Fraction, Rate, Runtime, Schedule, extremes
+
+BY_ACTION = "exploration_by_action."
 
 
 def _runtime(section: Section, prefix: str = "") -> Iterator[tuple[str, float | Schedule]]:
@@ -35,6 +37,8 @@ class AgentSettings(Section):
     """The algorithm."""
     rollout_steps: Count | None = None
     """Steps of each environment copy between updates."""
+    parallel_interactions: Annotated[Count, Field(le=65_536)] | None = None
+    """Episodes that run side by side in your own loop, by default 1. Elsewhere, the default of `environment.count`."""
 
     @property
     def warm_up(self) -> int:
@@ -61,6 +65,11 @@ class AgentSettings(Section):
         """How many whole episodes an update needs, if it does not follow each rollout."""
         return None
 
+    @property
+    def reused_episodes(self) -> int:
+        """How many of those the next update uses again."""
+        return 0
+
     def runtime_values(self) -> dict[str, float | Schedule]:
         """The settings that compiled code takes as arguments, by dotted name."""
         return dict(_runtime(self))
@@ -72,7 +81,7 @@ class AgentSettings(Section):
     def structure(self) -> dict[str, Any]:
         """All that compiled code depends on."""
         static = self.model_dump(mode="json")
-        for name in self.runtime_values():
+        for name, _ in _runtime(self):
             *sections, key = name.split(".")
             inner = static
             for section in sections:
@@ -116,6 +125,8 @@ class LearningSettings(AgentSettings):
     """Longer gradients are scaled down to this norm. 0 turns that off."""
     exploration: Fraction = 0.0
     """Epsilon: the chance that an element of an action is replaced by a random allowed value while training."""
+    exploration_by_action: dict[str, Rate] = Field(default_factory=dict)
+    """In place of `exploration`, by an action's name or type. A float gets Gaussian noise of this size in its units."""
     action_noise: Rate = 0.0
     """The deviation of the noise on float actions while training, where a bounded action spans -1 to 1."""
     noise_process: Annotated[Literal["gaussian", "ornstein_uhlenbeck"], AnyCase] = "gaussian"
@@ -123,14 +134,22 @@ class LearningSettings(AgentSettings):
     noise_theta: Fraction = 0.15
     """The share by which Ornstein-Uhlenbeck noise returns to 0 in a step."""
     preprocessing: Steps | dict[str, Steps] = ()
-    """Steps that every state goes through, or a list for each state by name."""
+    """Steps that every state goes through, or lists by a state's name or type. `float` stands for all numbers."""
     normalize_observations: bool = True
     """Standardise numeric states, after their preprocessing, unless they are images or normalised there."""
     normalize_rewards: bool = True
     """Divide rewards by the running standard deviation of the discounted return."""
     reward_clip: Rate = 0.0
     """Learn from rewards that are kept within plus and minus this, before normalising. 0 turns that off."""
+    predict_terminal_values: bool = False
+    """Bootstrap after every episode's last step, as if it had only been cut short."""
     network: NetworkSettings = NetworkSettings()
+
+    def runtime_values(self) -> dict[str, float | Schedule]:
+        return super().runtime_values() | {BY_ACTION + key: x for key, x in self.exploration_by_action.items()}
+
+    def structure(self) -> dict[str, Any]:
+        return super().structure() | {"exploration_by_action": sorted(self.exploration_by_action)}
 
     @property
     def keras_function(self) -> str | None:

@@ -148,7 +148,8 @@ def _unknown(place: _Place, model: type[BaseModel], agent: type[AgentSettings]) 
         return "in a file, a dotted key is written as nested sections"
     if name in siblings:
         return f"unknown setting; did you mean {prefix}{name}?"
-    for ours in FOREIGN_NAMES.get(name, ()):
+    on_policy = "agent.epochs" in known
+    for ours in ("agent.rollout_steps",) if name == "n_steps" and on_policy else FOREIGN_NAMES.get(name, ()):
         if ours in known:
             return f"unknown setting; rlcore calls it {ours}"
     if elsewhere := [key for key in known if key.rpartition(".")[2] == name]:

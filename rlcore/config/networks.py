@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, PlainSerializer, model_validator
 
-from rlcore.config.base import AnyCase, Count, Described, Section
+from rlcore.config.base import AnyCase, Count, Described, Natural, Section
 from rlcore.config.layers import Activation, Layers, Size
 
 
@@ -33,6 +33,19 @@ KerasSource = Annotated[
 ]
 
 
+class AutoNetwork(Section):
+    """Tensorforce's automatic network: layers for each state by its type and rank, and more if there are several."""
+
+    size: Size = 64
+    """Of each layer. Vectors get dense layers, and higher ranks convolutions with global max pooling."""
+    depth: Annotated[Count, Field(le=64)] = 2
+    """Layers for each state. A bool or an int starts with an embedding, which counts."""
+    final_size: Size | None = None
+    """Of the dense layers on several joined states. By default `size`."""
+    final_depth: Annotated[Natural, Field(le=64)] = 1
+    """How many of those there are."""
+
+
 class NetworkSettings(Section):
     """The network that turns states into features. A plain list is its `layers`."""
 
@@ -50,6 +63,8 @@ class NetworkSettings(Section):
     """Layers for each state by name. Without its own, an image gets convolutions and a wide int an embedding."""
     layers: Layers | None = None
     """Layers on the joined branches. With one state, those before the first dense or recurrent one are its branch."""
+    auto: AutoNetwork | None = None
+    """Builds the branches and the first layers in Tensorforce's way, in place of `hidden`. `layers` follow."""
     keras: KerasSource = None
     """A Keras model in place of the branches and the layers. A function gets the states' specs and returns it."""
     shared: bool | None = None
@@ -62,6 +77,6 @@ class NetworkSettings(Section):
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
-        if self.keras is not None and (self.layers is not None or self.branches):
+        if self.keras is not None and (self.layers is not None or self.branches or self.auto):
             raise ValueError("give either keras, or layers and branches")
         return self

@@ -2,22 +2,30 @@
 
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from rlcore.config.agents import LearningSettings
-from rlcore.config.base import AnyCase, Count, Number, Positive
+from rlcore.config.base import AnyCase, Count, Natural, Number, Positive
 from rlcore.config.schedules import Fraction, Linear, Ramp, Rate, Runtime
 
 
 class OnPolicySettings(LearningSettings):
     """What agents have that learn from fresh steps and then drop them."""
 
+    switches: ClassVar[tuple[str, ...]] = (*LearningSettings.switches, "horizon", "critic_steps")
+
     batch_episodes: Count | None = None
     """Learn from whole episodes, once this many have ended, instead of from each rollout."""
+    update_episodes: Count | None = None
+    """New episodes between such updates. Fewer than `batch_episodes` uses the latest ones again."""
     batch_size: Count | None = None
     """The most steps that one gradient step learns from. By default all of an update's."""
     epochs: Annotated[Count, Runtime()] = 1
     """Passes over an update's steps."""
+    subsample: Annotated[Positive, Field(le=1)] | None = None
+    """Makes an epoch one gradient step on this share of the steps, at most `batch_size`, drawn with replacement."""
+    horizon: Rate = 0.0
+    """The most rewards that an advantage sums before it bootstraps, rounded. 0 is no limit."""
     gae_lambda: Fraction = 0.95
     """How far advantages look ahead: 0 is one step, 1 is as far as the steps go."""
     normalize_advantages: bool = True
@@ -37,11 +45,21 @@ class OnPolicySettings(LearningSettings):
     def waits_for_episodes(self) -> int | None:
         return self.batch_episodes
 
+    @property
+    def reused_episodes(self) -> int:
+        return (self.batch_episodes or 0) - self.update_episodes if self.update_episodes else 0
+
     @model_validator(mode="after")
     def _schedules_have_a_length(self) -> Self:
         for name, value in self.runtime_values().items():
             if self.batch_episodes and isinstance(value, Ramp) and value.unit == "updates" and not value.duration:
                 raise ValueError(f"with batch_episodes the number of updates is open, so {name} needs a duration")
+        return self
+
+    @model_validator(mode="after")
+    def _updates_fit_the_batch(self) -> Self:
+        if (self.update_episodes or 0) > (self.batch_episodes or 0):
+            raise ValueError("update_episodes needs a batch_episodes that is at least as large")
         return self
 
 
@@ -60,6 +78,12 @@ class PolicyGradientSettings(OnPolicySettings):
     """Apply the objective to each element of each action and sum, instead of to the joint action."""
     value_weight: Rate = 0.5
     """The weight of the critic's squared error in the loss."""
+    baseline: bool = True
+    """Subtract a learned state value from returns. Without one, nothing stands in for what a time limit cuts off."""
+    critic_steps: Annotated[Natural, Runtime()] = 0
+    """Above 0, the critic has its own optimiser, and takes this many steps on all of an update's steps."""
+    critic_learning_rate: Rate = 1e-3
+    """The step size of that optimiser."""
 
 
 class PPOSettings(PolicyGradientSettings):
@@ -94,8 +118,6 @@ class VPGSettings(PolicyGradientSettings):
     default_rollout: ClassVar[int] = 256
 
     type: Annotated[Literal["vpg"], AnyCase] = "vpg"
-    baseline: bool = True
-    """Subtract a learned state value from returns. Without one, nothing stands in for what a time limit cuts off."""
     batch_episodes: Count | None = 4
     """Learn from whole episodes, once this many have ended, instead of from each rollout."""
     learning_rate: Rate = Linear(initial=5e-3)

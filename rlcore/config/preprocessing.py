@@ -65,6 +65,8 @@ class LinearNormalization(_Interval):
     type: Literal["linear_normalization"]
     low: Number = -1.0
     high: Number = 1.0
+    bounds: tuple[Number | tuple[Number, ...], Number | tuple[Number, ...]] | None = None
+    """The least and the greatest value, for all elements or for each, in place of the declared ones."""
 
 
 class RunningNormalization(Section):
@@ -73,9 +75,26 @@ class RunningNormalization(Section):
     type: Literal["running_normalization"]
 
 
+class ExponentialNormalization(Section):
+    """Standardises along the last axis with a mean and a variance that forget, and that include the present state."""
+
+    type: Literal["exponential_normalization"]
+    decay: Annotated[Number, Field(gt=0, lt=1)] = 0.999
+    """The share of the statistics that each state leaves as it was."""
+    only_mean: bool = False
+    """Subtract the mean, and do not divide."""
+
+
 Steps = tuple[
     Annotated[
-        Resize | Greyscale | Sequence | Delta | Clip | LinearNormalization | RunningNormalization,
+        Resize
+        | Greyscale
+        | Sequence
+        | Delta
+        | Clip
+        | LinearNormalization
+        | RunningNormalization
+        | ExponentialNormalization,
         Field(discriminator="type"),
         BeforeValidator(named_type),
     ],

@@ -29,11 +29,14 @@ def merge(base: Mapping[str, Any], override: Mapping[str, Any], in_kwargs: bool 
 
 
 def _expand(source: Mapping[str, Any]) -> dict[str, Any]:
-    """Read `environment: ID`, `agent: TYPE` and `network: LAYERS` as the sections that they stand for."""
+    """Read short forms, such as `environment: ID` and `network: LAYERS`, as the sections that they stand for."""
     short = {"environment": "id", "agent": "type"}
     source = {k: {short[k]: v} if k in short and isinstance(v, str) else v for k, v in source.items()}
     if isinstance(agent := source.get("agent"), Mapping) and "network" in agent:
         source["agent"] = {**agent, "network": long_form(agent["network"])}
+    if isinstance(training := source.get("training"), Mapping):
+        folders = {k: {"folder": v} for k in ("demonstrations", "recorder") if isinstance(v := training.get(k), str)}
+        source["training"] = {**training, **folders}
     return source
 
 
@@ -46,6 +49,10 @@ def resolve(model: type[S], *sources: Mapping[str, Any]) -> S:
     """Validate `sources` on top of the preset for their agent and environment. Later sources win."""
     given: dict[str, Any] = reduce(merge, map(_expand, sources), {})
     base = preset(lower(_text(given, "agent", "type", "ppo")), _text(given, "environment", "id", ""))
+    if given.get("preset") is False:
+        base = {}
+    elif isinstance(agent := given.get("agent"), Mapping) and agent.get("parallel_interactions"):
+        base = merge(base, {"environment": {"count": None}})
     merged: dict[str, Any] = reduce(merge, map(_expand, sources), base)
     try:
         return model.model_validate(merged)

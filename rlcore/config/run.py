@@ -1,5 +1,6 @@
 """Settings of a whole run: the environment, the agent, training and evaluation."""
 
+import os
 import re
 from typing import Annotated, Any, Literal
 
@@ -66,6 +67,41 @@ class EnvironmentSettings(Section):
     """What it means when a step leads to a state that allows no action."""
 
 
+class _FolderSettings(Section):
+    folder: Annotated[str, Field(min_length=1)]
+    """The folder of traces. In an experiment file, a relative one starts beside the file."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_folder(cls, value: Any) -> Any:
+        data = {"folder": value} if isinstance(value, str | os.PathLike) else value
+        if isinstance(data, dict) and isinstance(data.get("folder"), os.PathLike):
+            return data | {"folder": os.fspath(data["folder"])}
+        return data
+
+
+class DemonstrationSettings(_FolderSettings):
+    """Recorded episodes whose behaviour is cloned before training. Plain text is the `folder`."""
+
+    gradient_steps: Natural = 2000
+    """Steps of Adam. 0 clones nothing, and only fills a replay memory."""
+    batch_size: Annotated[Count, Field(le=65_536)] = 256
+    """Recorded steps in each."""
+    learning_rate: Positive = 1e-3
+    """The first step size, which falls to 0."""
+
+
+class RecorderSettings(_FolderSettings):
+    """Writes whole episodes as traces. Plain text is the `folder`."""
+
+    episodes_per_file: Count = 10
+    """Saving or closing also ends a file."""
+    start: Natural = 0
+    """Episodes that are left out at the beginning."""
+    max_files: Count | None = None
+    """Beyond this many, the recorder deletes the oldest files that it wrote."""
+
+
 class TrainingSettings(Section):
     """How long, where and from which seed to train."""
 
@@ -77,6 +113,10 @@ class TrainingSettings(Section):
     """`auto`, `cpu`, `gpu` or `gpu:N`. `auto` takes the first GPU if there is one."""
     driver: Annotated[Literal["auto", "compiled", "host"], AnyCase] = "auto"
     """`auto` is `compiled` where the environment is tensor code or has a twin that is."""
+    demonstrations: DemonstrationSettings | None = None
+    """Traces to clone before the first step. They also fill a replay memory."""
+    recorder: RecorderSettings | None = None
+    """Where to record the training episodes."""
 
 
 class EvaluationSettings(Section):
@@ -101,6 +141,8 @@ class Settings(Section):
     agent: SerializeAsAny[AgentSettings] = PPOSettings()
     training: TrainingSettings = TrainingSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
+    preset: bool = True
+    """Start from the settings that are tuned for this agent and environment, if there are any."""
 
     @field_validator("agent", mode="before")
     @classmethod
@@ -117,7 +159,7 @@ class Settings(Section):
     @property
     def count(self) -> int:
         """Copies of the environment."""
-        return self.environment.count or self.agent.default_count
+        return self.environment.count or self.agent.parallel_interactions or self.agent.default_count
 
     @property
     def rollout_steps(self) -> int:

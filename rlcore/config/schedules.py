@@ -62,6 +62,8 @@ class Ramp(Schedule):
     """Units until `final` is reached. Without it, `fraction` of the budget."""
     fraction: Annotated[Positive, Field(le=1)] = 1.0
     """The share of the budget that the ramp takes. A larger budget stretches it."""
+    reciprocal: bool = False
+    """1 / value goes this way, from 1 / `initial` to 1 / `final`."""
 
     @model_validator(mode="after")
     def _has_one_length(self) -> Self:
@@ -69,6 +71,8 @@ class Ramp(Schedule):
             raise ValueError("a schedule over episodes needs a duration, as the budget is counted in steps")
         if self.duration is not None and self.fraction != 1:
             raise ValueError("give either duration or fraction")
+        if self.reciprocal and min(self.initial, self.final) <= 0:
+            raise ValueError("a reciprocal schedule needs initial and final above 0")
         return self
 
     def progress(self, count: ArrayLike, budget: int) -> Values:
@@ -78,7 +82,10 @@ class Ramp(Schedule):
         raise NotImplementedError
 
     def at(self, count: ArrayLike, budget: int) -> Values:
-        return self.final + (self.initial - self.final) * self.remaining(self.progress(count, budget))
+        remaining = self.remaining(self.progress(count, budget))
+        if self.reciprocal:
+            return 1 / (1 / self.final + (1 / self.initial - 1 / self.final) * remaining)
+        return self.final + (self.initial - self.final) * remaining
 
     def extremes(self) -> tuple[float, ...]:
         return self.initial, self.final
@@ -98,9 +105,12 @@ class Polynomial(Ramp):
 
     type: Annotated[Literal["polynomial"], AnyCase] = "polynomial"
     power: Positive = 2.0
+    cycle: bool = False
+    """After each duration, jump to where a ramp that is one duration longer would be."""
 
     def remaining(self, progress: Values) -> Values:
-        return (1 - np.minimum(progress, 1)) ** self.power
+        done = progress / np.maximum(np.ceil(progress), 1) if self.cycle else np.minimum(progress, 1)
+        return (1 - done) ** self.power
 
 
 class Cosine(Ramp):
@@ -110,6 +120,36 @@ class Cosine(Ramp):
 
     def remaining(self, progress: Values) -> Values:
         return (1 + np.cos(np.pi * np.minimum(progress, 1))) / 2
+
+
+class CosineRestarts(Ramp):
+    """Half cosine waves from `initial` to `final`, one after another (Loshchilov and Hutter, 2017)."""
+
+    type: Annotated[Literal["cosine_restarts"], AnyCase] = "cosine_restarts"
+    length_factor: Annotated[Number, Field(ge=1)] = 2.0
+    """Each wave is this many times as long as the last."""
+    height_factor: Annotated[Positive, Field(le=1)] = 1.0
+    """Each wave is this many times as high as the last."""
+
+    def remaining(self, progress: Values) -> Values:
+        factor, wave = self.length_factor, np.floor(progress)
+        done = progress - wave
+        if factor > 1:
+            wave = np.floor(np.log1p(progress * (factor - 1)) / np.log(factor) + 1e-12)
+            done = (progress - (factor**wave - 1) / (factor - 1)) / factor**wave
+        return self.height_factor**wave * (1 + np.cos(np.pi * done)) / 2
+
+
+class InverseTime(Ramp):
+    """The distance to `final` shrinks as 1 / (1 + rate * progress), without end."""
+
+    type: Annotated[Literal["inverse_time"], AnyCase] = "inverse_time"
+    rate: Positive
+    staircase: bool = False
+    """Shrink at the end of each duration instead of smoothly."""
+
+    def remaining(self, progress: Values) -> Values:
+        return 1 / (1 + self.rate * (np.floor(progress) if self.staircase else progress))
 
 
 class Exponential(Ramp):
@@ -181,6 +221,8 @@ Scheduled = Annotated[
     | Annotated[Polynomial, Tag("polynomial")]
     | Annotated[Exponential, Tag("exponential")]
     | Annotated[Cosine, Tag("cosine")]
+    | Annotated[CosineRestarts, Tag("cosine_restarts")]
+    | Annotated[InverseTime, Tag("inverse_time")]
     | Annotated[Piecewise, Tag("piecewise")],
     Discriminator(_kind),
     Runtime(),

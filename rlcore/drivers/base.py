@@ -17,6 +17,16 @@ Table = Mapping[str, np.ndarray]
 """Columns by name, with one row for each rollout."""
 
 
+class Downloaded(dict[str, np.ndarray]):
+    """The state in NumPy. Only what acting reads leaves the device."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+
+    def __missing__(self, name: str) -> np.ndarray:
+        return self.setdefault(name, np.asarray(self._state[name]))
+
+
 class Driver(Protocol):
     name: str
     most_rollouts: int
@@ -53,7 +63,7 @@ def uses_xla(learner: Learner) -> bool:
 
 def shared_program(learner: Learner, interface: Interface, extra: Any, build: Callable[[], Any]) -> Any:
     """`build()`, or what it gave for an agent that differs in its seed and runtime values only."""
-    settings = json.dumps([learner.algorithm.settings.structure(), interface.to_json(), learner.count])
+    settings = json.dumps([learner.algorithm.settings.structure(), interface.to_json(), learner.count, learner.padded])
     key: Any = type(learner.algorithm), settings, uses_xla(learner), extra
     _programs[key] = _programs.pop(key, None) or build()
     if len(_programs) > MAX_PROGRAMS:

@@ -25,6 +25,7 @@ from rlcore.policy.interface import Interface, follow
 from rlcore.policy.modules import Pass
 from rlcore.policy.specs import spread
 from rlcore.progress import EPISODE_SUMS
+from rlcore.recorder import TraceWriter, record_rollout
 
 MOST_ROLLOUTS = 256
 INTERNALS = "episode/internals/"
@@ -39,6 +40,7 @@ class _Program:
         self.template = self.env.reset(self.count, TensorRandom(0))
         self.columns: list[str] = []
         self.run = tf.function(self._run, autograph=False, jit_compile=uses_xla(learner))
+        self.run_once = tf.function(self._run_once, autograph=False, jit_compile=uses_xla(learner))
         self.collect = tf.function(self._collect_once, autograph=False, jit_compile=uses_xla(learner))
 
     def stored(self, env_state: Any) -> State:
@@ -139,19 +141,27 @@ class _Program:
         hyper = dict(zip(self.learner.hyper_names, tf.unstack(values), strict=True))
         return self._collect(state, episode, hyper, TensorRandom(counters[0]).fork(counters[1]))
 
+    def _run_once(
+        self, state: State, episode: State, memory: Variables, values: Array, counters: Array
+    ) -> tuple[State, State, Batch, Metrics]:
+        """A rollout and its update. The rollout is returned too, for a recorder."""
+        hyper = dict(zip(self.learner.hyper_names, tf.unstack(values), strict=True))
+        random = TensorRandom(counters[0]).fork(counters[1])
+        episode, rollout, found = self._collect(state, episode, hyper, random)
+        state, metrics = self.learner.update(state, memory, rollout, hyper, random)
+        return state, episode, rollout, metrics | found
+
     def _run(
         self, state: State, episode: State, memory: Variables, table: Array, counters: Array
     ) -> tuple[State, State, Array]:
         key, done, rollouts = tf.unstack(counters)
-        names = self.learner.hyper_names
         width = MAX_METRICS + 4 + 3 * len(self.interface.states) + len(self.interface.masks)
 
         def turn(index: Array, state: State, episode: State, rows: Array) -> tuple:
-            hyper = dict(zip(names, tf.unstack(tf.gather(table, index)), strict=True))
-            random = TensorRandom(key).fork(done + index)
-            episode, rollout, found = self._collect(state, episode, hyper, random)
-            state, metrics = self.learner.update(state, memory, rollout, hyper, random)
-            row = pack(metrics | found, self.columns, width)
+            state, episode, _, metrics = self._run_once(
+                state, episode, memory, tf.gather(table, index), (key, done + index)
+            )
+            row = pack(metrics, self.columns, width)
             return index + 1, state, episode, tf.tensor_scatter_nd_update(rows, [[index]], [row])
 
         start = tf.constant(0, tf.int64), state, episode, tf.zeros((MOST_ROLLOUTS, width))
@@ -171,11 +181,13 @@ class CompiledDriver:
     """Trains on a tensor environment. Its episodes are part of the flat state, on the training device."""
 
     name = "compiled"
-    most_rollouts = MOST_ROLLOUTS
 
     def __init__(
-        self, learner: Learner, interface: Interface, source: Compilable, rollout_steps: int, seed: int
+        self, learner: Learner, source: Compilable, rollout_steps: int, seed: int, writer: TraceWriter | None
     ) -> None:
+        interface, self._writer = learner.algorithm.interface, writer
+        self.most_rollouts = 1 if writer else MOST_ROLLOUTS
+
         def build() -> _Program:
             return _Program(learner, interface, source, rollout_steps)
 
@@ -198,16 +210,26 @@ class CompiledDriver:
             row, counters = values[0].astype(np.float32), np.array([seeds.key(self._seed, seeds.Stream.ACTING), done])
             episode, rollout, found = self.program.collect(learned, episode, row, counters)
             sums = self._checked({name: value.numpy()[None] for name, value in found.items()}, done)
-            learned, metrics = self._updater.learn(
-                learned, memory, tf.nest.map_structure(np.asarray, rollout), row, done
-            )
+            rollout = tf.nest.map_structure(np.asarray, rollout)
+            learned, metrics = self._updater.learn(learned, memory, rollout, row, done)
+            self._record(rollout)
             return learned | episode, {**metrics, **sums}
+        if self._writer:
+            row, counters = values[0].astype(np.float32), np.array([seeds.key(self._seed, seeds.Stream.LEARNING), done])
+            learned, episode, rollout, found = self.program.run_once(learned, episode, memory, row, counters)
+            metrics = self._checked({name: value.numpy()[None] for name, value in found.items()}, done)
+            self._record(tf.nest.map_structure(np.asarray, rollout))
+            return learned | episode, metrics
         table = np.zeros((MOST_ROLLOUTS, len(hyper)), np.float32)
         table[: len(values)] = values
         counters = np.array([seeds.key(self._seed, seeds.Stream.LEARNING), done, len(values)], np.int64)
         learned, episode, rows = self.program.run(learned, episode, memory, table, counters)
         columns = zip(self.program.columns, rows.numpy()[: len(values)].T, strict=False)
         return learned | episode, self._checked(dict(columns), done)
+
+    def _record(self, rollout: Batch) -> None:
+        if self._writer:
+            record_rollout(self._writer, self.program.interface, rollout)
 
     def _checked(self, metrics: Table, done: int) -> Table:
         self._faults.report(metrics, done)

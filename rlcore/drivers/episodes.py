@@ -12,7 +12,7 @@ import numpy as np
 
 from rlcore import seeds
 from rlcore.envs.pool import Columns, Outcome, Pool, Seen, stack
-from rlcore.policy.arrays import Arrays, Shape
+from rlcore.policy.arrays import Arrays, Shape, under
 
 MAX_REPLAY = 50_000
 """An episode that has run for more steps than this is not replayed."""
@@ -26,10 +26,6 @@ def _with_rows(old: Arrays, rows: Sequence[int] | np.ndarray, new: Arrays) -> Co
     for name, value in changed.items():
         value[rows] = new[name]
     return changed
-
-
-def _part(position: Mapping[str, np.ndarray], prefix: str) -> Columns:
-    return {name.removeprefix(prefix): value for name, value in position.items() if name.startswith(prefix)}
 
 
 class Episodes:
@@ -88,7 +84,7 @@ class Episodes:
     def restore(self, position: Mapping[str, np.ndarray]) -> None:
         """Replay the saved episodes. A copy that does not arrive at the same point starts a new one."""
         self.number, self.length, self.total = (position[name].copy() for name in ("number", "length", "total"))
-        self.internals, actions = _part(position, "internals/"), _part(position, "actions/")
+        self.internals, actions = under("internals/", position), under("actions/", position)
         self.actions.clear()
         self.actions.extend(dict(zip(actions, step, strict=True)) for step in zip(*actions.values(), strict=True))
         try:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from rlcore import seeds
-from rlcore.drivers.base import Table
+from rlcore.drivers.base import Downloaded, Table
 from rlcore.drivers.episodes import Episodes
 from rlcore.drivers.faults import FaultReporter, fault_error, find_faults
 from rlcore.drivers.frames import FramePool
@@ -18,19 +18,9 @@ from rlcore.memory.replay import Variables
 from rlcore.ops.optimizers import State
 from rlcore.policy.arrays import NUMPY, Arrays, NumpyRandom
 from rlcore.policy.faults import first_fault
-from rlcore.policy.interface import Interface
 from rlcore.policy.modules import Pass
 from rlcore.progress import EPISODE_SUMS
-
-
-class _Downloaded(dict[str, np.ndarray]):
-    """The state in NumPy. Only what acting reads leaves the device."""
-
-    def __init__(self, state: State) -> None:
-        self._state = state
-
-    def __missing__(self, name: str) -> np.ndarray:
-        return self.setdefault(name, np.asarray(self._state[name]))
+from rlcore.recorder import RecordingPool, TraceWriter
 
 
 class HostDriver:
@@ -39,7 +29,10 @@ class HostDriver:
     name = "host"
     most_rollouts = 1
 
-    def __init__(self, learner: Learner, interface: Interface, recipe: Recipe, rollout_steps: int, seed: int) -> None:
+    def __init__(
+        self, learner: Learner, recipe: Recipe, rollout_steps: int, seed: int, writer: TraceWriter | None
+    ) -> None:
+        interface = learner.algorithm.interface
         self.learner, self.interface, self.rollout_steps, self.seed = learner, interface, rollout_steps, seed
         self._updater = Updater(learner, seed)
         self.program = self._updater.program
@@ -47,6 +40,7 @@ class HostDriver:
 
         def opening() -> Pool:
             pool, preprocessing = open_pool(recipe, interface, learner.count), learner.preprocessing
+            pool = RecordingPool(pool, writer) if writer else pool
             return pool if preprocessing.passes_through else FramePool(pool, preprocessing, learner.count)
 
         self._episodes = Episodes(opening, learner.count, learner.internals, seed)
@@ -75,7 +69,7 @@ class HostDriver:
         self._settle()
         self._updater.mark()
         values = np.concatenate([hyper[name] for name in self.learner.hyper_names], dtype=np.float32)
-        rollout, sums = self.collect(_Downloaded(state), dict(zip(self.learner.hyper_names, values, strict=True)), done)
+        rollout, sums = self.collect(Downloaded(state), dict(zip(self.learner.hyper_names, values, strict=True)), done)
         faults = find_faults(NUMPY, self.learner.preprocessing.stored, rollout)
         self._faults.report({label: value[None] for label, value in faults.items()}, done)
         state, metrics = self._updater.learn(state, memory, rollout, values, done)

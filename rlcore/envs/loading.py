@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,15 @@ import gymnasium as gym
 
 from rlcore.config import Settings, resolve
 from rlcore.config.run import EnvironmentSettings, WrapperSettings
+from rlcore.envs.foreign import (
+    TensorforceAsGymnasium,
+    from_legacy_gym,
+    is_legacy_gym,
+    is_tensorforce,
+    legacy_gym_knows,
+    make_legacy,
+    tell_limit,
+)
 from rlcore.envs.importing import import_code, lies_in
 from rlcore.envs.tensor import MEMBERS, TensorEnv
 from rlcore.errors import InputError, RlcoreError
@@ -21,7 +31,7 @@ from rlcore.errors import InputError, RlcoreError
 Source = str | gym.Env | TensorEnv | Callable[..., Any]
 """What callers may pass as an environment."""
 
-_EXTRAS = {"Box2D": "box2d", "mujoco": "mujoco", "ale_py": "atari"}
+_EXTRAS = {"Box2D": "box2d", "mujoco": "mujoco", "ale_py": "atari", "gym": "gym", "shimmy": "gym"}
 
 
 @dataclass(frozen=True)
@@ -34,7 +44,7 @@ class Recipe:
     @property
     def is_instance(self) -> bool:
         """An instance is one copy, and stays open, since it belongs to the caller."""
-        return not isinstance(self.given, type) and isinstance(self.given, gym.Env)
+        return _is_built(self.given) and (isinstance(self.given, gym.Env) or not isinstance(self.given, TensorEnv))
 
     def build(self, render: bool = False) -> gym.Env:
         """A copy with its time limit and wrappers. With `render`, it draws `rgb_array` frames if it can."""
@@ -51,11 +61,15 @@ class Recipe:
         kwargs, limit = {**settings.kwargs, **extra}, settings.max_episode_steps
         if maker is None:
             where, _, name = settings.id.rpartition(":")
+            if settings.id.startswith("<"):
+                raise InputError(f"This was trained on {settings.id}, which has no name. Give one as environment.id.")
             if name.endswith(".py") or not name:
                 file = settings.id.removesuffix(":")
                 raise InputError(f"{file} names no environment. Add its class or id, as in {file}:MyEnvironment.")
             module = import_code(where, settings.path) if where else None
             maker = getattr(module, name, None) if module else None
+            if maker is None and module and legacy_gym_knows(name) and (where == "gym" or name not in gym.registry):
+                maker, limit = partial(make_legacy, name, max_episode_steps=limit), None
             if maker is None:
                 if name.startswith("ALE/") or "NoFrameskip" in name:
                     ale = importlib.import_module("ale_py")
@@ -64,11 +78,16 @@ class Recipe:
                     hint = _nearest(name, dir(module))
                     raise InputError(f"{where} has no class {name!r} and registers no such id.{hint}")
                 return gym.make(name, max_episode_steps=limit, disable_env_checker=True, **kwargs)
-        built = not isinstance(maker, type) and isinstance(maker, gym.Env | TensorEnv)
+        built = _is_built(maker)
         if built and settings.kwargs:
             raise InputError("environment.kwargs cannot apply to an environment that is already built.")
         env = maker if built else maker(**kwargs)
-        if isinstance(env, TensorEnv) and not isinstance(env, gym.Env):
+        if is_legacy_gym(env):
+            env = from_legacy_gym(env)
+        elif is_tensorforce(env) and not isinstance(env, gym.Env):
+            env = TensorforceAsGymnasium(env)
+            limit = tell_limit(env.inner, limit)
+        elif isinstance(env, TensorEnv) and not isinstance(env, gym.Env):
             from rlcore.envs.tensor_adapter import TensorAsGymnasium
 
             limit = limit or env.max_episode_steps
@@ -80,6 +99,11 @@ class Recipe:
                 + (f" A tensor environment also needs {', '.join(lacks)}." if hasattr(env, "observe") else "")
             )
         return env if limit is None else gym.wrappers.TimeLimit(env, limit)
+
+
+def _is_built(given: Any) -> bool:
+    kinds = isinstance(given, gym.Env | TensorEnv), is_tensorforce(given), is_legacy_gym(given)
+    return not isinstance(given, type) and any(kinds)
 
 
 def recipe_for(environment: Source | Mapping[str, Any] | EnvironmentSettings | Recipe, **settings: Any) -> Recipe:
@@ -103,7 +127,7 @@ def source_name(environment: Source) -> str:
     if isinstance(environment, gym.Env):
         spec = environment.unwrapped.spec
         return f"<{spec.id if spec else type(environment.unwrapped).__name__}>"
-    if not callable(environment) and not isinstance(environment, TensorEnv):
+    if not callable(environment) and not _is_built(environment):
         raise InputError(f"An environment is an id, a class, a factory or an instance, not {environment!r}.")
     return f"<{getattr(environment, '__name__', type(environment).__name__).strip('<>')}>"
 
@@ -163,5 +187,7 @@ def _building(name: str) -> Iterator[None]:
         text = str(error).partition(" was raised from the environment creator")[0]
         if extra := _missing_extra(error):
             raise InputError(f"{name} needs rlcore's `{extra}` extra, which is not installed.") from error
+        if isinstance(error, ModuleNotFoundError) and error.name == "tensorforce":
+            raise InputError(f"{name} imports tensorforce. Import from rlcore.tensorforce instead.") from error
         kind = "" if isinstance(error, gym.error.Error) else f"{type(error).__name__}: "
         raise InputError(f"Cannot build {name}: {kind}{text}") from error

@@ -44,7 +44,7 @@ class Pool(Protocol):
     def close(self) -> None: ...
 
 
-def _mask_method(env: gym.Env) -> Callable[[], Any] | None:
+def mask_method(env: gym.Env) -> Callable[[], Any] | None:
     method = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
     return method if callable(method) else None
 
@@ -65,7 +65,7 @@ def inspect_copy(env: gym.Env, recipe: Recipe) -> Interface:
         observation, info = _reset(env, 0)
     except TypeError as error:
         raise InputError(f"{recipe.settings.id} failed in reset(seed=0): {error}") from error
-    method = _mask_method(env)
+    method = mask_method(env)
     places = {"observation": observation, "info": info, "method": method and method()}
     interface = interface_of(env.observation_space, env.action_space, places, recipe.settings.action_range)
     interface.read_states(observation)
@@ -94,7 +94,7 @@ class LocalPool:
             self.close()
             raise
         by_method = any(source.place == "method" for source in interface.masks.values())
-        self._methods = [_mask_method(env) if by_method else None for env in self.envs]
+        self._methods = [mask_method(env) if by_method else None for env in self.envs]
         self._ends_when_empty = recipe.settings.empty_mask == "terminate"
         self._ignores_info = not interface.masks and any(spec.choices for spec in interface.actions.values())
 

@@ -101,6 +101,8 @@ def _mask_sources(actions: Specs, paths: list[Path], places: Mapping[str, Any]) 
         value = follow(places.get(source.place), source.path)
         if value is not None and len(found) < len(discrete):
             found = dict.fromkeys(read_masks(actions, value), source) | found
+            announced = [name for name in discrete if isinstance(value, Mapping) and value.get(name, ()) is None]
+            found = dict.fromkeys(announced, replace(source, optional=True)) | found
     return {name: found[name] for name in discrete if name in found}
 
 

@@ -12,9 +12,12 @@ from rlcore.policy.interface import Interface
 __all__ = ["Learner", "build_learner"]
 
 
-def build_learner(settings: Settings, interface: Interface) -> Learner:
+def build_learner(settings: Settings, interface: Interface, out_of_step: bool = False) -> Learner:
+    """With `out_of_step`, the copies take different numbers of steps between updates."""
     require_fit(settings.agent, interface)
     algorithm = algorithm_class(settings)(with_keras_model(settings, interface.states), interface)
     if isinstance(algorithm, OffPolicy):
         return OffPolicyLearner(algorithm, settings.count, settings.rollout_steps)
-    return (OnPolicyLearner if isinstance(algorithm, OnPolicy) else Learner)(algorithm, settings.count)
+    if isinstance(algorithm, OnPolicy):
+        return OnPolicyLearner(algorithm, settings.count, out_of_step)
+    return Learner(algorithm, settings.count)

@@ -45,12 +45,17 @@ class OffPolicyLearner(Learner):
         least = count * (2 * rollout_steps + self.span.past + length + self.span.horizon + 1)
         if settings.memory.capacity < least:
             raise InputError(f"agent.memory.capacity must be at least {least:,} to hold a rollout and a window.")
+        self.bulk = min(self.bulk, (self.replay.length - self.span.past - 1) // 2)
 
     def initial_state(self, seed: int) -> dict[str, np.ndarray]:
         return super().initial_state(seed) | {HEAD: np.full(self.count, -1), TOP_PRIORITY: np.ones((), np.float32)}
 
-    def epsilon(self, p: Pass, hyper: Arrays) -> Array:
-        return p.xp.where(hyper["timesteps"] < hyper["learning_starts"], 1.0, hyper["exploration"])
+    def epsilons(self, p: Pass, usual: Arrays, hyper: Arrays) -> Arrays:
+        warming_up = hyper["timesteps"] < hyper["learning_starts"]
+        return {name: p.xp.where(warming_up, 1.0, usual.get(name, 0.0)) for name in self.algorithm.interface.actions}
+
+    def store(self, state: State, memory: Variables, rollout: Batch) -> State:
+        return state | {HEAD: self.replay.add(memory, state[HEAD], self._for_learning(rollout), state[TOP_PRIORITY])}
 
     def learn(
         self, state: State, memory: Variables, rollout: Batch, hyper: Arrays, random: TensorRandom

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from rlcore.ops import tf
 from rlcore.ops.tensors import TENSORFLOW
-from rlcore.policy.arrays import Array, Arrays, Random
+from rlcore.policy.arrays import Array, Arrays, Random, under
 from rlcore.policy.modules import Pass
 
 
@@ -50,3 +50,16 @@ class Batch(NamedTuple):
         first = tf.pad(self.done[:-1], [(1, 0), (0, 0)])
         start = {name: x[0] for name, x in self.internals.items()}
         return Pass(TENSORFLOW, params, tuple(self.reward.shape), start, first, random, learning=bool(random))
+
+
+def to_arrays(batch: Batch) -> dict[str, Array]:
+    """A batch as arrays by flat name, for a checkpoint."""
+    arrays: dict[str, Array] = {}
+    for field, value in batch._asdict().items():
+        arrays |= {f"{field}/{name}": x for name, x in value.items()} if isinstance(value, dict) else {field: value}
+    return arrays
+
+
+def from_arrays(arrays: Arrays) -> Batch:
+    """The inverse of `to_arrays`. Other names are ignored."""
+    return Batch._make(arrays[field] if field in arrays else under(f"{field}/", arrays) for field in Batch._fields)

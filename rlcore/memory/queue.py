@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rlcore.memory.batch import Batch
+from rlcore.memory.batch import Batch, from_arrays, to_arrays
 from rlcore.ops import tf
 
 MAX_EPISODE = 100_000
@@ -57,9 +57,15 @@ class EpisodeQueue:
         self._ended.append(_joined(pieces))
         pieces.clear()
 
-    def take(self) -> Batch:
-        """All ended episodes end to end, padded to a power of two so that few sizes are compiled."""
-        batch, self._ended = _joined(self._ended), []
+    def add_ended(self, episode: Batch) -> None:
+        self._ended.append(episode)
+
+    def take(self, keep: int = 0) -> Batch:
+        """All ended episodes end to end, padded to a power of two so that few sizes are compiled.
+
+        The latest `keep` stay in the queue.
+        """
+        batch, self._ended = _joined(self._ended), self._ended[-keep:] if keep else []
         steps = len(batch.age)
         rows = np.arange(max(MIN_SIZE, 1 << (steps - 1).bit_length()))
         return _part(batch, np.minimum(rows, steps - 1))._replace(valid=(rows < steps)[:, None].astype(np.float32))
@@ -71,18 +77,12 @@ class EpisodeQueue:
         if not episodes:
             return {}
         arrays = {"owners": np.array([o for o, _ in episodes]), "lengths": np.array([len(e.age) for _, e in episodes])}
-        for field, value in _joined([episode for _, episode in episodes])._asdict().items():
-            arrays |= {f"{field}/{n}": x for n, x in value.items()} if isinstance(value, dict) else {field: value}
-        return arrays
+        return arrays | to_arrays(_joined([episode for _, episode in episodes]))
 
     def fill(self, arrays: Mapping[str, np.ndarray]) -> None:
         """The inverse of `content`, for an empty queue."""
         if not arrays:
             return
-
-        def named(field: str) -> dict[str, np.ndarray]:
-            return {name.removeprefix(f"{field}/"): x for name, x in arrays.items() if name.startswith(f"{field}/")}
-
-        batch = Batch._make(arrays[field] if field in arrays else named(field) for field in Batch._fields)
+        batch = from_arrays(arrays)
         for owner, stop, length in zip(arrays["owners"], np.cumsum(arrays["lengths"]), arrays["lengths"], strict=True):
             (self._ended if owner < 0 else self._running[owner]).append(_part(batch, slice(stop - length, stop)))

@@ -19,7 +19,7 @@ from rlcore.memory import priorities
 from rlcore.memory.batch import Batch
 from rlcore.ops import tf
 from rlcore.ops.random import TensorRandom
-from rlcore.policy.arrays import Array, Arrays, Shape
+from rlcore.policy.arrays import Array, Shape, prefixed
 
 Variables = Mapping[str, tf.Variable]
 Layout = Mapping[str, tuple[Shape, str]]
@@ -98,10 +98,10 @@ class Replay:
             0,
         )
         step_rows = {
-            **_prefixed(states=batch.states, masks=batch.masks, internals=batch.internals, actions=batch.actions),
+            **prefixed(states=batch.states, masks=batch.masks, internals=batch.internals, actions=batch.actions),
             **{"reward": batch.reward, "terminated": batch.terminated, "is_step": valid, "age": batch.age},
         }
-        last_rows = _prefixed(states=batch.next_states, masks=batch.next_masks) | {"age": batch.age + 1}
+        last_rows = prefixed(states=batch.next_states, masks=batch.next_masks) | {"age": batch.age + 1}
         for name, variable in variables.items():
             if name in step_rows:
                 after = last_rows[name] if name in last_rows else tf.zeros_like(step_rows[name])
@@ -133,7 +133,3 @@ class Replay:
         index = tf.cast(random.bits((size,)), tf.int64) % tf.maximum(ends[-1], 1)
         copy = tf.reduce_sum(tf.cast(index[:, None] >= ends[:-1], tf.int64), 1)
         return Places(copy, tf.gather(head - ends, copy) + index), tf.ones(size)
-
-
-def _prefixed(**groups: Arrays) -> dict[str, Array]:
-    return {f"{group}/{name}": value for group, values in groups.items() for name, value in values.items()}

@@ -37,7 +37,7 @@ class Minibatches:
     limit: int
 
     @property
-    def count(self) -> int:
+    def count(self) -> Array:
         return math.ceil(self.total / self.limit)
 
     def deal(self, random: TensorRandom) -> Array:
@@ -48,8 +48,51 @@ class Minibatches:
         return tf.transpose(tf.reshape(order, (size, self.count)))
 
     def take(self, batch: Batch, indices: Array) -> Batch:
-        if self.count == 1:
+        if type(self) is Minibatches and self.count == 1:
             return batch
         inside = tf.maximum(indices, 0)
         taken = tf.nest.map_structure(lambda x: tf.gather(x, inside, axis=1), batch)
         return taken._replace(valid=taken.valid * tf.cast(indices >= 0, tf.float32))
+
+
+@dataclass(frozen=True)
+class PaddedMinibatches(Minibatches):
+    """The same for the sequences that are `present`. Their number, and so `count`, is known only at run time."""
+
+    present: Array
+
+    @property
+    def number(self) -> Array:
+        return tf.reduce_sum(tf.cast(self.present, tf.int64))
+
+    @property
+    def count(self) -> Array:
+        return (self.number + self.limit - 1) // self.limit
+
+    def shuffled(self, random: TensorRandom) -> Array:
+        """All indices, of which the present ones come first."""
+        keys = tf.where(self.present, random.uniform((self.total,)), -1.0)
+        return tf.cast(tf.math.top_k(keys, self.total).indices, tf.int64)
+
+    def deal(self, random: TensorRandom) -> Array:
+        places = np.arange(math.ceil(self.total / self.limit))[:, None] + np.arange(self.limit) * self.count
+        dealt = tf.gather(self.shuffled(random), tf.minimum(places, self.total - 1))
+        return tf.where(places < self.number, dealt, np.int64(-1))
+
+
+@dataclass(frozen=True)
+class Subsample(PaddedMinibatches):
+    """One minibatch an epoch: a `share` of the present sequences, at most `limit`, drawn with replacement."""
+
+    share: float
+
+    @property
+    def count(self) -> Array:
+        return 1
+
+    def deal(self, random: TensorRandom) -> Array:
+        size = min(self.limit, math.ceil(self.share * self.total))
+        places = tf.cast(random.bits((size,)), tf.int64) % tf.maximum(self.number, 1)
+        wanted = tf.maximum(tf.floor(self.share * tf.cast(self.number, tf.float32)), 1)
+        drawn = tf.gather(self.shuffled(random), places)
+        return tf.where(np.arange(size, dtype=np.float32) < wanted, drawn, np.int64(-1))[None]

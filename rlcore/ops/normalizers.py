@@ -20,3 +20,18 @@ def updated_statistics(state: Arrays, path: str, x: Array, valid: Array) -> dict
         f"{path}/variance": (1 - share) * variance + share * spread + share * (1 - share) * tf.square(shift),
         f"{path}/count": count + added,
     }
+
+
+def decayed_statistics(state: Arrays, path: str, x: Array, valid: Array, decay: float) -> dict[str, Array]:
+    """The statistics at `path` after m = decay * m + (1 - decay) * x for each valid row of `x` in turn.
+
+    Axes of a row that the statistics lack are averaged. The variance follows the squared distance from the last m.
+    """
+    mean, variance, count = (state[f"{path}/{part}"] for part in ("mean", "variance", "count"))
+    rows = tf.reshape(x, (math.prod(valid.shape), -1, *mean.shape))
+    flat = tf.reshape(valid, (-1, *[1] * mean.shape.rank))
+    weights = flat * (1 - decay) * decay ** tf.cumsum(flat, exclusive=True, reverse=True)
+    kept = decay ** tf.reduce_sum(flat)
+    mean = kept * mean + tf.reduce_sum(weights * tf.reduce_mean(rows, 1), 0)
+    variance = kept * variance + tf.reduce_sum(weights * tf.reduce_mean(tf.square(rows - mean), 1), 0)
+    return {f"{path}/mean": mean, f"{path}/variance": variance, f"{path}/count": count + tf.reduce_sum(flat)}

@@ -36,6 +36,17 @@ def generalized_advantages(
     return accumulate(delta, tf.where(done, 0.0, discount * gae_lambda), tf.zeros(delta.shape[1:]), reverse=True)
 
 
+def within_horizon(advantage: Array, done: Array, factor: Array, horizon: Array) -> Array:
+    """Generalised advantages with their first n terms only: A[t] - factor ** n * A[t + n], within an episode.
+
+    `factor` is discount * lambda, and n is the rounded `horizon`. An n of 0 changes nothing.
+    """
+    steps, n = advantage.shape[0], tf.round(horizon)
+    left = accumulate(tf.ones_like(advantage), tf.where(done, 0.0, 1.0), tf.zeros(advantage.shape[1:]), reverse=True)
+    later = tf.gather(advantage, tf.minimum(np.arange(steps) + tf.cast(n, tf.int64), steps - 1))
+    return advantage - tf.where((n > 0) & (left > n), factor**n * later, 0.0)
+
+
 def n_step_return(
     reward: Array, terminated: Array, usable: Array, discount: Array, horizon: Array
 ) -> tuple[Array, Array, Array]:

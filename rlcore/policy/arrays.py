@@ -17,6 +17,16 @@ Shape = tuple[int, ...]
 Axis = int | tuple[int, ...] | None
 
 
+def under(prefix: str, arrays: Arrays) -> dict[str, Array]:
+    """The arrays whose names begin with `prefix`, without it."""
+    return {name.removeprefix(prefix): value for name, value in arrays.items() if name.startswith(prefix)}
+
+
+def prefixed(**groups: Arrays) -> dict[str, Array]:
+    """Groups of arrays as one, by `group/name`."""
+    return {f"{group}/{name}": value for group, values in groups.items() for name, value in values.items()}
+
+
 def _windows(x: Array, window: Shape, stride: int) -> Array:
     return np.lib.stride_tricks.sliding_window_view(x, window, (1, 2))[:, ::stride, ::stride]
 

@@ -40,9 +40,12 @@ class MaskSource:
     path: Path = ()
     shared: bool = True
     """The value there speaks for all actions, not for one."""
+    optional: bool = False
+    """No mask has been seen there yet, so a caller who gives none is not warned."""
 
     def describe(self) -> str:
-        return "action_masks()" if self.place == "method" else self.place + "".join(f"[{k!r}]" for k in self.path)
+        place = "action_masks()" if self.place == "method" else self.place + "".join(f"[{k!r}]" for k in self.path)
+        return f"{place}, if it is given" if self.optional else place
 
 
 def follow(value: Any, path: Path) -> Any:
@@ -53,6 +56,14 @@ def follow(value: Any, path: Path) -> Any:
     except (KeyError, IndexError, TypeError):
         return None
     return value
+
+
+def flattened(nested: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+    """What lies at the bottom of nested mappings, by its keys joined with `/`."""
+    flat: dict[str, Any] = {}
+    for key, value in nested.items():
+        flat |= flattened(value, f"{prefix}{key}/") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+    return flat
 
 
 def _whole(values: np.ndarray) -> bool:
@@ -100,20 +111,69 @@ class Interface:
         """Copies of the states in one observation."""
         return {n: self.read_state(n, follow(observation, leaf.path)) for n, leaf in self.state_leaves.items()}
 
+    def environment_states(self, states: Arrays) -> dict[str, np.ndarray]:
+        """States that have been read, with choices that count from the environment's start again."""
+        starts = {name: leaf.start for name, leaf in self.state_leaves.items() if leaf.start}
+        return {
+            **states,
+            **{n: states[n] + spread(start, self.states[n].shape, "int64") for n, start in starts.items()},
+        }
+
     def read_masks(self, places: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """Masks from the `observation`, the `info` and the `method`'s result. A missing one allows all."""
-        masks, shared = {}, {}
+        return self.completed(self._found_masks(places))
+
+    def completed(self, masks: Arrays, lead: tuple[int, ...] = ()) -> dict[str, np.ndarray]:
+        """A mask for each action that may have one. Those that `masks` lacks allow all."""
+        possible = {name: self.actions[name].possible for name in self.masks}
+        return {n: masks[n] if n in masks else np.broadcast_to(x, lead + x.shape) for n, x in possible.items()}
+
+    def _found_masks(self, places: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        masks: dict[str, np.ndarray] = {}
+        shared = {}
         for name, source in self.masks.items():
-            spec, value = self.actions[name], follow(places.get(source.place), source.path)
-            if value is None:
-                masks[name] = spec.possible
-            elif source.shared:
+            value = follow(places.get(source.place), source.path)
+            if value is not None and source.shared:
                 if source.place not in shared:
                     shared[source.place] = read_masks(self.actions, value)
-                masks[name] = shared[source.place].get(name, spec.possible)
-            else:
-                masks[name] = read_mask(name, spec, value)
+                masks |= {name: shared[source.place][name]} if name in shared[source.place] else {}
+            elif value is not None:
+                masks[name] = read_mask(name, self.actions[name], value)
         return masks
+
+    def read_given(self, observation: Any, mask: Any = None) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        """The states in what a caller passes as an observation, and those masks that it or `mask` holds.
+
+        Beyond the environment's own structure, a mapping may hold any action's mask as `<action>_mask`, nested
+        names joined with `/`, and a plain observation as `state`.
+        """
+        masks = {}
+        if isinstance(observation, Mapping):
+            flat = flattened(observation)
+            states = {
+                name: self.read_state(name, flat.get(name, follow(observation, leaf.path)))
+                for name, leaf in self.state_leaves.items()
+            }
+            masks = self._found_masks({"observation": observation})
+            for key, value in flat.items():
+                if key.endswith("_mask") and key not in self.states and value is not None:
+                    masks |= self._named_mask(key, value)
+        else:
+            states = self.read_states(observation)
+        if mask is not None:
+            masks |= {name: x & masks.get(name, True) for name, x in read_masks(self.actions, mask).items()}
+        return states, masks
+
+    def _named_mask(self, key: str, value: Any) -> dict[str, np.ndarray]:
+        name = key.removesuffix("_mask")
+        if name in self.actions and self.actions[name].choices:
+            return {name: read_mask(name, self.actions[name], value)}
+        if key == "action_mask":
+            return read_masks(self.actions, value)
+        if key.startswith("action_mask/"):  # a part of the mask for all actions
+            return read_masks(self.actions, {key.removeprefix("action_mask/"): value})
+        known = [f"{name}_mask" for name, spec in self.actions.items() if spec.choices]
+        raise InputError(f"{key!r} is neither a state nor the mask of an action. The masks are {known}.")
 
     @cached_property
     def _exact_limits(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:

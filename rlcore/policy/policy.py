@@ -8,13 +8,13 @@ import numpy as np
 
 from . import storage
 from .actor import Actor
-from .arrays import ROW_BY_ROW, Arrays, NumpyRandom
+from .arrays import ROW_BY_ROW, Arrays, NumpyRandom, Shape
 from .errors import InputError, RlcoreWarning
 from .faults import first_fault
-from .interface import Interface, follow
-from .masks import read_mask, read_masks
+from .interface import Interface
+from .masks import read_mask
 from .modules import Pass
-from .preprocessing import STARTED
+from .preprocessing import STARTED, Preprocessing
 
 FORMAT_VERSION = 1
 Internals = dict[str, np.ndarray]
@@ -45,9 +45,7 @@ class Policy:
 
     def initial_internals(self) -> Internals:
         """The recurrent state and the earlier frames with which an episode begins. It is empty if there are none."""
-        past = {name: spec.shape for name, spec in self.actor.preprocessing.past.items()}
-        shapes = {**self.actor.internals, **past, **({STARTED: ()} if past else {})}
-        return {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
+        return first_internals(self.actor.internals, self.actor.preprocessing)
 
     def act(
         self,
@@ -69,20 +67,20 @@ class Policy:
                 RlcoreWarning,
                 stacklevel=2,
             )
+        (states, masks), before = (
+            self.interface.read_given(observation, mask),
+            self._read_internals(internals or {}, ()),
+        )
         if mask is None:
-            self._warn_if_unmasked(observation)
-        masks = self.interface.read_masks({"observation": observation})
-        if mask is not None:
-            masks |= {n: m & masks.get(n, True) for n, m in read_masks(self.interface.actions, mask).items()}
-        states, before = self.interface.read_states(observation), self._read_internals(internals or {}, ())
+            self._warn_if_unmasked(masks)
         batch = ({name: value[None] for name, value in part.items()} for part in (states, masks, before))
         actions, after = self.act_batch(*batch, rng=rng)
         action = self.interface.action_at(actions, 0)
         return action if internals is None else (action, {name: value[0] for name, value in after.items()})
 
-    def _warn_if_unmasked(self, observation: Any) -> None:
-        for source in self.interface.masks.values():
-            if source.place != "observation" or follow(observation, source.path) is None:
+    def _warn_if_unmasked(self, masks: Arrays) -> None:
+        for name, source in self.interface.masks.items():
+            if name not in masks and not source.optional:
                 warnings.warn(
                     f"This policy was trained with the mask in {source.describe()}, and without it may choose a "
                     "forbidden action. Pass it as mask=.",
@@ -150,10 +148,22 @@ class Policy:
         return {name: value[None].copy() for name, value in row.items()}
 
     def _read_internals(self, given: Mapping[str, Any], lead: tuple[int, ...]) -> Internals:
-        initial = {name: np.broadcast_to(v, lead + v.shape) for name, v in self.initial_internals().items()}
-        if not given:
-            return initial
-        wanted, found = ({name: np.shape(v) for name, v in part.items()} for part in (initial, given))
-        if found != wanted:
-            raise InputError(f"The internals have the shapes {found}, but this policy's are {wanted}.")
-        return {name: np.asarray(given[name], value.dtype) for name, value in initial.items()}
+        return read_internals(given, self.initial_internals(), lead)
+
+
+def first_internals(recurrent: Mapping[str, Shape], preprocessing: Preprocessing) -> Internals:
+    """The recurrent state and the earlier frames with which an episode begins."""
+    past = {name: spec.shape for name, spec in preprocessing.past.items()}
+    shapes = {**recurrent, **past, **({STARTED: ()} if past else {})}
+    return {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
+
+
+def read_internals(given: Mapping[str, Any], first: Internals, lead: tuple[int, ...]) -> Internals:
+    """A caller's internals, which must be like `first` after the axes `lead`. None at all stand for `first`."""
+    initial = {name: np.broadcast_to(value, lead + value.shape) for name, value in first.items()}
+    if not given:
+        return initial
+    wanted, found = ({name: np.shape(v) for name, v in part.items()} for part in (initial, given))
+    if found != wanted:
+        raise InputError(f"The internals have the shapes {found}, but this policy's are {wanted}.")
+    return {name: np.array(given[name], value.dtype) for name, value in initial.items()}

@@ -57,7 +57,9 @@ class Preprocessing:
         self.past = {key: self.stored[name] for key, (name, _) in self._past.items()}
         """The specs of the earlier frames."""
         self.weights = {k: w for steps in self._steps.values() for s in steps.values() for k, w in s.weights.items()}
-        self.passes_through = not self.past and not any(self._shrinking.values())
+        self.decays = {path: step.decay for steps in self._steps.values() for path, step in steps.items()}
+        self.shrinks = any(self._shrinking.values())
+        self.passes_through = not self.past and not self.shrinks
         """Whether the frames are just the observations."""
 
     def frames_after(self, xp: Namespace, before: Arrays | None, states: Arrays) -> dict[str, Array]:

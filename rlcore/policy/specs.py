@@ -97,8 +97,12 @@ class Spec:
 
     def to_unit(self, value: np.ndarray) -> np.ndarray:
         """The inverse of `from_unit`."""
-        centre, half = self._affine
-        return (value - centre) / np.where(half > 0, half, 1)
+        return (value - self._affine[0]) / self.unit_size
+
+    @cached_property
+    def unit_size(self) -> np.ndarray:
+        """An agent's unit of a float action, in the environment's."""
+        return np.where(self._affine[1] > 0, self._affine[1], 1)
 
     def describe(self) -> str:
         text = f"{self.type}{list(self.shape) if self.shape else ''}"

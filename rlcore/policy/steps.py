@@ -22,6 +22,8 @@ class Step:
     spec: Spec
     past: int = 0
     weights: Mapping[str, Weight] = field(default_factory=dict)
+    decay: float | None = None
+    """How much of its statistics each state leaves. Without it, they forget nothing."""
 
 
 def statistics(path: str, shape: Shape) -> dict[str, Weight]:
@@ -128,9 +130,13 @@ def clip(path: str, spec: Spec, low: float | None = None, high: float | None = N
     return Step(lambda xp, params, frames: xp.clip(xp.cast(frames[0], "float32"), *limits), clipped)
 
 
-def linear_normalization(path: str, spec: Spec, low: float = -1.0, high: float = 1.0) -> Step:
+def linear_normalization(path: str, spec: Spec, low: float = -1.0, high: float = 1.0, bounds: Any = None) -> Step:
     """Maps the declared bounds onto `low` and `high`, unclipped. Elements that lack a bound stay as they are."""
     least, most = _numeric(spec)
+    if bounds is not None:
+        if any(np.size(bound) not in (1, spec.size) for bound in bounds):
+            raise InputError(f"each bound must be one number or {spec.size}")
+        least, most = (np.resize(bound, spec.shape) for bound in bounds)
     bounded = np.isfinite(least) & np.isfinite(most)
     start, end = np.where(bounded, least, low), np.where(bounded, most, high)
     scale = np.asarray((high - low) / np.where(end > start, end - start, np.inf), np.float32)
@@ -150,7 +156,35 @@ def running_normalization(path: str, spec: Spec) -> Step:
     return Step(apply, _floats(-CLIP * ones, CLIP * ones), weights=statistics(path, spec.shape))
 
 
+def exponential_normalization(path: str, spec: Spec, decay: float, only_mean: bool = False) -> Step:
+    """(x - m) / sqrt(max(v, 1e-4)), after m and v, one for each entry of the last axis, have taken a step towards x.
+
+    v follows the squared distance from m, so it is a variance over time.
+    """
+    ones, others = np.ones_like(_numeric(spec)[0]), tuple(range(-len(spec.shape), -1))
+
+    def apply(xp: Namespace, params: Arrays, frames: Sequence[Array]) -> Array:
+        def moved(part: str, values: Array) -> Array:
+            target = xp.mean(values, others, keepdims=True) if others else values
+            return decay * params[f"{path}/{part}"] + (1 - decay) * target
+
+        x = xp.cast(frames[0], "float32")
+        centred = x - moved("mean", x)
+        return centred if only_mean else centred / xp.sqrt(xp.maximum(moved("variance", centred * centred), 1e-4))
+
+    return Step(apply, _floats(-np.inf * ones, np.inf * ones), weights=statistics(path, spec.shape[-1:]), decay=decay)
+
+
 STEPS: dict[str, Callable[..., Step]] = {
     step.__name__: step
-    for step in (resize, greyscale, sequence, delta, clip, linear_normalization, running_normalization)
+    for step in (
+        resize,
+        greyscale,
+        sequence,
+        delta,
+        clip,
+        linear_normalization,
+        running_normalization,
+        exponential_normalization,
+    )
 }

@@ -22,7 +22,7 @@ Folder = str | os.PathLike[str]
 
 
 @contextmanager
-def _durable(path: Path) -> Iterator[IO[bytes]]:
+def durable(path: Path) -> Iterator[IO[bytes]]:
     with path.open("wb") as file:
         yield file
         file.flush()
@@ -40,9 +40,9 @@ def save(folder: Folder, kind: str, version: int, data: Mapping[str, Any], array
     text = json.dumps({**header, **data}, indent=1, allow_nan=False)
     array_file, draft = root / f"{stem}.npz", root / f"{stem}.tmp"
     try:
-        with _durable(array_file) as file:
+        with durable(array_file) as file:
             np.savez(file, allow_pickle=False, **arrays)
-        with _durable(draft) as file:
+        with durable(draft) as file:
             file.write(text.encode())
     except BaseException:
         array_file.unlink(missing_ok=True)

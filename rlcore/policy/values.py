@@ -27,9 +27,16 @@ class ActionValues:
             return self.outputs
         return self.xp.sum(self.xp.exp(self.xp.log_softmax(self.outputs)) * self.support, -1)
 
+    def _allowed_values(self) -> Array:
+        return self.values if self.mask is None else self.xp.where(self.mask, self.values, _LOWEST)
+
+    def best(self) -> Array:
+        """The value of the best allowed action."""
+        return self.xp.max(self._allowed_values(), -1)
+
     def mode(self) -> Array:
         """The best allowed action. Where none is allowed, as may be after an episode's last step, the first."""
-        best = self.xp.argmax(self.values if self.mask is None else self.xp.where(self.mask, self.values, _LOWEST))
+        best = self.xp.argmax(self._allowed_values())
         return best > 0 if self.spec.type == "bool" else best
 
     def sample(self, random: Random) -> Array:

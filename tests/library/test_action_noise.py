@@ -48,10 +48,10 @@ def test_ornstein_uhlenbeck_noise_lasts_for_one_episode(driver):
         hyper, zeros = hyper_of(engine.learner.algorithm, timesteps=0), {n: 0 * x for n, x in engine.state.items()}
         params = engine.arrays(engine.state) | {n: x.numpy() for n, x in zeros.items() if n.startswith("actor/")}
         if driver == "host":
-            rollout, _ = engine.driver.collect(params, hyper, 0)
+            rollout, _ = trainer._driver.collect(params, hyper, 0)
         else:
-            episode = engine.driver.initial_state()
-            _, rollout, _ = engine.driver.program._collect(tensors(params), episode, tensors(hyper), TensorRandom(0))
+            episode = trainer._driver.initial_state()
+            _, rollout, _ = trainer._driver.program._collect(tensors(params), episode, tensors(hyper), TensorRandom(0))
     before, actions = np.asarray(rollout.internals["noise/action"]), np.asarray(rollout.actions["action"])
     assert actions.all() and not before[[0, 3]].any()
     np.testing.assert_array_equal(before[[1, 2, 4, 5]], actions[[0, 1, 3, 4]])

@@ -1,0 +1,54 @@
+"""Times a pair of `act` and `observe` without an update, beside one `predict` of Stable-Baselines3.
+
+    python -m benchmarks.latency [--repeats 5]
+
+Both sample from PPO's two tanh layers of 64 on CartPole's spaces. rlcore also normalises the observation, and keeps
+the step. The rounds are interleaved. Use a quiet machine. The exit code is 1 if the pair takes more than half as long.
+"""
+
+import argparse
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.speed import PEERS, peer_python
+from rlcore import Agent
+
+CALLS, TARGET = 10_000, 0.5
+
+
+def pair_seconds() -> float:
+    agent = Agent.create("ppo", environment="CartPole-v1", rollout_steps=10 * CALLS, normalize_observations=True)
+    observation = np.full(4, 0.01, np.float32)
+    for _ in range(2):  # the first round warms up
+        started = time.perf_counter()
+        for step in range(1, CALLS + 1):
+            agent.act(observation)
+            agent.observe(reward=1.0, terminal=step % 500 == 0)
+    assert agent.updates == 0
+    return (time.perf_counter() - started) / CALLS
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--peer-venv", type=Path, default=Path(".venv-sb3"))
+    arguments = parser.parse_args()
+    command = [peer_python(arguments.peer_venv), PEERS / "sb3_predict.py", str(CALLS)]
+    rounds = [(float(subprocess.check_output(command)), pair_seconds()) for _ in range(arguments.repeats)]
+    medians = []
+    for name, times in zip(
+        ("Stable-Baselines3, predict", "rlcore, act and observe"), zip(*rounds, strict=True), strict=True
+    ):
+        medians.append(statistics.median(times))
+        print(f"{name}: {medians[-1] * 1e6:.0f} µs ({min(times) * 1e6:.0f} to {max(times) * 1e6:.0f})")
+    print(f"Ratio {medians[1] / medians[0]:.2f}, target at most {TARGET}")
+    return int(medians[1] > TARGET * medians[0])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

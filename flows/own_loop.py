@@ -1,0 +1,136 @@
+"""Tracks an agent that trains in the user's own loop. Prefect has no part in this."""
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+import rlcore
+from flows.experiment import Experiment
+from flows.tracking import provenance
+from flows.tracking.metrics import score_metrics
+from flows.tracking.model import log_model
+from flows.tracking.registry import ensure_champion, register
+from flows.tracking.runs import TrackedRun, create_run, find_run
+from flows.tracking.store import open_store
+from flows.tracking.traces import log_traces
+from rlcore.config import resolve
+from rlcore.envs import Recipe, Source, recipe_for
+from rlcore.errors import InputError
+from rlcore.evaluation import Evaluation, fitting_interface, play_policy
+
+DRIVER = "interactive"
+
+
+class Tracking:
+    """An MLflow run for as long as a `with` block lasts. See `flows.track`."""
+
+    def __init__(
+        self,
+        agent: Any,
+        name: str,
+        environment: Source | Mapping[str, Any] | None,
+        every: int,
+        run_id: str | None,
+    ) -> None:
+        self._agent: rlcore.Agent = getattr(agent, "core", agent)
+        if not isinstance(self._agent, rlcore.Agent):
+            raise InputError(f"track needs an Agent, not a {type(agent).__name__}.")
+        own = self._agent.recipe
+        self._recipe: Recipe | None = own if own and not own.is_instance else None
+        if environment is not None:
+            self._recipe = recipe_for(environment)
+            fitting_interface(self._agent.policy(), self._recipe)
+        settings = self._agent.settings
+        section = (self._recipe.settings if self._recipe else settings.environment).model_copy(
+            update={"count": settings.count}
+        )
+        named = resolve(Experiment, {"name": name, "environment": section.id})
+        self._experiment = named.model_copy(update={**dict(settings), "environment": section})
+        self._every, self._resumed = every, run_id
+        self._registered_at: tuple | None = None
+        self.model_uri: str | None = None
+        """The version that was registered last."""
+
+    def __enter__(self) -> Self:
+        store, experiment = open_store(), self._experiment
+        self._agent.watch(None, self._every)
+        if self._resumed and find_run(store, self._resumed, DRIVER).experiment.name != experiment.name:
+            raise InputError(f"run {self._resumed} does not belong to {experiment.name}")
+        tags = provenance.origin(Path(experiment.environment.path or ".")) | {"driver": DRIVER}
+        self.run_id = self._resumed or create_run(store, experiment, provenance.parameters(experiment, None), tags)
+        self._run = TrackedRun(store, self.run_id)
+        try:
+            self._run.start(experiment, {"device": self._agent.device})
+        except BaseException:
+            self._run.release()
+            raise
+        self.run_url = store.run_url(self._run.experiment_id, self.run_id)
+        self._agent.watch(lambda progress: self._run.log_metrics(progress.metrics, progress.steps), self._every)
+        return self
+
+    def log(self, metrics: Mapping[str, float]) -> None:
+        """Metrics of your own, at the agent's present step."""
+        self._run.log_metrics(metrics, self._agent.timesteps)
+
+    def register(self, returns: Sequence[float] | None = None) -> str:
+        """Register the present policy, and return its URI.
+
+        Its score is the mean of `returns`, from your own evaluation. Without them, the policy plays fresh episodes if
+        the environment can be built. Failing that, the latest training episodes stand in, and a tag says so.
+        """
+        agent, run, experiment, policy = self._agent, self._run, self._experiment, self._agent.policy()
+        score = None if returns is None else _given(returns)
+        if score is None and self._recipe:
+            interface = fitting_interface(policy, self._recipe)
+            score = play_policy(policy, self._recipe, interface, experiment.evaluation, experiment.training.seed)
+        if score:
+            run.log_metrics(score_metrics(score), agent.timesteps)
+        played = score.returns if score else agent.recent_returns
+        run.set_tag("training.steps", agent.timesteps)
+        run.flush(give_up=lambda: False)
+        log_traces(run.store, run.id, agent.traces)
+        model_id = log_model(run.store, run.id, agent.timesteps, policy, agent.save_learned, experiment)
+        tags = {
+            "return_mean": statistics.fmean(played) if played else math.nan,
+            "scored_on": "given returns" if returns is not None else "fresh episodes" if score else "training episodes",
+            "episodes": len(played),
+            "steps": agent.timesteps,
+            "agent": experiment.agent.type,
+            "seed": experiment.training.seed,
+        }
+        self.model_uri = register(run.store, experiment.name, run.id, model_id, tags).uri
+        self._registered_at = agent.timesteps, agent.updates, agent.traces
+        run.set_tag("model_uri", self.model_uri)
+        ensure_champion(run.store, experiment.name)
+        return self.model_uri
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+        agent = self._agent
+        try:
+            agent.watch(None)
+            if error is None and self._registered_at != (agent.timesteps, agent.updates, agent.traces):
+                self.register()
+        except BaseException as failure:
+            error = error or failure
+            raise
+        finally:
+            try:
+                if isinstance(error, Exception):
+                    self._run.end("FAILED", f"{type(error).__name__}: {error}")
+                else:
+                    self._run.end("KILLED" if error else "FINISHED")
+            finally:
+                self._run.release()
+
+
+def _given(returns: Sequence[float]) -> Evaluation:
+    try:
+        numbers = tuple(map(float, returns))
+    except (TypeError, ValueError):
+        numbers = ()
+    if not numbers:
+        raise InputError(f"returns must be a list with the return of each episode, not {returns!r:.80}")
+    return Evaluation(numbers, ())

@@ -1,0 +1,157 @@
+"""Environments of Tensorforce and of the legacy `gym` package, as Gymnasium environments."""
+
+import inspect
+import random
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from numpy.random import mtrand
+
+from rlcore.envs.spec_dicts import interface_of_specs, space_of
+from rlcore.errors import InputError
+from rlcore.policy.interface import Interface
+
+OLD_INTERFACE = (
+    "This environment is written for a Tensorforce before 0.5. Make states() and actions() methods that give specs "
+    "with a type, name the argument execute(actions), and return (states, terminal, reward) in this order."
+)
+
+
+def is_tensorforce(env: Any) -> bool:
+    """Whether a class or an object has the methods of a Tensorforce environment."""
+    return all(inspect.getattr_static(env, name, None) is not None for name in ("execute", "states", "actions"))
+
+
+def is_legacy_gym(env: Any) -> bool:
+    legacy = sys.modules.get("gym")
+    return legacy is not None and isinstance(env, getattr(legacy, "Env", ()))
+
+
+def require_current_interface(env: Any) -> None:
+    """An older environment swaps the reward and the terminal, which small whole rewards would hide."""
+    if not (callable(env.states) and callable(env.actions)):
+        raise InputError(OLD_INTERFACE)
+    parameters = inspect.signature(env.execute).parameters
+    if "actions" not in parameters and not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+        raise InputError(OLD_INTERFACE)
+
+
+def read_terminal(terminal: Any) -> int:
+    """0, 1 or 2, from an int, a bool, or an array of one."""
+    if type(terminal) in (int, bool) and 0 <= terminal <= 2:
+        return int(terminal)
+    array = np.asarray(terminal)
+    if array.size != 1 or array.dtype.kind not in "biuf" or array.item() not in (0, 1, 2):
+        raise InputError(f"terminal must be 0 to go on, 1 for an end or 2 for a cut, not {terminal!r:.80}.")
+    return int(array.item())
+
+
+def read_execution(result: Any) -> tuple[Any, int, Any]:
+    """The states, the terminal and the reward that `execute` gave."""
+    if not isinstance(result, tuple | list) or len(result) != 3:
+        raise InputError("The environment's execute() must return (states, terminal, reward).")
+    states, terminal, reward = result
+    if isinstance(reward, bool | np.bool_) and not isinstance(terminal, bool | np.bool_):
+        raise InputError("execute() gave a bool as its reward. It must return (states, terminal, reward).")
+    return states, read_terminal(terminal), reward
+
+
+def plain(action: Any) -> Any:
+    """An action in which scalars are Python's own."""
+    if isinstance(action, dict):
+        return {key: plain(part) for key, part in action.items()}
+    if isinstance(action, tuple):
+        return tuple(map(plain, action))
+    return action if action.ndim else action.item()
+
+
+def own_limit(env: Any) -> int | None:
+    limit = getattr(env, "max_episode_timesteps", None)
+    return limit() if callable(limit) else limit
+
+
+def tell_limit(env: Any, limit: int | None) -> int | None:
+    """The limit that holds: the lower of `limit` and the environment's own. One that has none is told."""
+    own = own_limit(env)
+    if own is None and limit is not None:
+        env.max_episode_timesteps = lambda: limit
+    return min((int(value) for value in (own, limit) if value is not None), default=None)
+
+
+class TensorforceAsGymnasium(gym.Env):
+    """Its masks go to `info`. Tensorforce has no seeds, so the global generators are this copy's own while it runs."""
+
+    def __init__(self, env: Any) -> None:
+        require_current_interface(env)
+        self.inner, states, actions = env, env.states(), env.actions()
+        self.observation_space, self.action_space = space_of(states, "states"), space_of(actions, "actions")
+        self._interface: Interface = interface_of_specs(states, actions)
+        self._unmasked = {name: None for name, spec in self._interface.actions.items() if spec.type == "int"}
+        self._seed_generators(0)
+
+    def _seed_generators(self, seed: int) -> None:
+        self._numpy, self._python = np.random.PCG64(seed), random.Random(seed).getstate()
+
+    @contextmanager
+    def _own_generators(self) -> Iterator[None]:
+        numpy, python = mtrand.get_bit_generator(), random.getstate()
+        mtrand.set_bit_generator(self._numpy)
+        random.setstate(self._python)
+        try:
+            yield
+        finally:
+            self._python = random.getstate()
+            mtrand.set_bit_generator(numpy)
+            random.setstate(python)
+
+    def _shown(self, given: Any) -> tuple[Any, dict[str, Any]]:
+        states, masks = self._interface.read_given(given)
+        observation: dict[Any, Any] = {}
+        for name, leaf in self._interface.state_leaves.items():
+            inner = observation
+            for key in leaf.path[:-1]:
+                inner = inner.setdefault(key, {})
+            inner[leaf.path[-1] if leaf.path else None] = states[name]
+        all_masks: Mapping[str, Any] = self._unmasked | masks
+        return observation.get(None, observation), {"action_mask": all_masks} if all_masks else {}
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        if seed is not None:
+            self._seed_generators(seed)
+        with self._own_generators():
+            return self._shown(self.inner.reset())
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        with self._own_generators():
+            states, terminal, reward = read_execution(self.inner.execute(actions=plain(action)))
+        observation, info = self._shown(states)
+        return observation, reward, terminal == 1, terminal == 2, info
+
+    def close(self) -> None:
+        getattr(self.inner, "close", lambda: None)()
+
+
+def legacy_gym_knows(name: str) -> bool:
+    """Whether the legacy package has been imported, and something has registered this id there."""
+    return name in getattr(getattr(sys.modules.get("gym"), "envs", None), "registry", ())
+
+
+def make_legacy(name: str, **kwargs: Any) -> Any:
+    return sys.modules["gym"].make(name, disable_env_checker=True, **kwargs)  # the checker fails on NumPy 2
+
+
+def from_legacy_gym(env: Any) -> gym.Env:
+    """Through shimmy. An environment whose `reset` takes no seed has the interface of gym 0.21."""
+    import shimmy.openai_gym_compatibility as shims
+
+    parameters = inspect.signature(env.unwrapped.reset).parameters
+    if "seed" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+        return shims.GymV26CompatibilityV0(env=env)
+    if not hasattr(env := env.unwrapped, "seed"):
+        env.seed = lambda seed=None: None
+    return shims.GymV21CompatibilityV0(env=env)

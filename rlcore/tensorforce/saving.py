@@ -1,0 +1,83 @@
+"""Tensorforce's `directory` and `filename` as folders of saved agents, and its `saver`."""
+
+import re
+import shutil
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import rlcore
+from rlcore.checkpoint import require_fit
+from rlcore.envs.spec_dicts import interface_of_specs
+from rlcore.errors import CheckpointError, InputError
+from rlcore.tensorforce.keys import Keys, Ledger
+
+_UNITS = "timesteps", "episodes", "updates"
+_MANIFEST = "agent.json"
+
+
+def save(agent: "rlcore.Agent", directory: Path, filename: str | None, append: str | None) -> Path:
+    if append not in (None, *_UNITS):
+        raise InputError(f"append must be {', '.join(_UNITS)} or None, not {append!r}.")
+    folder = directory / ((filename or "agent") + (f"-{getattr(agent, append)}" if append else ""))
+    agent.save(folder)
+    return folder
+
+
+def find(directory: Path, filename: str | None) -> Path:
+    """The latest saved agent of this name, with or without a count. Without a name, the latest of all."""
+    pattern = re.compile(rf"{re.escape(filename)}(-\d+)?" if filename else ".*")
+    found = [path for path in directory.glob(f"*/{_MANIFEST}") if pattern.fullmatch(path.parent.name)]
+    if found:
+        return max(found, key=lambda path: (path.stat().st_mtime_ns, len(str(path)), path)).parent
+    if not filename and any(directory.glob("agent-????????????????.npz")):
+        return directory
+    theirs = " Tensorforce's own checkpoints do not load, but `rlcore convert` reads their JSON file."
+    named = f" named {filename}" if filename else ""
+    raise CheckpointError(
+        f"There is no saved agent{named} in {directory}." + (theirs if any(directory.glob("*.json")) else "")
+    )
+
+
+def require_specs(folder: Path, agent: "rlcore.Agent", config: Mapping[str, Any]) -> None:
+    require_fit(folder, agent.interface, interface_of_specs(config["states"], config["actions"]))
+
+
+def transfer(source: "rlcore.Agent", target: "rlcore.Agent") -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        source.save_learned(folder)
+        target.warm_start(folder)
+
+
+class Saver:
+    """Saves every `frequency` units and on closing. Of the folders that it wrote, it keeps the latest few."""
+
+    def __init__(self, given: Any, agent: "rlcore.Agent") -> None:
+        keys = Keys(given if isinstance(given, Mapping) else {"directory": given}, "saver", Ledger())
+        self._agent, self._directory, self._name = agent, Path(keys.need("directory")), keys.take("filename")
+        is_old = agent.notes["version"] == "0.5"
+        self._unit = keys.take("unit", default="seconds" if is_old else "updates")
+        self._every = keys.number("frequency", default=600 if is_old else 10)
+        self._keep = keys.number("max_checkpoints", "max-checkpoints", default=10)
+        keys.take("max_hour_frequency")
+        if keys.take("load"):
+            raise InputError("saver.load is not supported. Call Agent.load for an agent that was saved.")
+        if keys.left or self._unit not in (*_UNITS, "seconds") or self._keep < 1:
+            raise InputError(f"saver takes directory, filename, frequency, unit and max_checkpoints, not {given!r}.")
+        self._written: list[Path] = []
+        self._last = self._count()
+
+    def _count(self) -> float:
+        return time.monotonic() if self._unit == "seconds" else getattr(self._agent, self._unit)
+
+    def save_if_due(self) -> None:
+        if self._count() - self._last >= self._every:
+            self.save()
+
+    def save(self) -> None:
+        folder = save(self._agent, self._directory, self._name, "timesteps" if self._unit == "seconds" else self._unit)
+        self._written, self._last = [*(path for path in self._written if path != folder), folder], self._count()
+        while len(self._written) > self._keep:
+            shutil.rmtree(self._written.pop(0), ignore_errors=True)
