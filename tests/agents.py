@@ -136,13 +136,16 @@ def if_learning(agent, **options):
     return options if AGENTS[agent].learns else {}
 
 
-def make(environment, agent="ppo", steps=None, *, recurrent=None, section=None, evaluation=None, **options):
+def make(
+    environment, agent="ppo", steps=None, *, recurrent=None, section=None, evaluation=None, training=None, **options
+):
     """A small trainer. `section` is the `environment` section, and `options` go to `Trainer`."""
     small = merge(merge(SMALL, AGENTS[agent].settings or {}), {"network": {"recurrent": recurrent}})
     settings = {
         "agent": {"rollout_steps": ROLLOUT_STEPS, **if_learning(agent, **small)},
         "environment": {"count": COUNT, **(section or {})},
         "evaluation": evaluation or {},
+        "training": training or {},
     }
     return rlcore.Trainer(environment, agent, steps or AGENTS[agent].steps, settings=settings, **options)
 

@@ -29,3 +29,10 @@ def _session_home(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _test_home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("RLCORE_HOME", str(tmp_path_factory.mktemp("home")))
+
+
+@pytest.fixture(autouse=True)
+def _keep_programs(request, monkeypatch):
+    """The tests that train come back to the same few shapes, so their compiled programs are all kept."""
+    if request.path.parent.name in ("training", "own_loop", "migration"):
+        monkeypatch.setattr("rlcore.drivers.base.MAX_PROGRAMS", 1000)

@@ -19,6 +19,9 @@ from rlcore.progress import GRADIENT_STEPS
 
 _QUEUE = "queue/"
 
+# An update is traced once for each size of a padded batch. That is meant, and TensorFlow's advice on it is noise.
+tf.get_logger().addFilter(lambda record: not ("retracing" in (text := record.getMessage()) and "rlcore." in text))
+
 
 class _Program:
     """The compiled update. It holds no state, so that agents can share it."""

@@ -39,7 +39,9 @@ def _specs(environment: Any, config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _as_json(config: Mapping[str, Any]) -> str:
-    return json.dumps(config, sort_keys=True, default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x))
+    return json.dumps(
+        config, sort_keys=True, default=lambda x: x.tolist() if isinstance(x, np.ndarray | np.generic) else str(x)
+    )
 
 
 class Agent:

@@ -246,6 +246,8 @@ def _deterministic(draft: Draft) -> None:
 def _general(draft: Draft) -> None:
     """The `tensorforce` agent. Its objective chooses the algorithm."""
     keys, agent = draft.keys, draft.agent
+    if keys.left.get("update") is None:
+        raise InputError("update is required by the tensorforce agent, which is meant unless `agent` names another.")
     given = keys.take("policy", "network", default="auto")
     policy = keys.inner("policy", {} if is_network(given) else given)
     if is_network(given):

@@ -43,9 +43,9 @@ def read_config(source: Any, **changes: Any) -> dict[str, Any]:
             break
         given = dict(given)
         source, changes = given.pop("agent", None) or given.pop("type", "tensorforce"), given | changes
-    if not isinstance(source, str) or is_json_path(source) or source.lower() not in AGENTS:
+    if not isinstance(source, str) or is_json_path(source) or source.strip().lower() not in AGENTS:
         raise InputError(f"{source!r:.80} is no Tensorforce agent. The agents are {', '.join(AGENTS)}.")
-    return {"agent": source.lower(), **changes}
+    return {"agent": source.strip().lower(), **changes}
 
 
 def _version(config: Mapping[str, Any]) -> str:

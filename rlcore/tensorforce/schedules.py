@@ -13,7 +13,7 @@ _EPSILON = 1e-6
 def schedule(owner: Keys, name: str, given: Any, offset: float = 0) -> Any:
     """What was under `name`, plus `offset`."""
     if not isinstance(given, Mapping):
-        return owner.inner(name, given, "value").number("value") + offset
+        return Keys({owner.at(name): given}, "", owner.ledger).number(owner.at(name)) + offset
     keys = owner.inner(name, given)
     kind, _ = keys.take("type", default="constant"), keys.take("dtype", "name")
     if kind == "constant":

@@ -111,7 +111,9 @@ def test_exploration_replaces_elements_separately_and_only_with_allowed_values(x
     }
     actions = {name: np.zeros((rows, *spec.shape), spec.dtype) for name, spec in specs.items()}
     masks = {"masked": np.tile(np.isin(np.arange(9), [0, 3, 8]), (rows, 1))}
-    found = epsilon_random(Pass(xp, {}, (rows,), {}, random=random), specs, actions, masks, epsilon)
+    found = epsilon_random(
+        Pass(xp, {}, (rows,), {}, random=random), specs, actions, masks, dict.fromkeys(specs, epsilon)
+    )
     masked, ragged, flag, x = map(np.asarray, found.values())
     assert [array.dtype for array in (masked, ragged, flag, x)] == [spec.dtype for spec in specs.values()]
     assert set(masked) <= {0, 3, 8} and (ragged < [2, 4]).all() and (abs(x) <= 1).all()

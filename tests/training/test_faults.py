@@ -110,3 +110,12 @@ def test_a_diverged_update_is_dropped(monkeypatch):
     monkeypatch.undo()
     trainer.run(ROLLOUT)
     assert trainer.steps == 2 * ROLLOUT
+
+
+def test_a_failed_update_leaves_the_compiled_drivers_episode_queue_as_it_was():
+    trainer = make_probe("Probe", "vpg", "compiled", learning_rate=1e30)
+    with pytest.raises(rlcore.TrainingError, match="diverged"):
+        for _ in range(20):
+            before = whole_state(trainer)
+            trainer.run(ROLLOUT)
+    assert not differences(whole_state(trainer), before)
