@@ -1,6 +1,6 @@
 """Reinforcement learning agents on TensorFlow, NumPy and Gymnasium.
 
-Names load on first use, so importing the package is quick and only training imports TensorFlow.
+Names load on first use, so importing the package is quick and only training and exporting import TensorFlow.
 """
 
 from importlib import import_module
@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from rlcore.checker import check
     from rlcore.errors import CheckpointError, InputError, RlcoreError, RlcoreWarning, TrainingError
     from rlcore.evaluation import Evaluation, evaluate
+    from rlcore.exporting import export
     from rlcore.policy import Policy
     from rlcore.progress import Progress
     from rlcore.recorder import Recorder
@@ -32,6 +33,7 @@ __all__ = [
     "TrainingError",
     "check",
     "evaluate",
+    "export",
 ]
 
 _MODULES = {
@@ -43,6 +45,7 @@ _MODULES = {
     "Trainer": "trainer",
     "check": "checker",
     "evaluate": "evaluation",
+    "export": "exporting",
 }
 
 

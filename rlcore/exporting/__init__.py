@@ -1,0 +1,76 @@
+"""Writes a policy for another runtime, and checks what it wrote. Only `onnx` and `saved-model` import TensorFlow."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from pathlib import Path
+
+from rlcore.errors import InputError, RlcoreError
+from rlcore.exporting.comparison import first_difference
+from rlcore.policy import Policy
+from rlcore.policy.storage import Folder
+
+FORMATS = {"numpy": "numpy_format", "onnx": "onnx_format", "saved-model": "saved_model_format"}
+"""Each module has `write(policy, folder)`, and `load(folder)`, which gives a function like `Policy.predict`."""
+
+
+def export(policy: Policy, folder: Folder, format: str = "numpy") -> None:
+    """Write the policy, preprocessing included, to a new or empty folder, as `numpy`, `onnx` or `saved-model`.
+
+    The files appear only once they have been loaded and have acted as the policy does.
+    """
+    if not isinstance(policy, Policy):
+        raise InputError(f"Only a Policy can be exported, such as an agent's policy(), not a {type(policy).__name__}.")
+    if format not in FORMATS:
+        raise InputError(f"Unknown format {format!r}. The formats are {', '.join(FORMATS)}.")
+    if policy.actor.samples and format != "numpy":
+        raise InputError(f"The random agent has no deterministic policy to export as {format}. Use the format numpy.")
+    target = Path(folder).expanduser().absolute()
+    try:
+        with _staged(target) as draft:
+            _write_checked(policy, draft, format)
+    except OSError as error:
+        raise InputError(f"Cannot write to {target}: {error.strerror}.") from error
+
+
+def _write_checked(policy: Policy, folder: Path, format: str) -> None:
+    module = import_module(f"{__name__}.{FORMATS[format]}")
+    try:
+        module.write(policy, folder)
+        predict = module.load(folder)
+        difference = None if policy.actor.samples else first_difference(policy, predict)
+    except RlcoreError:
+        raise
+    except Exception as error:  # converters and runtimes share no class of errors
+        if isinstance(error, OSError) and error.errno:
+            raise
+        reason = " ".join(str(error).split())[:500]
+        raise RlcoreError(f"Cannot export this policy as {format}: {type(error).__name__}: {reason}") from error
+    if difference:
+        raise RlcoreError(f"The {format} export does not act as the policy does, and was not kept: {difference}.")
+
+
+@contextmanager
+def _staged(target: Path) -> Iterator[Path]:
+    """A folder whose content moves to `target` if the block ends well. Otherwise all is left as it was.
+
+    It lies inside `target`, which may be a mount point or the working directory, and so cannot be replaced.
+    """
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise InputError(f"{target} exists and is not an empty folder.")
+    created, moved = [path for path in (target, *target.parents) if not path.exists()], []
+    try:
+        target.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".draft-", dir=target) as draft:
+            yield Path(draft)
+            for path in sorted(Path(draft).iterdir(), key=lambda path: path.suffix == ".json"):
+                moved.append(path.rename(target / path.name))
+    except BaseException:
+        for path in moved:
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+        for path in created:
+            with suppress(OSError):
+                path.rmdir()
+        raise
