@@ -1,4 +1,4 @@
-"""`rlcore evaluate` and `rlcore export`, which need neither TensorFlow nor Prefect."""
+"""`rlcore evaluate` and `rlcore export`, which need no Prefect, and TensorFlow only for ONNX and SavedModel."""
 
 import tempfile
 from enum import StrEnum
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 class Format(StrEnum):
     NUMPY = "numpy"
+    ONNX = "onnx"
+    SAVED_MODEL = "saved-model"
 
 
 def evaluate(
@@ -70,13 +72,13 @@ def export(
     kind: Annotated[Format, Option("--format", case_sensitive=False, help="What to write.")] = Format.NUMPY,
     _json: Json = False,
 ) -> None:
-    """Write a registered model's policy to a folder that rlcore.Policy.load reads."""
+    """Write a registered model's policy to a folder, and check that the files act as it does."""
     out = out.expanduser().absolute()
     try:
         if out.exists() and (not out.is_dir() or any(out.iterdir())):
             raise InputError(f"{out} exists and is not an empty folder; choose another --out")
         uri, policy, _ = _fetch(model)
-        policy.save(out)
+        rlcore.export(policy, out, kind.value)
     except OSError as error:
         raise InputError(f"cannot write to {out}: {error.strerror}") from None
     output.result({"model_uri": uri, "format": kind, "path": str(out)}, [("Model", uri), ("Exported to", str(out))])
