@@ -4,8 +4,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from rlcore.progress import Progress
+
+if TYPE_CHECKING:
+    from flows.tracking.decisions import Decision
 
 
 @dataclass(frozen=True)
@@ -47,9 +51,18 @@ class TrainingResult:
     device: str
     run_url: str
     ui_command: str | None
+    flow_run_url: str | None
 
 
-Event = Started | Progress | Evaluated | TrainingResult
+@dataclass(frozen=True)
+class RetrainingResult:
+    name: str
+    run_id: str | None
+    """The challenger's."""
+    decision: "Decision"
+
+
+Event = Started | Progress | Evaluated | TrainingResult | RetrainingResult
 
 _watcher: ContextVar[Callable[[Event], None] | None] = ContextVar("watcher", default=None)
 

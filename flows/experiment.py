@@ -12,7 +12,7 @@ from pydantic import Field, ValidationInfo, field_validator
 
 from flows.reading import read_file, read_text, write_text
 from rlcore.config import AGENTS, Settings, resolve
-from rlcore.config.base import Section, lower
+from rlcore.config.base import Count, Number, Section, lower
 from rlcore.config.fields import alternatives, brief, is_model, keys
 from rlcore.errors import InputError
 
@@ -37,6 +37,30 @@ class TrackingSettings(Section):
     """Record an episode of the trained policy, where the environment renders."""
     system_metrics: bool = True
     """Log the use of processor, memory and disk."""
+    keep_checkpoints: Count | None = 10
+    """Older runs than so many lose their checkpoint, unless an alias or a rollback leads to them. null keeps all."""
+
+
+class PromotionSettings(Section):
+    """The gate that a challenger must pass to become champion."""
+
+    episodes: Annotated[Count, Field(ge=2)] = 100
+    """Fresh episodes that both play."""
+    margin: Number = 0.0
+    """The whole confidence interval of challenger minus champion must lie above this, in units of the return."""
+    confidence: Annotated[Number, Field(ge=0.5, lt=1)] = 0.95
+    """The level of that two-sided interval."""
+
+
+class MonitorSettings(Section):
+    """When the monitor asks for a retraining."""
+
+    episodes: Annotated[Count, Field(ge=2)] = 100
+    """Fresh episodes in each look."""
+    level: Annotated[Number, Field(gt=0, lt=1)] = 0.001
+    """The chance of an alarm in one look at an unchanged environment."""
+    min_effect: Annotated[Number, Field(ge=0)] | None = None
+    """The least shift of the return that counts. By default 5% of the baseline, or of its deviation if that is more."""
 
 
 class Experiment(Settings):
@@ -47,6 +71,8 @@ class Experiment(Settings):
     warm_start: Annotated[str, Field(min_length=1)] | None = None
     """A model to start from: `NAME`, `NAME@alias`, `NAME/3` or an MLflow model URI."""
     tracking: TrackingSettings = TrackingSettings()
+    promotion: PromotionSettings = PromotionSettings()
+    monitor: MonitorSettings = MonitorSettings()
 
     @field_validator("name")
     @classmethod
@@ -68,6 +94,12 @@ def load_experiment(target: str, overrides: Sequence[Mapping[str, Any]] = ()) ->
         problem = "is empty" if data is None else "must hold `key: value` lines"
         raise InputError(f"{file}: the file {problem}; the shortest experiment is `environment: CartPole-v1`")
     return _build(data, overrides, str(file), file.absolute().parent)
+
+
+def from_sections(sections: Mapping[str, Any], overrides: Sequence[Mapping[str, Any]] = ()) -> Experiment:
+    """The experiment that a file with this content would give."""
+    experiment = _build(sections, (), "", Path.cwd())
+    return with_overrides(experiment, overrides) if overrides else experiment
 
 
 def parse_overrides(assignments: Sequence[str]) -> list[dict[str, Any]]:

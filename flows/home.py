@@ -43,3 +43,10 @@ def creating(database: Path) -> Iterator[bool]:
         marker.touch()
     yield new
     marker.unlink(missing_ok=True)
+
+
+def write_private(path: Path, text: str) -> None:
+    """Replace a file in one step with one that only the user can read."""
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, suffix=".tmp", delete=False) as file:
+        file.write(text)
+    Path(file.name).replace(path)

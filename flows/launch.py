@@ -21,6 +21,8 @@ from prefect.flow_engine import run_flow
 from prefect.logging.handlers import APILogWorker
 from prefect.states import Pending
 
+from flows import presence
+from flows.recovery import note_deaths
 from flows.redaction import redact
 from flows.tasks.base import started_task_runs
 from rlcore.errors import InputError
@@ -30,15 +32,21 @@ _RECORDING_SECONDS = 30
 logger = logging.getLogger(__name__)
 
 
-def launch(flow: Flow[..., Any], **parameters: Any) -> Any:
-    """Call `flow`. Prefect stores its parameters without secrets, and nothing if it refuses its input."""
+def require_server() -> None:
     with get_client(sync_client=True) as client:
         if error := client.api_healthcheck():
             raise InputError(f"cannot reach the Prefect server at {client.api_url}: {error}")
+
+
+def launch(flow: Flow[..., Any], **parameters: Any) -> Any:
+    """Call `flow`. Prefect stores its parameters without secrets, and nothing if it refuses its input."""
+    require_server()
+    with get_client(sync_client=True) as client:
         shown = redact(flow.serialize_parameters(parameters))
         flow_run = client.create_flow_run(flow, parameters=shown, state=Pending())
-        refused = False
+        mark, refused = presence.place("flow", flow_run.id), False
         try:
+            note_deaths(client)
             return run_flow(flow, flow_run=flow_run, parameters=parameters)
         except InputError:
             refused = True
@@ -48,6 +56,7 @@ def launch(flow: Flow[..., Any], **parameters: Any) -> Any:
                 _wait_for_records(client, flow_run.id, started_task_runs.pop(flow_run.id, ()))
                 if refused:
                     client.delete_flow_run(flow_run.id)
+                mark.remove()
             except Exception as error:
                 logger.warning("Prefect's record of this run may be incomplete: %s", error)
 

@@ -9,10 +9,12 @@ from typing import Any, Self
 
 import rlcore
 from flows.experiment import Experiment
+from flows.promotion import ensure_champion
 from flows.tracking import provenance
+from flows.tracking.abandoned import close_abandoned
 from flows.tracking.metrics import score_metrics
 from flows.tracking.model import log_model
-from flows.tracking.registry import ensure_champion, register
+from flows.tracking.registry import register
 from flows.tracking.runs import TrackedRun, create_run, find_run
 from flows.tracking.store import open_store
 from flows.tracking.traces import log_traces
@@ -57,6 +59,7 @@ class Tracking:
     def __enter__(self) -> Self:
         store, experiment = open_store(), self._experiment
         self._agent.watch(None, self._every)
+        close_abandoned(store)
         if self._resumed and find_run(store, self._resumed, DRIVER).experiment.name != experiment.name:
             raise InputError(f"run {self._resumed} does not belong to {experiment.name}")
         tags = provenance.origin(Path(experiment.environment.path or ".")) | {"driver": DRIVER}
@@ -93,7 +96,7 @@ class Tracking:
         run.flush(give_up=lambda: False)
         log_traces(run.store, run.id, agent.traces)
         model_id = log_model(run.store, run.id, agent.timesteps, policy, agent.save_learned, experiment)
-        tags = {
+        tags: dict[str, object] = {
             "return_mean": statistics.fmean(played) if played else math.nan,
             "scored_on": "given returns" if returns is not None else "fresh episodes" if score else "training episodes",
             "episodes": len(played),
@@ -101,6 +104,7 @@ class Tracking:
             "agent": experiment.agent.type,
             "seed": experiment.training.seed,
         }
+        tags |= {"return_std": score.std} if score and returns is None else {}
         self.model_uri = register(run.store, experiment.name, run.id, model_id, tags).uri
         self._registered_at = agent.timesteps, agent.updates, agent.traces
         run.set_tag("model_uri", self.model_uri)

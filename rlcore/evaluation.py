@@ -93,11 +93,10 @@ def play_policy(
     interface: Interface,
     settings: EvaluationSettings,
     seed: int,
-    selecting: bool = False,
+    stream: seeds.Stream = seeds.Stream.SCORED_EPISODES,
 ) -> Evaluation:
-    """Play the episodes that score a policy, or those that select one, on new copies."""
-    stream = seeds.Stream.SELECTION_EPISODES if selecting else seeds.Stream.SCORED_EPISODES
-    episodes = settings.selection_episodes if selecting else settings.episodes
+    """Play the episodes of a stream, by default those that score a policy, on new copies."""
+    episodes = settings.selection_episodes if stream is seeds.Stream.SELECTION_EPISODES else settings.episodes
     count = 1 if recipe.is_instance or policy.actor.samples else min(settings.count, episodes)
     act = partial(policy.act_batch, rng=seeds.generator(seed, stream) if policy.actor.samples else None)
     episode_seeds = [seeds.episode_seed(seed, stream, episode) for episode in range(episodes)]

@@ -12,6 +12,7 @@ class Stream(IntEnum):
     TRAINING_EPISODES = 0
     SELECTION_EPISODES = 1
     SCORED_EPISODES = 2
+    JUDGED_EPISODES = 3
     WEIGHTS = 4
     ACTING = 5
     LEARNING = 6

@@ -30,6 +30,7 @@ from rlcore.pretraining import pretrain
 from rlcore.progress import GRADIENT_STEPS, Progress, Window
 from rlcore.recorder import TraceWriter
 from rlcore.resuming import resumed_settings
+from rlcore.seeds import Stream
 from rlcore.threads import one_blas_thread
 from rlcore.traces import TraceFile
 
@@ -240,7 +241,7 @@ class Trainer:
 
     def evaluate(self) -> Evaluation:
         """Play the latest policy on the selection episodes, and keep it if none was better."""
-        result = self._play(self.policy(), selecting=True)
+        result = self._play(self.policy(), Stream.SELECTION_EPISODES)
         counters = replace(self._counters, evaluated_steps=self.steps)
         if counters.best_return is None or result.mean >= counters.best_return:
             self._best = self._engine.arrays(self._engine.learned)
@@ -254,7 +255,7 @@ class Trainer:
 
     def score(self) -> Evaluation:
         """The best policy on fresh episodes, which neither trained nor chose it."""
-        return self._play(self.best_policy(), selecting=False)
+        return self._play(self.best_policy(), Stream.SCORED_EPISODES)
 
     def fit(self, on_progress: Callable[[Progress], object] | None = None) -> Evaluation:
         """Spend the rest of the budget in rounds of `run` and `evaluate`, and return the `score`."""
@@ -266,13 +267,11 @@ class Trainer:
             self.evaluate()
         return self.score()
 
-    def _play(self, policy: Policy, selecting: bool) -> Evaluation:
+    def _play(self, policy: Policy, stream: Stream) -> Evaluation:
         if self._recipe.is_instance:
             self._driver.abandon_episodes()
         settings = self.settings
-        return play_policy(
-            policy, self._recipe, self._interface, settings.evaluation, settings.training.seed, selecting
-        )
+        return play_policy(policy, self._recipe, self._interface, settings.evaluation, settings.training.seed, stream)
 
     def save_best(self, folder: Folder) -> None:
         """Write what had been learned at the best evaluation, for `warm_start`."""

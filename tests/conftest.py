@@ -36,3 +36,15 @@ def _keep_programs(request, monkeypatch):
     """The tests that train come back to the same few shapes, so their compiled programs are all kept."""
     if request.path.parent.name in ("training", "own_loop", "migration"):
         monkeypatch.setattr("rlcore.drivers.base.MAX_PROGRAMS", 1000)
+
+
+_OWN_SERVERS = "test_overnight.py", "test_recovery.py", "test_promotion.py", "test_resume.py"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share compiled programs or servers stay in one process."""
+    for item in items:
+        folder = item.path.parent.name
+        own = item.path.name if folder == "pipeline" and item.path.name in _OWN_SERVERS else ""
+        item.add_marker(pytest.mark.xdist_group(folder + own.removesuffix(".py")))

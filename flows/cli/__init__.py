@@ -10,7 +10,7 @@ from pathlib import Path
 
 import typer
 
-from flows.cli import convert, models, project, training
+from flows.cli import convert, models, project, retraining, scheduling, services, training
 from flows.cli.output import Failure, output
 from rlcore import __version__
 from rlcore.errors import InputError, RlcoreError
@@ -24,13 +24,16 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    training.train,
-    training.resume,
-    models.evaluate,
-    project.check,
-    project.init,
-    models.export,
-    convert.convert,
+    *(training.train, training.resume, models.evaluate, project.check, project.init, models.export, convert.convert),
+    *(services.up, services.status, services.down, scheduling.schedule),
+    *(
+        retraining.retrain,
+        retraining.trigger,
+        retraining.monitor,
+        retraining.promote,
+        retraining.rollback,
+        retraining.history,
+    ),
 ):
     app.command()(command)
 

@@ -4,6 +4,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from rlcore.errors import InputError
+
 Target = Annotated[
     str,
     Argument(
@@ -22,3 +24,14 @@ Assignments = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on standard output.")]
 """`main` acts on this flag before the command line is parsed, so that usage errors are JSON too."""
+Name = Annotated[str, Argument(metavar="NAME", help="An experiment that has a registered model.", show_default=False)]
+
+
+def read_steps(text: str | None) -> int | None:
+    """The number in `--steps`."""
+    from rlcore.config.base import read_number
+
+    steps = read_number(text)
+    if text is not None and not (isinstance(steps, int) and 0 < steps < 2**63):
+        raise InputError(f"--steps: expected a whole number above 0, such as 200k, not {text!r}")
+    return steps

@@ -6,7 +6,7 @@ from typing import Self
 from rich import progress
 
 from flows.cli.output import number, output
-from flows.events import Evaluated, Event, Started, TrainingResult
+from flows.events import Evaluated, Event, RetrainingResult, Started, TrainingResult
 
 
 class ProgressDisplay:
@@ -14,7 +14,7 @@ class ProgressDisplay:
 
     def __init__(self) -> None:
         self.started: Started | None = None
-        self.result: TrainingResult | None = None
+        self.result: TrainingResult | RetrainingResult | None = None
         self._speed = self._return = ""
         self._bar = progress.Progress(
             progress.SpinnerColumn(),
@@ -48,7 +48,7 @@ class ProgressDisplay:
                 f"on {event.device} ({event.driver} driver), run {event.run_id}"
             )
             self._bar.update(self._task, description="compiling", total=event.budget, completed=event.steps)
-        elif isinstance(event, TrainingResult):
+        elif isinstance(event, TrainingResult | RetrainingResult):
             self.result = event
         elif isinstance(event, Evaluated):
             if self._bar.disable:

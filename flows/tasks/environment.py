@@ -28,7 +28,7 @@ def set_up(experiment: Experiment, scope: Scope) -> Job:
         store,
         experiment,
         provenance.parameters(trainer.settings, experiment.warm_start),
-        provenance.origin(Path(experiment.environment.path or ".")),
+        provenance.origin(Path(experiment.environment.path or ".")) | {"prefect.flow_run_id": str(flow_run.id)},
     )
     return _started(experiment, trainer, _hold(store, run_id, scope), scope)
 
@@ -48,9 +48,23 @@ def restore(run_id: str, steps: int | None, scope: Scope) -> Job:
     return _started(experiment, trainer, run, scope)
 
 
+def earlier_attempt(store: Store) -> StoredRun | None:
+    """The MLflow run that this flow run began before it crashed, or before someone pressed Retry."""
+    if flow_run.run_count <= 1:
+        return None
+    experiments = [experiment.experiment_id for experiment in store.client.search_experiments()]
+    found = store.client.search_runs(experiments, f"tags.`prefect.flow_run_id` = '{flow_run.id}'", max_results=1)
+    try:
+        return find_run(store, found[0].info.run_id) if found else None
+    except InputError:  # It died before it had written its settings.
+        return None
+
+
 def experiment_to_resume(run: StoredRun, steps: int | None) -> Experiment:
     """The run's experiment with `steps` as its budget. Raises InputError if that leaves nothing to do."""
     budget = run.experiment.training.steps
+    if run.pruned:
+        raise InputError(f"the checkpoint of run {run.id} was pruned; a model of it can still be a warm_start")
     if run.finished and (steps or 0) <= budget:
         raise InputError(f"run {run.id} has finished its {budget:,} steps; give --steps above that to train on")
     if steps is not None and steps < budget:

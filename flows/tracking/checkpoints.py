@@ -2,7 +2,7 @@
 
 import shutil
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +12,16 @@ from flows.tracking.store import Store
 
 _ARTIFACT = "checkpoint"
 _MANIFEST = "checkpoint.json"
+PRUNED_TAG = "checkpoint_pruned"
+
+
+def delete_stored(store: Store, run_id: str, keeping: Collection[str] = ()) -> None:
+    """Delete the files of a run's checkpoint from the store."""
+    artifacts = get_artifact_repository(store.client.get_run(run_id).info.artifact_uri, store.uri)
+    for old in artifacts.list_artifacts(_ARTIFACT):
+        if Path(old.path).name not in keeping:
+            with suppress(Exception):  # A team's store may forbid deleting, which costs only space.
+                artifacts.delete_artifacts(old.path)
 
 
 class Checkpoints:
@@ -45,11 +55,7 @@ class Checkpoints:
         for name in names:
             client.log_artifact(self._run_id, str(self._staging / name), _ARTIFACT)
         shutil.rmtree(self._staging)
-        artifacts = get_artifact_repository(client.get_run(self._run_id).info.artifact_uri, self._store.uri)
-        for old in artifacts.list_artifacts(_ARTIFACT):
-            if Path(old.path).name not in names:
-                with suppress(Exception):  # A team's store may forbid deleting, which costs only space.
-                    artifacts.delete_artifacts(old.path)
+        delete_stored(self._store, self._run_id, keeping=names)
 
     def download(self) -> None:
         """Replace the home's copy with the store's, if the store has one."""

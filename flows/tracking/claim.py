@@ -14,7 +14,7 @@ from flows.home import home_folder
 from flows.tracking.store import Store
 from rlcore.errors import InputError, TrainingError
 
-_TAG = "rlcore.holder"
+HOLDER_TAG = "rlcore.holder"
 _SILENT_SECONDS = 60
 
 
@@ -27,7 +27,7 @@ class Claim:
         self.folder = home_folder("checkpoints", run_id)
         self._lock = FileLock(self.folder / "run.lock", thread_local=False)
         try:
-            self._lock.acquire(blocking=False)
+            self._lock.acquire(timeout=2)  # Housekeeping holds it for a moment.
         except Timeout:
             raise InputError(f"run {run_id} is being trained by another process") from None
         try:
@@ -36,7 +36,7 @@ class Claim:
                 token.write_text(uuid.uuid4().hex)
             self._token = token.read_text()
             run = store.client.get_run(run_id)
-            self._previous, seen = _holder(run)
+            self._previous, seen = holder(run)
             if not self.was_here and run.info.status == "RUNNING" and time.time() - seen < _SILENT_SECONDS:
                 raise InputError(
                     f"run {run_id} is being trained by another process, on another machine or home. "
@@ -53,16 +53,16 @@ class Claim:
 
     def publish(self) -> None:
         """Take or keep the run, unless another home has taken it meanwhile."""
-        holder, _ = _holder(self._store.client.get_run(self._run_id))
-        if holder != self._previous and holder != self._token:
+        token, _ = holder(self._store.client.get_run(self._run_id))
+        if token not in (self._previous, self._token):
             raise TrainingError(f"another process has taken over run {self._run_id}")
-        self._store.client.set_tag(self._run_id, _TAG, f"{self._token} {time.time():.0f}")
+        self._store.client.set_tag(self._run_id, HOLDER_TAG, f"{self._token} {time.time():.0f}")
         self._previous = self._token
 
     def release(self) -> None:
         self._lock.release()
 
 
-def _holder(run: Run) -> tuple[str, float]:
-    token, _, seen = run.data.tags.get(_TAG, " 0").partition(" ")
+def holder(run: Run) -> tuple[str, float]:
+    token, _, seen = run.data.tags.get(HOLDER_TAG, " 0").partition(" ")
     return token, float(seen)

@@ -1,7 +1,6 @@
 """The model registry: names, versions and the champion."""
 
 import hashlib
-import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -51,15 +50,14 @@ def resolve_model(store: Store, model: str) -> str:
         registered = if_exists(lambda: client.get_registered_model(name))  # noqa: B023
         if registered is None:
             continue
-        numbers = sorted(int(version.version) for version in _versions(store, name))
+        numbers = sorted(int(version.version) for version in versions(store, name))
         wanted = {f"/{number}": number for number in numbers} | {"/latest": max(numbers, default=0)}
         wanted |= {f"@{alias}": int(number) for alias, number in registered.aliases.items()}
         if number := wanted.get(suffix):
             return Version(name, number).uri
         choices = ", ".join([*(f"@{alias}" for alias in registered.aliases), *(f"/{n}" for n in numbers[-5:])])
         raise InputError(f"there is no {given}{suffix}; the model has {choices or 'no versions'}")
-    known = ", ".join(found.name for found in client.search_registered_models(max_results=10))
-    raise InputError(f"there is no model {readings[-1][0]!r} in {store.uri}" + (f"; it has {known}" if known else ""))
+    raise _unknown(store, readings[-1][0])
 
 
 def find_version(store: Store, name: str, run_id: str, steps: int) -> Version | None:
@@ -80,21 +78,36 @@ def register(store: Store, name: str, run_id: str, model_id: str, tags: Mapping[
     return Version(name, int(created.version))
 
 
-def ensure_champion(store: Store, name: str) -> Version | None:
-    """The champion. A name without one gets its oldest version that has a finite score.
-
-    Runs that finish together all choose the same version, so it does not matter which of them writes last.
-    """
-    name = model_name(name)
-    if number := store.client.get_registered_model(name).aliases.get(CHAMPION):
-        return Version(name, int(number))
-    scored = [v for v in _versions(store, name) if math.isfinite(float(v.tags.get("return_mean", "nan")))]
-    if not scored:
-        return None
-    first = Version(name, min(int(version.version) for version in scored))
-    store.client.set_registered_model_alias(name, CHAMPION, str(first.number))
-    return first
+def champion_of(store: Store, name: str) -> Version | None:
+    """`name` is a registered model's."""
+    number = store.client.get_registered_model(name).aliases.get(CHAMPION)
+    return Version(name, int(number)) if number else None
 
 
-def _versions(store: Store, name: str) -> list[ModelVersion]:
+def version_of(store: Store, model: str) -> Version:
+    """The registered version that `NAME`, `NAME@alias`, `NAME/3` or such a URI stands for."""
+    if match := re.fullmatch(r"models:/(.+)/(\d+)", resolve_model(store, model)):
+        return Version(match[1], int(match[2]))
+    raise InputError(f"{model} is not registered; name a version, as in NAME/3")
+
+
+def registered_name(store: Store, name: str) -> str:
+    """The registered model of an experiment. Raises InputError if there is none."""
+    if if_exists(lambda: store.client.get_registered_model(model_name(name))) is None:
+        raise _unknown(store, name)
+    return model_name(name)
+
+
+def require_champion(store: Store, name: str) -> Version:
+    if champion := champion_of(store, registered_name(store, name)):
+        return champion
+    raise InputError(f"{name} has no champion; train it, or choose one with `rlcore promote`")
+
+
+def _unknown(store: Store, name: str) -> InputError:
+    known = ", ".join(found.name for found in store.client.search_registered_models(max_results=10))
+    return InputError(f"there is no model {name!r} in {store.uri}" + (f"; it has {known}" if known else ""))
+
+
+def versions(store: Store, name: str) -> list[ModelVersion]:
     return list(store.client.search_model_versions(f"name = '{name}'"))

@@ -13,9 +13,10 @@ from typing import Literal
 
 from mlflow.entities import Param, RunTag
 
+from flows import presence
 from flows.experiment import Experiment, dump_experiment, load_experiment
 from flows.redaction import redact_text
-from flows.tracking.checkpoints import Checkpoints
+from flows.tracking.checkpoints import PRUNED_TAG, Checkpoints
 from flows.tracking.claim import Claim
 from flows.tracking.metrics import MetricLog
 from flows.tracking.store import Store, if_exists
@@ -41,6 +42,9 @@ class StoredRun:
     finished: bool
     experiment: Experiment
     """With the run's latest budget."""
+    model_uri: str
+    """Empty until it has registered one."""
+    pruned: bool
 
 
 def find_run(store: Store, run_id: str, driver: str | None = None) -> StoredRun:
@@ -57,7 +61,8 @@ def find_run(store: Store, run_id: str, driver: str | None = None) -> StoredRun:
         raise InputError(f"run {run_id} has no {EXPERIMENT_FILE}, so it is not one that rlcore can resume")
     with tempfile.TemporaryDirectory() as folder:
         experiment = load_experiment(store.client.download_artifacts(run_id, EXPERIMENT_FILE, folder))
-    return StoredRun(run_id, run.info.status == "FINISHED", experiment)
+    tags = run.data.tags
+    return StoredRun(run_id, run.info.status == "FINISHED", experiment, tags.get("model_uri", ""), PRUNED_TAG in tags)
 
 
 def create_run(store: Store, experiment: Experiment, parameters: Mapping[str, str], tags: dict[str, str]) -> str:
@@ -100,6 +105,7 @@ class TrackedRun:
         """Mark the run as running with this experiment."""
         client, replay = self.store.client, self._claim.was_here
         self._claim.publish()
+        self._mark = presence.place("mlflow", self.id, self.store.digest)
         info = client.get_run(self.id).info
         self.experiment_id = str(info.experiment_id)
         self._uploader = Uploader(self.store, self.id, self._claim.publish)
@@ -149,7 +155,9 @@ class TrackedRun:
             self.set_tag("error", redact_text(error)[:5000])
         self._uploader.add_job("the status", partial(self.store.client.set_terminated, self.id, status))
         try:
-            if not self._uploader.flush(_FAREWELL_SECONDS) and not self._uploader.failure:
+            if self._uploader.flush(_FAREWELL_SECONDS) or self._uploader.failure:
+                self._mark.remove()
+            else:
                 logger.warning("MLflow still shows the run as running. Resuming it here sends what is missing.")
         finally:
             self._uploader.close()

@@ -1,10 +1,12 @@
 """The MLflow store: the home's SQLite file, or what `MLFLOW_TRACKING_URI` names."""
 
+import hashlib
 import os
 import shlex
 import shutil
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -18,12 +20,13 @@ from requests import HTTPError, RequestException
 from flows import NO_TELEMETRY
 from flows.home import creating, home, home_folder
 from flows.redaction import redact_text
+from flows.services import record
 from rlcore.errors import InputError
 
 T = TypeVar("T")
 
 _UI_PORT = 5000
-_TEAM_URI = os.environ.get("MLFLOW_TRACKING_URI")  # Read once, as `set_tracking_uri` writes it.
+_GIVEN_URI = os.environ.get("MLFLOW_TRACKING_URI")  # Read once, as `set_tracking_uri` writes it.
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,17 @@ class Store:
     def is_server(self) -> bool:
         """Whether a server stands before the database. It then decides where artifacts go."""
         return self.uri.startswith(("http://", "https://", "databricks"))
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.uri.encode()).hexdigest()[:16]
+
+    def _served_at(self) -> str | None:
+        """The address of a UI that shows this store."""
+        if self.is_server:
+            return redact_text(self.uri).rstrip("/")
+        services = record.running()
+        return services.mlflow_url if services and (services.store_uri or _home_uri()) == self.uri else None
 
     def experiment_id(self, name: str) -> str:
         """The id of the experiment called `name`, which is created on first use."""
@@ -53,36 +67,43 @@ class Store:
 
     def run_url(self, experiment_id: str, run_id: str) -> str:
         """A run's page. Without a server, it opens once `ui_command` is running."""
-        base = redact_text(self.uri).rstrip("/") if self.is_server else f"http://127.0.0.1:{_UI_PORT}"
+        base = self._served_at() or f"http://127.0.0.1:{_UI_PORT}"
         return f"{base}/#/experiments/{experiment_id}/runs/{run_id}?workflowType=machine_learning"
 
     def ui_command(self) -> str | None:
         """A shell command that serves the UI, if no server does so already."""
-        if self.is_server:
+        if self._served_at():
             return None
         quiet = {name: value for name, value in NO_TELEMETRY.items() if not name.startswith("PREFECT")}
         settings = " ".join(f"{k}={v}" for k, v in (quiet | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}).items())
         program = shutil.which("mlflow", path=Path(sys.executable).parent) or "mlflow"
         uri = '"$MLFLOW_TRACKING_URI"' if redact_text(self.uri) != self.uri else shlex.quote(self.uri)
-        return (
-            f"{settings} {shlex.quote(program)} server --backend-store-uri {uri} --no-serve-artifacts "
-            f"--default-artifact-root {shlex.quote((home() / 'artifacts').as_uri())} "
-            f"--host 127.0.0.1 --port {_UI_PORT} --workers 1"
-        )
+        return f"{settings} {shlex.quote(program)} server --backend-store-uri {uri} {shlex.join(server_arguments())}"
+
+
+def server_arguments(port: int = _UI_PORT) -> list[str]:
+    """For a small `mlflow server` on this machine, which leaves artifacts where the commands put them."""
+    artifacts = ["--no-serve-artifacts", "--default-artifact-root", (home() / "artifacts").as_uri()]
+    return [*artifacts, "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+
+
+def _home_uri() -> str:
+    return f"sqlite:///{home() / 'mlflow.db'}"
 
 
 @cache
 def open_store() -> Store:
-    """Connect, creating the home's database on first use."""
-    if _TEAM_URI:
+    """Connect to the store that is named, or that `rlcore up` was given, or else to the home's."""
+    services = record.running()
+    if (uri := _GIVEN_URI or (services and services.store_uri)) and uri != _home_uri():
         try:
-            return _connect(_TEAM_URI)
+            with nullcontext() if uri.startswith(("http", "databricks")) else store_lock():  # It may create tables.
+                return _connect(uri)
         except Exception as error:
             reason = "it does not answer" if is_transient(error) else error
-            raise InputError(f"cannot use MLFLOW_TRACKING_URI={_TEAM_URI}: {reason}") from None
-    database = home_folder() / "mlflow.db"
-    with store_lock(), creating(database):
-        return _connect(f"sqlite:///{database}")
+            raise InputError(f"cannot use MLFLOW_TRACKING_URI={uri}: {reason}") from None
+    with store_lock(), creating(home_folder() / "mlflow.db"):
+        return _connect(_home_uri())
 
 
 def store_lock() -> FileLock:

@@ -22,10 +22,13 @@ import psutil
 from filelock import FileLock, Timeout
 
 from flows import NO_TELEMETRY
-from flows.home import home, home_folder
+from flows.home import home, home_folder, write_private
+from flows.processes import Process
 from rlcore.errors import RlcoreError
 
 HOST = "127.0.0.1"
+OWN_SERVER = "RLCORE_OWN_PREFECT"
+"""A variable that is set where `PREFECT_API_URL` names the home's server."""
 _START_SECONDS = 300
 _STOP_SECONDS = 30
 
@@ -49,6 +52,20 @@ class ServerFiles:
     def log(self) -> Path:
         return self.folder / "server.log"
 
+    @property
+    def password(self) -> Path:
+        return self.folder / "password"
+
+    def publish(self, port: int, owner: Process) -> None:
+        """Ask the server to listen on this port too, with its UI, for as long as `owner` lives."""
+        write_private(self.folder / "public.json", json.dumps(asdict(owner) | {"port": port}))
+
+    def public_port(self) -> int | None:
+        with suppress(OSError, ValueError, TypeError):
+            request = Server(**json.loads((self.folder / "public.json").read_text()))
+            return request.port if request.is_alive() else None
+        return None
+
     def lock(self) -> FileLock:
         """Held while the record or the set of leases is read or changed."""
         return FileLock(self.folder / "start.lock")
@@ -68,7 +85,7 @@ class ServerFiles:
 
     def credentials(self) -> str:
         """`user:password`, generated once and readable only by the user."""
-        path = self.folder / "password"
+        path = self.password
         if not path.exists() or not path.read_text().strip():
             path.touch(mode=0o600)
             path.write_text(f"rlcore:{secrets.token_urlsafe(24)}\n")
@@ -76,18 +93,8 @@ class ServerFiles:
 
 
 @dataclass(frozen=True)
-class Server:
-    """A server process. Its start time tells it from a later process with the same id."""
-
-    pid: int
-    started: float
+class Server(Process):
     port: int
-
-    def is_alive(self) -> bool:
-        with suppress(psutil.Error):
-            process = psutil.Process(self.pid)
-            return abs(process.create_time() - self.started) < 2 and process.status() != psutil.STATUS_ZOMBIE
-        return False
 
     def wait_until_ready(self) -> None:
         """The port listens from the start, so one request waits out the imports and migrations."""
@@ -116,12 +123,13 @@ def prefect_server() -> Iterator[Server | None]:
     with files.lock():
         lease.acquire()
         credentials = files.credentials()
-        server = _running_server(files) or _start_server(files)
+        server = running_server(files) or _start_server(files)
     try:
         for name in ("PREFECT_API_KEY", "PREFECT_PROFILE"):
             os.environ.pop(name, None)
         unproxied = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
         os.environ.update(
+            {OWN_SERVER: "1"},
             PREFECT_HOME=str(files.folder),
             PREFECT_API_URL=f"http://{HOST}:{server.port}/api",
             PREFECT_API_AUTH_STRING=credentials,
@@ -132,15 +140,26 @@ def prefect_server() -> Iterator[Server | None]:
     finally:
         with files.lock():
             lease.release()
-            last = not files.is_leased()
-        deadline = time.monotonic() + _STOP_SECONDS
-        while last and server.is_alive() and time.monotonic() < deadline:
-            time.sleep(0.03)
-            with files.lock():
-                last = not (files.is_leased() and _running_server(files) == server)
+        wait_until_stopped(files, server)
 
 
-def _running_server(files: ServerFiles) -> Server | None:
+def ensure_server(files: ServerFiles) -> Server:
+    """The running server, or a new one. The caller holds a lease."""
+    with files.lock():
+        return running_server(files) or _start_server(files)
+
+
+def wait_until_stopped(files: ServerFiles, server: Server | None) -> None:
+    """Returns at once if someone still holds a lease."""
+    deadline = time.monotonic() + _STOP_SECONDS
+    while server and server.is_alive() and time.monotonic() < deadline:
+        with files.lock():
+            if files.is_leased() and running_server(files) == server:
+                return
+        time.sleep(0.03)
+
+
+def running_server(files: ServerFiles) -> Server | None:
     with suppress(OSError, ValueError, TypeError):
         server = Server(**json.loads(files.record.read_text()))
         if server.is_alive():
@@ -153,7 +172,7 @@ def _start_server(files: ServerFiles) -> Server:
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
     with files.log.open("wb") as log:
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "flows.prefect_server"],
+            [sys.executable, "-P", "-m", "flows.services.prefect_process"],
             env=inherited | NO_TELEMETRY | {"RLCORE_HOME": str(home())},
             cwd=files.folder,
             stdin=subprocess.DEVNULL,

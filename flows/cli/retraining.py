@@ -1,0 +1,171 @@
+"""The commands around the champion: `retrain`, `trigger`, `monitor`, `promote`, `rollback` and `history`."""
+
+import json
+import os
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from flows.cli.options import Assignments, Json, Name, read_steps
+from flows.cli.output import Failure, number, output
+from flows.cli.running import run_flow
+from rlcore.errors import InputError
+
+if TYPE_CHECKING:
+    from flows.tracking.decisions import Decision
+
+Steps = Annotated[str | None, Option(metavar="N", help="New steps. By default as many as the champion had.")]
+FromScratch = Annotated[bool, Option("--from-scratch", help="Start from new weights instead of the champion's.")]
+_PATHS = "environment.path", "training.demonstrations", "training.recorder"
+
+
+def checked_champion(name: str, assignments: list[str] | None) -> tuple[str, list[str]]:
+    """The registered name, and overrides that fit its champion and mean the same in a worker's folder."""
+    from flows.experiment import parse_overrides, with_overrides
+
+    overrides = parse_overrides(assignments or ())
+
+    from flows.promotion import fetch
+    from flows.tracking.registry import require_champion
+    from flows.tracking.store import open_store
+
+    champion = fetch(require_champion(open_store(), name))
+    before, after = champion.experiment, with_overrides(champion.experiment, overrides)
+    pinned = []
+    for key in _PATHS:
+        section, field = key.split(".")
+        old, new = (experiment.model_dump(mode="json")[section][field] for experiment in (before, after))
+        pinned += [f"{key}={json.dumps(new)}"] if new != old else []
+    return champion.version.name, [*(assignments or ()), *pinned]
+
+
+def _show(name: str, decision: "Decision", **more: Any) -> None:
+    rows = [("Verdict", decision.verdict), ("Why", decision.why)]
+    rows += [("Challenger", f"models:/{name}/{decision.challenger_version}")] if decision.challenger_version else []
+    rows += [("Champion", f"models:/{name}/{decision.champion_version}" if decision.champion_version else "none")]
+    output.result({"name": name, **decision.to_json(), **more}, rows)
+
+
+def retrain(
+    name: Name,
+    steps: Steps = None,
+    assignments: Assignments = None,
+    from_scratch: FromScratch = False,
+    _json: Json = False,
+) -> None:
+    """Train a challenger here and now, and promote it only if it clearly beats the champion."""
+    budget = read_steps(steps)
+
+    def prepare() -> dict[str, Any]:
+        registered, overrides = checked_champion(name, assignments)
+        return {
+            "name": registered,
+            "steps": budget,
+            "overrides": overrides,
+            "from_scratch": from_scratch,
+            "reason": "a command",
+        }
+
+    result = run_flow("retrain", prepare)
+    _show(result.name, result.decision, run_id=result.run_id)
+
+
+def trigger(
+    name: Name,
+    steps: Steps = None,
+    assignments: Assignments = None,
+    from_scratch: FromScratch = False,
+    reason: Annotated[str, Option(help="Why, for the history.")] = "a trigger",
+    _json: Json = False,
+) -> None:
+    """Ask the worker for a retraining, and return at once."""
+    from flows.services import prefect_server, record
+
+    budget, (registered, overrides) = read_steps(steps), checked_champion(name, assignments)
+    if not (record.running() or os.environ.get("PREFECT_API_URL")):
+        raise InputError("no worker would answer. Start one with `rlcore up`, or use `rlcore retrain`")
+    with prefect_server() as server:
+        from flows import triggers
+        from flows.launch import require_server
+
+        output.silence_libraries()
+        if server:
+            server.wait_until_ready()
+        require_server()
+        if not triggers.is_heard():
+            raise InputError(f"no automation on the Prefect server waits for {triggers.EVENT}; deploy the flows first")
+        payload = {"steps": budget, "overrides": overrides, "from_scratch": from_scratch, "reason": reason}
+        event_id = triggers.raise_event(registered, **payload)
+    rows = [("Asked", f"for a retraining of {registered}"), ("Verdict", "will be in `rlcore history`")]
+    output.result({"name": registered, "event_id": event_id}, rows)
+
+
+def monitor(name: Name, assignments: Assignments = None, _json: Json = False) -> None:
+    """Play the champion once, and ask for a retraining if its return has shifted."""
+    from flows.services import record
+
+    is_heard = bool(record.running() or os.environ.get("PREFECT_API_URL"))
+    look = run_flow(
+        "monitor", lambda: dict(zip(("name", "overrides"), checked_champion(name, assignments), strict=True))
+    )
+    if look.shifted and not is_heard:
+        output.notice("No worker is running to retrain it. Use `rlcore retrain`, or `rlcore up`.")
+    baseline = "set now" if look.baseline_return is None else number(look.baseline_return)
+    rows = [("Return", number(look.return_mean)), ("Baseline", baseline), ("Shifted", "yes" if look.shifted else "no")]
+    output.result(asdict(look), rows)
+
+
+def promote(
+    model: Annotated[str, Argument(metavar="NAME/3", help="The version.", show_default=False)],
+    force: Annotated[bool, Option("--force", help="Even if it is not better. It must still load and act.")] = False,
+    assignments: Assignments = None,
+    _json: Json = False,
+) -> None:
+    """Make a version the champion, if it clearly beats the present one on that one's environment."""
+    from flows import promotion
+    from flows.experiment import parse_overrides, with_overrides
+    from flows.tracking.registry import champion_of, version_of
+    from flows.tracking.store import open_store
+
+    overrides, store = parse_overrides(assignments or ()), open_store()
+    version = version_of(store, model)
+    try:
+        today = promotion.fetch(champion_of(store, version.name) or version).experiment
+    except InputError:  # A champion that is damaged must still be replaceable.
+        today = promotion.fetch(version).experiment
+    decision = promotion.challenge(store, version, with_overrides(today, overrides), force, reason="a command")
+    if force and not decision.promoted:
+        raise Failure(f"{version.uri} cannot be champion, even by force. {decision.why}")
+    _show(version.name, decision)
+
+
+def rollback(name: Name, _json: Json = False) -> None:
+    """Make the champion before this one the champion again."""
+    from flows import promotion
+    from flows.tracking.registry import registered_name
+    from flows.tracking.store import open_store
+
+    name = registered_name(open_store(), name)
+    _show(name, promotion.rollback(open_store(), name))
+
+
+def history(name: Name, _json: Json = False) -> None:
+    """List every decision about a name's champion, with its evidence."""
+    from flows.tracking import decisions
+    from flows.tracking.registry import champion_of, registered_name
+    from flows.tracking.store import open_store
+
+    store = open_store()
+    name = registered_name(store, name)
+    past, champion = decisions.history(store, name), champion_of(store, name)
+    rows = [
+        (
+            f"{each.number}  {each.time[:16].replace('T', ' ')} UTC",
+            f"version {each.challenger_version or each.previous_version} {each.verdict}. {each.why}"
+            + (f" Asked for by: {each.reason}" if each.reason else ""),
+        )
+        for each in past
+    ]
+    data = {"name": name, "champion_version": champion and champion.number, "decisions": [d.to_json() for d in past]}
+    output.result(data, [*rows, ("Champion", champion.uri if champion else "none")])

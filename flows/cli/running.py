@@ -1,0 +1,55 @@
+"""Runs a flow in the command's own process, with a display of its progress."""
+
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+from flows.cli.output import Failure, output
+
+
+def run_flow(name: str, prepare: Callable[[], dict[str, Any]]) -> Any:
+    """Returns the flow's result. While Prefect starts, `prepare` checks and returns the parameters."""
+    from flows.cli.progress import ProgressDisplay
+    from flows.events import RetrainingResult, watching
+    from flows.services import prefect_server
+
+    with prefect_server() as server, ProgressDisplay() as display, watching(display):
+        with _without_collection():
+            parameters = prepare()
+
+            from prefect.exceptions import CancelledRun
+
+            from flows.launch import launch
+
+            flow = getattr(import_module("flows.train" if name == "resume" else f"flows.{name}"), name)
+            if name != "monitor":
+                import_module("rlcore.trainer")
+
+        output.silence_libraries()  # Importing Prefect has set up its loggers anew.
+        if server:
+            server.wait_until_ready()
+        try:
+            return launch(flow, **parameters)
+        except (Exception, KeyboardInterrupt) as error:
+            run_id = display.started.run_id if display.started and not display.result else None
+            if isinstance(error, CancelledRun):
+                raise Failure(f"the run was interrupted. {error}", run_id=run_id) from None
+            if display.started is None:
+                raise
+            if display.result is None or (name == "retrain" and not isinstance(display.result, RetrainingResult)):
+                raise Failure(run_id=run_id) from error
+            output.notice("The model is registered, but Prefect could not be told that the run has ended.")
+            return display.result
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Imports make millions of objects that stay. Not searching them for garbage saves seconds."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

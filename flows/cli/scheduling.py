@@ -1,0 +1,99 @@
+"""`rlcore schedule`."""
+
+import re
+import zoneinfo
+from dataclasses import asdict
+from enum import StrEnum
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from flows.cli.options import Assignments, Json, read_steps
+from flows.cli.output import output
+from flows.cli.retraining import checked_champion
+from flows.cli.training import checked_experiment
+from rlcore.errors import InputError
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_WORDS = "s|secs?|seconds?|m|mins?|minutes?|h|hours?|d|days?|w|weeks?"
+_SHORTEST = 10
+
+
+class Flow(StrEnum):
+    TRAIN = "train"
+    RETRAIN = "retrain"
+    MONITOR = "monitor"
+
+
+def _interval(text: str) -> float:
+    match = re.fullmatch(rf"(\d{{1,7}}(?:\.\d+)?)\s*({_WORDS})?", text.strip().lower())
+    if not match or (seconds := float(match[1]) * _SECONDS[(match[2] or "s")[0]]) < _SHORTEST or seconds > 1e9:
+        raise InputError(f"--interval: expected a time of at least {_SHORTEST}s, such as 30m, 6h or 1d, not {text!r}")
+    return seconds
+
+
+def _zone(name: str) -> str:
+    known = {zone.lower(): zone for zone in zoneinfo.available_timezones()}
+    if name.lower() not in known:
+        raise InputError(f"--timezone: there is no zone {name!r}; they are named like Europe/Paris or UTC")
+    return known[name.lower()]
+
+
+def schedule(
+    target: Annotated[
+        str | None, Argument(metavar="TARGET", help="What `rlcore train` takes, or for another --flow a model's name.")
+    ] = None,
+    cron: Annotated[str | None, Option(metavar="EXPR", help="Such as '0 2 * * *' for each day at 02:00.")] = None,
+    timezone: Annotated[str, Option(metavar="TZ", help="The zone of --cron, such as Europe/Paris.")] = "UTC",
+    interval: Annotated[str | None, Option("--interval", "--every", metavar="TIME", help="Such as 30m or 6h.")] = None,
+    flow: Annotated[Flow, Option(case_sensitive=False, help="What to run.")] = Flow.TRAIN,
+    agent: Annotated[str | None, Option(metavar="TYPE", help="As for `rlcore train`.")] = None,
+    steps: Annotated[str | None, Option(metavar="N", help="The steps of each run.")] = None,
+    seed: Annotated[str | None, Option(metavar="S", help="As for `rlcore train`.")] = None,
+    name: Annotated[str | None, Option(help="As for `rlcore train`.")] = None,
+    assignments: Assignments = None,
+    pool: Annotated[str, Option(help="A work pool of a team's server.")] = "rlcore",
+    show: Annotated[bool, Option("--list", help="List the schedules.")] = False,
+    pause: Annotated[str | None, Option(metavar="NAME", help="Pause FLOW/NAME, or all of a name.")] = None,
+    resume: Annotated[str | None, Option(metavar="NAME", help="Let it run again.")] = None,
+    remove: Annotated[str | None, Option(metavar="NAME", help="Remove it.")] = None,
+    _json: Json = False,
+) -> None:
+    """Run a flow by cron or at an interval, or list, pause and remove such schedules."""
+    target, show = (None, True) if target == "list" else (target, show)
+    if sum(value is not None for value in (target, pause, resume, remove, show or None)) > 1:
+        raise InputError("give one of TARGET, --list, --pause, --resume and --remove")
+    if (cron is not None) + (interval is not None) != (target is not None):
+        raise InputError("a new schedule takes TARGET and either --cron or --interval")
+    seconds, zone = _interval(interval) if interval is not None else None, _zone(timezone)
+    parameters: dict[str, Any] = {}
+    if target and flow is Flow.TRAIN:
+        experiment = checked_experiment(target, agent, steps, seed, name, assignments)
+        target, parameters = experiment.name, {"experiment": experiment.model_dump(mode="json")}
+    elif target:
+        if agent or seed or name or (steps and flow is Flow.MONITOR):
+            raise InputError(f"--agent, --seed and --name are for training, and {flow} takes --set instead")
+        target, overrides = checked_champion(target, assignments)
+        parameters = {"name": target, "overrides": overrides}
+        parameters |= {"steps": read_steps(steps), "reason": "a schedule"} if flow is Flow.RETRAIN else {}
+
+    from flows.services import prefect_server, record
+
+    with prefect_server() as server:
+        from flows import schedules
+        from flows.launch import require_server
+
+        output.silence_libraries()
+        when = schedules.timing(cron, seconds, zone) if target else None
+        if server:
+            server.wait_until_ready()
+        require_server()
+        created = schedules.create(flow, target, parameters, when, pool) if target and when else None
+        for each in schedules.named(changed) if (changed := pause or resume or remove) else ():
+            schedules.remove(each) if remove else schedules.set_paused(each, bool(pause))
+        listed = schedules.listed()
+    if server and listed and not record.running():
+        output.notice("Schedules run only while the services are up. Start them with `rlcore up`.")
+    rows = [(each.id, each.when + (", paused" if each.paused else "")) for each in listed]
+    data = {"schedules": [asdict(each) for each in listed]} | (asdict(created) if created else {})
+    output.result(data, rows or [("Schedules", "none")])

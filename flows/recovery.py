@@ -1,0 +1,128 @@
+"""Finds runs that have died, says so in Prefect and MLflow, and starts the deployed ones again."""
+
+import logging
+from collections import defaultdict
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise
+from typing import Any
+from uuid import UUID
+
+from prefect import flow, get_client
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.filters import FlowFilter, FlowRunFilter
+from prefect.client.schemas.objects import FlowRun
+from prefect.client.schemas.sorting import FlowRunSort
+from prefect.exceptions import ObjectNotFound
+from prefect.states import AwaitingRetry, Cancelled, Crashed
+
+from flows import presence
+from flows.tracking.abandoned import close_abandoned, close_silent
+from flows.tracking.store import open_store
+
+SCHEDULE_TAG = "rlcore-schedule"
+MAX_RESUMES = 3
+"""How often a run that crashes is started again."""
+INTERRUPTED = "Interrupted"
+"""The state of a run that saved itself because it was told to end. It has a wider limit, as it is not at fault."""
+_MAX_INTERRUPTIONS = 20
+_GAVE_UP = "GaveUp"
+_SETTLING = timedelta(seconds=5)
+"""Both the run and its worker report a crash. A later report would undo the restart."""
+_SILENCE = timedelta(minutes=15)
+_OURS = FlowFilter.model_validate({"name": {"any_": ["train", "resume", "retrain", "monitor"]}})
+
+logger = logging.getLogger(__name__)
+
+
+@flow(name="recover", flow_run_name="recover", persist_result=False)
+def recover() -> None:
+    """Mark runs that have died, and resume the deployed ones. `rlcore up` does this by itself."""
+    sweep(everywhere=True)
+
+
+def sweep(everywhere: bool) -> None:
+    """The home's marks show at once which of its processes have died. `everywhere` also goes by long silence."""
+    with get_client(sync_client=True) as client:
+        note_deaths(client)
+        if everywhere:
+            close_silent(open_store(), _SILENCE.total_seconds())
+            for run in _runs(client, state={"type": {"any_": ["RUNNING", "PENDING", "CANCELLING"]}}):
+                if _is_ours(client, run) and _is_silent(client, run):
+                    _declare_dead(client, run, f"Nothing has been heard from it for {_SILENCE}.")
+        crashed = {"name": {"any_": ["Crashed", INTERRUPTED]}}
+        for run in _runs(client, state=crashed, deployment_id={"is_null_": False}):
+            if run.state and run.state.timestamp < datetime.now(UTC) - _SETTLING and _is_ours(client, run):
+                _start_again(client, run)
+        _skip_missed(client)
+
+
+def note_deaths(client: SyncPrefectClient) -> None:
+    for mark in presence.marks("flow"):
+        if not mark.process.is_alive():
+            try:
+                run = client.read_flow_run(UUID(mark.run_id))
+                if run.state and (run.state.is_running() or run.state.is_pending() or run.state.is_cancelling()):
+                    _declare_dead(client, run, "Its process ended without a word.")
+            except ObjectNotFound:
+                pass
+            mark.remove()
+    close_abandoned(open_store())
+
+
+def _runs(client: SyncPrefectClient, **conditions: Any) -> list[FlowRun]:
+    wanted = FlowRunFilter.model_validate(conditions)
+    return client.read_flow_runs(flow_filter=_OURS, flow_run_filter=wanted, sort=FlowRunSort.EXPECTED_START_TIME_DESC)
+
+
+def _is_ours(client: SyncPrefectClient, run: FlowRun) -> bool:
+    """A team's server may have other flows that are called `train`."""
+    try:
+        return bool(
+            run.deployment_id and (client.read_deployment(run.deployment_id).entrypoint or "").startswith("flows.")
+        )
+    except ObjectNotFound:
+        return False
+
+
+def _is_silent(client: SyncPrefectClient, run: FlowRun) -> bool:
+    """A running flow sends a heartbeat every three minutes."""
+    since = datetime.now(UTC) - _SILENCE
+    if (run.state and run.state.timestamp > since) or str(run.id) in (mark.run_id for mark in presence.marks("flow")):
+        return False
+    wanted = {"occurred": {"since": since.isoformat()}, "resource": {"id": [f"prefect.flow-run.{run.id}"]}}
+    return not client.request("POST", "/events/filter", json={"filter": wanted, "limit": 1}).json()["events"]
+
+
+def _declare_dead(client: SyncPrefectClient, run: FlowRun, message: str) -> None:
+    state: Any = Cancelled(message=message) if run.state and run.state.is_cancelling() else Crashed(message=message)
+    client.set_flow_run_state(run.id, state, force=True)
+
+
+def _start_again(client: SyncPrefectClient, run: FlowRun) -> None:
+    states = sorted(client.read_flow_run_states(run.id), key=lambda state: state.timestamp)
+    endings = [b.name for a, b in pairwise(states) if b.is_crashed() and not a.is_crashed()]
+    crashes = len(endings) - endings.count(INTERRUPTED)
+    if crashes > MAX_RESUMES or len(endings) > _MAX_INTERRUPTIONS:
+        message = f"It has ended early {len(endings)} times. Retry goes on from its latest checkpoint."
+        client.set_flow_run_state(run.id, Crashed(name=_GAVE_UP, message=message), force=True)
+        return
+    logger.warning("The flow run %s ended early, and goes on from its latest checkpoint.", run.id)
+    client.set_flow_run_state(run.id, AwaitingRetry(scheduled_time=datetime.now(UTC)), force=True)
+
+
+def _skip_missed(client: SyncPrefectClient) -> None:
+    """Runs pile up behind a slow one, or while nothing is running. Of those that never began, one is enough."""
+    overdue = _runs(
+        client,
+        state={"type": {"any_": ["SCHEDULED"]}},
+        tags={"all_": [SCHEDULE_TAG, "auto-scheduled"]},
+        expected_start_time={"before_": datetime.now(UTC)},
+    )
+    waiting: defaultdict[UUID | None, list[FlowRun]] = defaultdict(list)
+    for run in overdue:
+        if not run.run_count:
+            waiting[run.deployment_id].append(run)
+    for run in (run for runs in waiting.values() for run in runs[:-1]):
+        client.set_flow_run_state(
+            run.id, Cancelled(name="Skipped", message="An earlier run of its schedule is still due.")
+        )

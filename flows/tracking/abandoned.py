@@ -1,0 +1,42 @@
+"""Ends MLflow runs whose process has died, which would otherwise show as running for good."""
+
+import time
+
+from filelock import FileLock, Timeout
+
+from flows import presence
+from flows.home import home_folder
+from flows.tracking.claim import HOLDER_TAG, holder
+from flows.tracking.store import Store, if_exists
+
+
+def _close(store: Store, run_id: str, why: str) -> None:
+    store.client.set_tag(run_id, "error", why)
+    store.client.set_terminated(run_id, "KILLED")
+
+
+def close_abandoned(store: Store) -> None:
+    """Those that a process of this home held."""
+    for mark in presence.marks("mlflow"):
+        if mark.owner != store.digest or mark.process.is_alive():
+            continue
+        folder = home_folder("checkpoints", mark.run_id)
+        try:
+            with FileLock(folder / "run.lock", blocking=False):
+                run, token = if_exists(lambda: store.client.get_run(mark.run_id)), folder / "token"  # noqa: B023
+                is_live = run and run.info.status == "RUNNING" and run.info.lifecycle_stage == "active"
+                if run and is_live and holder(run)[0] in ("", token.read_text() if token.exists() else ""):
+                    _close(store, mark.run_id, "Its process ended without a word.")
+                mark.remove()
+        except Timeout:  # It is being resumed.
+            pass
+
+
+def close_silent(store: Store, seconds: float) -> None:
+    """Those whose holder, on any machine, has not been heard from."""
+    here = {mark.run_id for mark in presence.marks("mlflow")}
+    experiments = [experiment.experiment_id for experiment in store.client.search_experiments()]
+    wanted = f"attributes.status = 'RUNNING' and tags.`{HOLDER_TAG}` != ''"
+    for run in store.client.search_runs(experiments, wanted) if experiments else ():
+        if run.info.run_id not in here and time.time() - holder(run)[1] > seconds:
+            _close(store, run.info.run_id, f"Nothing was heard from its process for {seconds:.0f} seconds.")

@@ -1,0 +1,39 @@
+"""Deletes the checkpoints of an experiment's older runs. Models, and the state for warm starts in them, stay."""
+
+import shutil
+
+from filelock import FileLock, Timeout
+
+from flows.home import home_folder
+from flows.tracking import decisions
+from flows.tracking.checkpoints import PRUNED_TAG, delete_stored
+from flows.tracking.registry import champion_of, model_name, versions
+from flows.tracking.store import Store
+
+
+def _needed(store: Store, name: str) -> set[str]:
+    """The runs of every version that has an alias, or that a rollback can reach."""
+    numbers = set(decisions.lineage(decisions.history(store, name), champion_of(store, name)))
+    numbers |= {int(number) for number in store.client.get_registered_model(name).aliases.values()}
+    return {str(version.run_id) for version in versions(store, name) if int(version.version) in numbers}
+
+
+def prune(store: Store, name: str, keep: int) -> list[str]:
+    """Keep those of the latest `keep` finished runs, and of as many unfinished ones. Returns the pruned runs."""
+    client, needed, pruned = store.client, _needed(store, model_name(name)), []
+    runs = client.search_runs([store.experiment_id(name)], "tags.checkpoint_steps != ''", order_by=["end_time DESC"])
+    for statuses in (("FINISHED",), ("FAILED", "KILLED")):
+        for run in [run.info.run_id for run in runs if run.info.status in statuses][keep:]:
+            if run in needed:
+                continue
+            folder = home_folder("checkpoints", run)
+            try:
+                with FileLock(folder / "run.lock", blocking=False):
+                    client.set_tag(run, PRUNED_TAG, "true")
+                    delete_stored(store, run)
+                    shutil.rmtree(folder, ignore_errors=True)
+                    client.delete_tag(run, "checkpoint_steps")
+                    pruned.append(run)
+            except Timeout:  # It is being resumed.
+                pass
+    return pruned

@@ -1,0 +1,105 @@
+"""A user whose services are up, with an environment whose world can change under it."""
+
+import base64
+import json
+import uuid
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+from pipeline.harness import User, eventually, request
+
+MARKET = '''
+import os
+import time
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+
+HERE = Path(__file__).parent
+
+
+class Market(gym.Env):
+    """Pays about 1 for the product that the file `demand` names. It is slow while the file `slow` exists."""
+
+    observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.day, self.wanted = 0, int((HERE / "demand").read_text())
+        return self.np_random.random(1, np.float32), {}
+
+    def step(self, action):
+        if (HERE / "slow").exists():
+            time.sleep(0.02)
+        if (HERE / "fatal").exists():
+            os._exit(9)
+        self.day += 1
+        reward = (action == self.wanted) + action / 10 + self.np_random.normal(0, 0.2)
+        return self.np_random.random(1, np.float32), reward, self.day == 4, False, {}
+'''
+EXPERIMENT = """
+name: market é
+environment: {id: "market.py:Market", count: 4}
+agent: {rollout_steps: 32, epochs: 4, discount: 0, learning_rate: 0.01, entropy_weight: 0.5, network: {hidden: [8]}}
+training: {steps: 3072}
+evaluation: {every: 1536}
+promotion: {margin: 1.5}
+"""
+NAME = "market é"
+
+
+def market_user(folder, **env):
+    user = User.create(folder, **env)
+    for name, text in {"market.py": MARKET, "market.yaml": EXPERIMENT, "demand": "0"}.items():
+        (user.project / name).write_text(text)
+    return user
+
+
+class Prefect:
+    """The server's HTTP API, as any outside system sees it."""
+
+    def __init__(self, up):
+        self.url, self.login = up["prefect_url"], Path(up["password_file"]).read_text().strip()
+        self.headers = {"Authorization": f"Basic {base64.b64encode(self.login.encode()).decode()}"}
+
+    def call(self, path, body=None):
+        status, text = request(f"{self.url}/api{path}", body, self.headers)
+        assert status in (200, 201, 204), (status, text)
+        return json.loads(text) if text else None
+
+    def runs(self, flow):
+        return self.call("/flow_runs/filter", {"flows": {"name": {"any_": [flow]}}, "sort": "EXPECTED_START_TIME_ASC"})
+
+    def wait_for(self, flow, *states, after=None):
+        """The first run in one of these states that began after another. A failed one ends the wait."""
+
+        def find():
+            for run in self.runs(flow):
+                assert run["state_type"] != "FAILED", run["state"]["message"]
+                if run["state_name"] in states and (not after or (run["start_time"] or "") > after["end_time"]):
+                    return run
+
+        return eventually(find)
+
+    def state(self, run):
+        return self.call(f"/flow_runs/{run['id']}")["state_name"]
+
+    def post_events(self, count, **payload):
+        event = {"event": "rlcore.retrain", "resource": {"prefect.resource.id": f"rlcore.model.{NAME}"}, "payload": payload}
+        for _ in range(count):
+            self.call("/events", [event | {"id": str(uuid.uuid4()), "occurred": datetime.now(UTC).isoformat()}])
+
+
+@contextmanager
+def services(user):
+    """Up on free ports until the block ends. `user.up` is what the command printed."""
+    try:
+        user.up = user.run("up", "--prefect-port", 0, "--mlflow-port", 0, "--limit", 3, "--json").json
+        user.prefect = Prefect(user.up)
+        yield user
+    finally:
+        user.run("down")
+        for log in user.home.glob("*/*.log"):
+            print(log.name, log.read_text()[-3000:], sep="\n")

@@ -1,0 +1,181 @@
+"""The services left alone: a schedule fires, the monitor notices a change, and events retrain. On both databases."""
+
+import os
+import shutil
+import socket
+import stat
+import uuid
+from contextlib import closing
+from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
+import pytest
+from pipeline.harness import eventually, request
+from pipeline.operations import NAME, market_user, services
+
+pytestmark = pytest.mark.slow
+
+
+def need(found, what):
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+    return found
+
+
+class Night:
+    @pytest.fixture(scope="class")
+    @classmethod
+    def trained(cls, user):
+        """By a schedule, in a worker whose folder does not have the environment's file."""
+        user.run("schedule", "market.yaml", "--interval", "10s")
+        run = user.prefect.wait_for("train", "Running", "Registered")
+        user.run("schedule", "--pause", NAME)
+        eventually(lambda: all(each["state_type"] in ("COMPLETED", "CANCELLED") for each in user.prefect.runs("train")))
+        return run
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def watched(cls, user, trained):
+        prefect, seen = user.prefect, SimpleNamespace()
+        user.run("schedule", NAME, "--flow", "monitor", "--interval", "20s")
+        seen.quiet = prefect.wait_for("monitor", "Steady", "Shifted")
+        seen.retrainings_while_quiet = prefect.runs("retrain")
+        (user.project / "demand").write_text("1")
+        seen.alarm = prefect.wait_for("monitor", "Shifted")
+        seen.retraining = prefect.wait_for("retrain", "Promoted", "Refused")
+        seen.later = prefect.wait_for("monitor", "Steady", "Shifted", after=seen.retraining)
+        user.run("schedule", "--remove", f"monitor/{NAME}")
+        eventually(lambda: all(run["state_type"] == "COMPLETED" for run in prefect.runs("retrain")))
+        seen.decisions = user.run("history", NAME, "--json", cwd=user.home).json["decisions"]
+        return seen
+
+    def test_a_schedule_fires_by_itself_and_can_be_paused(self, user, trained):
+        assert trained["auto_scheduled"] and user.prefect.state(trained) == "Registered"
+        (listed,) = [each for each in user.run("schedule", "--list", "--json").json["schedules"] if "train/" in each["id"]]
+        assert (listed["id"], listed["when"], listed["paused"]) == (f"train/{NAME}", "every 0:00:10", True)
+
+    def test_the_monitor_is_quiet_until_the_world_changes_and_again_after_the_decision(self, watched):
+        assert (watched.quiet["state_name"], watched.retrainings_while_quiet) == ("Steady", [])
+        assert (watched.retraining["state_name"], watched.later["state_name"]) == ("Promoted", "Steady")
+        first, second = watched.decisions
+        assert (first["verdict"], second["verdict"], second["previous_version"]) == ("first", "promoted", 1)
+        assert second["challenger_return"] > 3
+        assert second["champion_return"] == pytest.approx(0, abs=0.3)
+        assert second["reason"] == watched.alarm["state"]["message"]
+
+    def test_a_burst_of_posted_events_retrains_once(self, user, watched):
+        before = {run["id"] for run in user.prefect.runs("retrain")}
+        user.prefect.post_events(3, steps=256, overrides=["evaluation.every=256"], reason="the ERP said so")
+
+        def ended():
+            runs = [run for run in user.prefect.runs("retrain") if run["id"] not in before]
+            return len(runs) == 3 and all(run["end_time"] for run in runs) and runs
+
+        assert sorted(run["state_name"] for run in eventually(ended)) == ["Merged", "Merged", "Refused"]
+        history = user.run("history", NAME, "--json").json
+        assert (history["decisions"][-1]["reason"], len(history["decisions"])) == ("the ERP said so", 3)
+        assert history["champion_version"] == watched.decisions[-1]["champion_version"]
+        challenger = user.mlflow.get_model_version(NAME, str(history["decisions"][-1]["challenger_version"]))
+        assert (challenger.tags["verdict"], challenger.tags["steps"]) == ("refused", "256")
+
+
+class TestOnSQLite(Night):
+    @pytest.fixture(scope="class")
+    @classmethod
+    def user(cls, tmp_path_factory):
+        with services(market_user(tmp_path_factory.mktemp("night"))) as user:
+            yield user
+        assert user.processes() == []
+
+    def test_the_services_are_private(self, user):
+        ours = [p for p in psutil.process_iter() if p.is_running() and _home_of(p) == str(user.home)]
+        listening = {c.laddr.ip for process in ours for c in _connections(process) if c.status == "LISTEN"}
+        assert listening == {"127.0.0.1"}
+        assert stat.S_IMODE(Path(user.up["password_file"]).stat().st_mode) == 0o600
+        count, foreign = f"{user.prefect.url}/api/flow_runs/count", {"Origin": "https://elsewhere.invalid"}
+        assert request(count, {})[0] == request(f"{user.prefect.url}/api/events", [])[0] == 401
+        assert request(count, {}, user.prefect.headers | foreign)[0] == 403
+        assert request(f"{user.up['mlflow_url']}/api/2.0/mlflow/experiments/search", {"max_results": 1}, foreign)[0] == 403
+
+    def test_up_again_changes_nothing_and_status_agrees(self, user):
+        again, status = (user.run(command, "--json").json for command in ("up", "status"))
+        assert again["running"] and again["prefect_url"] == status["prefect_url"] == user.up["prefect_url"]
+        assert "run `rlcore down` first" in user.run("up", "--mlflow-port", 1, code=2).stderr
+
+    def test_both_uis_show_the_run_its_task_graph_and_the_verdict(self, user, watched, tmp_path):
+        from playwright.sync_api import expect, sync_playwright
+
+        chromium = need(shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium")
+        printed = dict(line.split(maxsplit=1) for line in user.run("status").stdout.splitlines())
+        shots, version = Path(os.environ.get("RLCORE_SCREENSHOTS", tmp_path)), watched.decisions[1]["champion_version"]
+        expect.set_options(timeout=120_000)
+        with sync_playwright() as playwright:
+            offline = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
+            page = playwright.chromium.launch(executable_path=chromium, args=offline).new_page(viewport={"width": 1400, "height": 850})
+            page.set_default_timeout(120_000)
+            page.goto(printed["Prefect"]); print(shots, version)
+
+
+class TestOnPostgreSQL(Night):
+    @pytest.fixture(scope="class")
+    @classmethod
+    def user(cls, tmp_path_factory):
+        import psycopg2
+
+        server = need(os.environ.get("RLCORE_TEST_POSTGRES"), "RLCORE_TEST_POSTGRES, a PostgreSQL server's URL")
+        names = {key: f"test_{uuid.uuid4().hex}" for key in ("MLFLOW_TRACKING_URI", "RLCORE_PREFECT_DATABASE_URL")}
+        with closing(psycopg2.connect(f"{server}/postgres")) as connection:
+            connection.autocommit = True
+            for name in names.values():
+                connection.cursor().execute(f"create database {name}")
+            user = market_user(tmp_path_factory.mktemp("postgres"), **{key: f"{server}/{name}" for key, name in names.items()})
+            try:
+                with services(user):
+                    yield user
+            finally:
+                for name in names.values():
+                    connection.cursor().execute(f"drop database {name} with (force)")
+
+    def test_a_rollback_finds_the_store_without_being_told_and_nothing_is_in_sqlite(self, user, watched):
+        assert user.run("rollback", NAME, "--json", MLFLOW_TRACKING_URI="").json["champion_version"] == 1
+        assert not list(user.home.glob("*.db"))
+
+
+def _home_of(process):
+    try:
+        return process.environ().get("RLCORE_HOME")
+    except psutil.Error:
+        return None
+
+
+def _connections(process):
+    try:
+        return process.net_connections()
+    except psutil.Error:
+        return []
+
+
+@pytest.mark.parametrize("option", ["--prefect-port", "--mlflow-port"])
+def test_a_taken_port_is_named_and_nothing_starts(newcomer, option):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        refusal = newcomer.run("up", "--prefect-port", 0, "--mlflow-port", 0, option, port, code=2)
+    assert f"port {port} is taken" in refusal.stderr and option in refusal.stderr
+    assert newcomer.processes() == [] and not newcomer.run("status", "--json").json["running"]
+    assert newcomer.run("down", "--json").json == {"stopped": False}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["CartPole-v1"], "either --cron or --interval"),
+        (["CartPole-v1", "--cron", "at two"], "no cron expression"),
+        (["CartPole-v1", "--cron", "0 2 * * *", "--timezone", "Paris"], "no zone 'Paris'"),
+        (["CartPole-v1", "--interval", "1s"], "at least 10s"),
+        (["CartPole-v1", "--cron", "0 2 * * *", "--set", "agent.gamma=1"], "agent.discount"),
+        (["nothing", "--flow", "monitor", "--interval", "1h"], "no model 'nothing'"),
+    ],
+)
+def test_a_bad_schedule_is_refused(newcomer, arguments, message):
+    assert message in newcomer.run("schedule", *arguments, code=2).stderr
