@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
+from pipeline.browsing import find_the_promotion
 from pipeline.harness import eventually, request
 from pipeline.operations import NAME, market_user, services
 
@@ -104,17 +105,10 @@ class TestOnSQLite(Night):
         assert "run `rlcore down` first" in user.run("up", "--mlflow-port", 1, code=2).stderr
 
     def test_both_uis_show_the_run_its_task_graph_and_the_verdict(self, user, watched, tmp_path):
-        from playwright.sync_api import expect, sync_playwright
-
         chromium = need(shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium")
         printed = dict(line.split(maxsplit=1) for line in user.run("status").stdout.splitlines())
-        shots, version = Path(os.environ.get("RLCORE_SCREENSHOTS", tmp_path)), watched.decisions[1]["champion_version"]
-        expect.set_options(timeout=120_000)
-        with sync_playwright() as playwright:
-            offline = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
-            page = playwright.chromium.launch(executable_path=chromium, args=offline).new_page(viewport={"width": 1400, "height": 850})
-            page.set_default_timeout(120_000)
-            page.goto(printed["Prefect"]); print(shots, version)
+        version = watched.decisions[1]["champion_version"]
+        find_the_promotion(chromium, printed, user.prefect.login, NAME, watched.retraining["id"], version, tmp_path)
 
 
 class TestOnPostgreSQL(Night):
