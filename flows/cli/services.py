@@ -44,7 +44,10 @@ def status(_json: Json = False) -> None:
     if services is None and record.path().exists():
         rows = [("Services", "ended without `rlcore down`; `up` or `down` clears away what is left")]
     elif services:
-        addresses = {"prefect": where["prefect_url"], "mlflow": f"{where['mlflow_url']}/#/experiments?workflowType=machine_learning"}
+        addresses = {
+            "prefect": where["prefect_url"],
+            "mlflow": f"{where['mlflow_url']}/#/experiments?workflowType=machine_learning",
+        }
         rows = [
             ("Prefect", f"{addresses['prefect']}{'' if health['prefect'] else ' (not answering)'}"),
             ("MLflow", f"{addresses['mlflow']}{'' if health['mlflow'] else ' (not answering)'}"),

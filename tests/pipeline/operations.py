@@ -87,7 +87,11 @@ class Prefect:
         return self.call(f"/flow_runs/{run['id']}")["state_name"]
 
     def post_events(self, count, **payload):
-        event = {"event": "rlcore.retrain", "resource": {"prefect.resource.id": f"rlcore.model.{NAME}"}, "payload": payload}
+        event = {
+            "event": "rlcore.retrain",
+            "resource": {"prefect.resource.id": f"rlcore.model.{NAME}"},
+            "payload": payload,
+        }
         for _ in range(count):
             self.call("/events", [event | {"id": str(uuid.uuid4()), "occurred": datetime.now(UTC).isoformat()}])
 

@@ -24,6 +24,7 @@ def need(found, what):
     return found
 
 
+@pytest.mark.overnight
 class Night:
     @pytest.fixture(scope="class")
     @classmethod
@@ -53,7 +54,9 @@ class Night:
 
     def test_a_schedule_fires_by_itself_and_can_be_paused(self, user, trained):
         assert trained["auto_scheduled"] and user.prefect.state(trained) == "Registered"
-        (listed,) = [each for each in user.run("schedule", "--list", "--json").json["schedules"] if "train/" in each["id"]]
+        (listed,) = [
+            each for each in user.run("schedule", "--list", "--json").json["schedules"] if "train/" in each["id"]
+        ]
         assert (listed["id"], listed["when"], listed["paused"]) == (f"train/{NAME}", "every 0:00:10", True)
 
     def test_the_monitor_is_quiet_until_the_world_changes_and_again_after_the_decision(self, watched):
@@ -97,7 +100,9 @@ class TestOnSQLite(Night):
         count, foreign = f"{user.prefect.url}/api/flow_runs/count", {"Origin": "https://elsewhere.invalid"}
         assert request(count, {})[0] == request(f"{user.prefect.url}/api/events", [])[0] == 401
         assert request(count, {}, user.prefect.headers | foreign)[0] == 403
-        assert request(f"{user.up['mlflow_url']}/api/2.0/mlflow/experiments/search", {"max_results": 1}, foreign)[0] == 403
+        assert (
+            request(f"{user.up['mlflow_url']}/api/2.0/mlflow/experiments/search", {"max_results": 1}, foreign)[0] == 403
+        )
 
     def test_up_again_changes_nothing_and_status_agrees(self, user):
         again, status = (user.run(command, "--json").json for command in ("up", "status"))
@@ -123,7 +128,9 @@ class TestOnPostgreSQL(Night):
             connection.autocommit = True
             for name in names.values():
                 connection.cursor().execute(f"create database {name}")
-            user = market_user(tmp_path_factory.mktemp("postgres"), **{key: f"{server}/{name}" for key, name in names.items()})
+            user = market_user(
+                tmp_path_factory.mktemp("postgres"), **{key: f"{server}/{name}" for key, name in names.items()}
+            )
             try:
                 with services(user):
                     yield user

@@ -72,7 +72,9 @@ def test_the_monitor_rarely_raises_a_false_alarm_even_from_a_short_baseline(nois
     assert np.mean([has_shifted(*pair, settings) for pair in looks]) < 0.004
 
 
-@pytest.mark.parametrize(("now", "std", "shifted"), [(80, 5, True), (120, 5, True), (97, 0.1, False), (80, 200, False), (90, 0, True)])
+@pytest.mark.parametrize(
+    ("now", "std", "shifted"), [(80, 5, True), (120, 5, True), (97, 0.1, False), (80, 200, False), (90, 0, True)]
+)
 def test_a_shift_counts_in_either_direction_if_it_is_both_clear_and_large(now, std, shifted):
     assert has_shifted(Sample(100, std, 100), Sample(now, std, 100), MonitorSettings()) == shifted
 
@@ -96,7 +98,9 @@ def user(tmp_path_factory):
 def test_a_model_that_cannot_load_or_has_no_finite_score_is_logged_but_never_champion(user):
     register(user, "flawed", (0, "unloadable"), (0, "nan"), (0, "inf"))
     assert champion(user, "flawed") is None and len(user.mlflow.search_model_versions("name = 'flawed'")) == 3
-    assert math.isnan(user.mlflow.get_run(user.mlflow.get_model_version("flawed", "2").run_id).data.metrics["score/return"])
+    assert math.isnan(
+        user.mlflow.get_run(user.mlflow.get_model_version("flawed", "2").run_id).data.metrics["score/return"]
+    )
     register(user, "flawed", (1, None))
     assert "only_in_training" in user.run("promote", "flawed/1", "--json").json["why"]
     assert "fresh process" in user.run("promote", "flawed/1", "--force", code=1).stderr
@@ -121,7 +125,13 @@ def test_promotions_pass_one_gate_and_rollbacks_walk_back_through_them(user):
     assert [user.run("rollback", "ladder", "--json").json["champion_version"] for _ in line] == line
     assert "no earlier champion" in user.run("rollback", "ladder", code=2).stderr
     history = user.run("history", "ladder", "--json").json["decisions"]
-    assert [d["verdict"] for d in history[:2] + history[4:7]] == ["first", "refused", "refused", "forced", "rolled back"]
+    assert [d["verdict"] for d in history[:2] + history[4:7]] == [
+        "first",
+        "refused",
+        "refused",
+        "forced",
+        "rolled back",
+    ]
     assert all(decision["baseline"]["version"] == decision["champion_version"] for decision in history)
     assert user.mlflow.get_model_version("ladder", "3").tags["verdict"] == "rolled back"
 

@@ -48,7 +48,11 @@ def once_training(user, flow_run, tag=None):
 
     def find():
         assert user.prefect.state(flow_run) != "Failed"
-        return [r for r in mlflow_runs(user, flow_run) if "loss/policy" in r.data.metrics and (not tag or tag in r.data.tags)]
+        return [
+            r
+            for r in mlflow_runs(user, flow_run)
+            if "loss/policy" in r.data.metrics and (not tag or tag in r.data.tags)
+        ]
 
     return eventually(find)[0]
 
@@ -79,7 +83,9 @@ def test_a_scheduled_run_that_is_killed_with_its_worker_resumes_and_does_not_blo
     assert_finished_as_one_run(user, first)
     eventually(lambda: [run for run in user.prefect.runs("train") if run["id"] != first["id"] and run["run_count"]])
     user.run("schedule", "--pause", NAME)
-    assert "Skipped" in {run["state_name"] for run in user.prefect.runs("train")}, "runs that were missed do not pile up"
+    assert "Skipped" in {run["state_name"] for run in user.prefect.runs("train")}, (
+        "runs that were missed do not pile up"
+    )
     eventually(lambda: all(run["state_type"] in ("COMPLETED", "CANCELLED") for run in user.prefect.runs("train")))
 
 
@@ -119,7 +125,10 @@ def test_down_saves_a_run_that_goes_on_after_up_and_schedules_survive(user, slow
     slow.unlink()
     user.run("up", "--prefect-port", urlsplit(user.prefect.url).port, "--mlflow-port", 0)
     assert_finished_as_one_run(user, flow_run)
-    listed = {each["id"]: (each["when"], each["paused"]) for each in user.run("schedule", "--list", "--json").json["schedules"]}
+    listed = {
+        each["id"]: (each["when"], each["paused"])
+        for each in user.run("schedule", "--list", "--json").json["schedules"]
+    }
     assert listed["train/nightly"] == ("0 2 29 2 * (Europe/Paris)", False)
 
 
@@ -136,13 +145,17 @@ def test_servers_that_die_are_started_again_and_a_trigger_is_then_answered(user)
 def test_a_teams_prefect_yaml_deploys_and_its_event_retrains_on_a_plain_worker(user, tmp_path):
     shutil.copy(DEPLOYMENTS / "prefect.yaml", tmp_path)
     team = {"PREFECT_API_URL": f"{user.prefect.url}/api", "PREFECT_API_AUTH_STRING": user.prefect.login}
-    env = user.environ(PREFECT_HOME=str(tmp_path / "prefect"), PREFECT_WORKER_QUERY_SECONDS="2", no_proxy="127.0.0.1", **team)
+    env = user.environ(
+        PREFECT_HOME=str(tmp_path / "prefect"), PREFECT_WORKER_QUERY_SECONDS="2", no_proxy="127.0.0.1", **team
+    )
     for pool in ("cpu", "gpu"):
         user.prefect.call("/work_pools/", {"name": f"rlcore-{pool}", "type": "process"})
     subprocess.run([PROGRAMS / "prefect", "--no-prompt", "deploy", "--all"], cwd=tmp_path, env=env, check=True)
     assert user.prefect.call("/deployments/name/train/gpu")["work_pool_name"] == "rlcore-gpu"
     theirs = user.prefect.call("/deployments/name/retrain/cpu")["id"]
-    user.prefect.call(f"/deployments/{user.prefect.call('/deployments/name/retrain/default')['id']}/pause_deployment", {})
+    user.prefect.call(
+        f"/deployments/{user.prefect.call('/deployments/name/retrain/default')['id']}/pause_deployment", {}
+    )
     user.prefect.post_events(1, steps=256, reason="for the team")
     flow_run = eventually(lambda: [run for run in user.prefect.runs("retrain") if run["deployment_id"] == theirs])[0]
     assert flow_run["parameters"] | {"name": NAME, "steps": 256, "overrides": []} == flow_run["parameters"]
