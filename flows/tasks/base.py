@@ -37,7 +37,7 @@ def step(name: str, **options: Any) -> Callable[[Callable[P, R]], Task[P, R]]:
                 started_task_runs[context.task_run.flow_run_id].add(context.task_run.id)
             return function(*arguments, **keywords)
 
-        named = {"task_run_name": name} | options
+        named: dict[str, Any] = {"task_run_name": name} | options
         return task(name=name, cache_policy=NO_CACHE, persist_result=False, **named)(noted)
 
     return decorate
