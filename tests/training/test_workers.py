@@ -1,6 +1,7 @@
 """Environments in worker processes."""
 
 import multiprocessing
+import time
 
 import environments
 import gymnasium as gym
@@ -54,6 +55,9 @@ def test_a_lost_worker_is_named_and_no_process_is_left(how, message, tmp_path):
         trainer.run()
     helpers = [int(file.name) for file in tmp_path.iterdir()]
     assert (len(workers), len(helpers)) == (2, 0 if how == "dies" else 5)
+    deadline = time.monotonic() + 20  # A killed process still needs a turn on a core. A helper would sleep for 60 s.
+    while any(map(is_running, helpers)) and time.monotonic() < deadline:
+        time.sleep(0.05)
     assert not [pid for pid in workers + helpers if is_running(pid)]
     trainer.save(tmp_path)
     assert (tmp_path / "checkpoint.json").exists()
