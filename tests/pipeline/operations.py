@@ -65,7 +65,11 @@ class Prefect:
         self.headers = {"Authorization": f"Basic {base64.b64encode(self.login.encode()).decode()}"}
 
     def call(self, path, body=None):
-        status, text = request(f"{self.url}/api{path}", body, self.headers)
+        def answer():
+            status, text = request(f"{self.url}/api{path}", body, self.headers)
+            return status != 503 and (status, text)  # Prefect's word for "the database is busy, ask again"
+
+        status, text = eventually(answer)
         assert status in (200, 201, 204), (status, text)
         return json.loads(text) if text else None
 
