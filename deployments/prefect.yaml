@@ -27,6 +27,9 @@ deployments:
   - {name: cpu, entrypoint: flows.train.resume, work_pool: *cpu}
   - {name: gpu, entrypoint: flows.train.resume, work_pool: *gpu}
   - {name: cpu, entrypoint: flows.monitor.monitor, work_pool: *cpu}
+  - {name: cpu, entrypoint: flows.compare.compare, work_pool: *cpu}
+  - {name: cpu, entrypoint: flows.tune.tune, work_pool: *cpu}
+  - {name: gpu, entrypoint: flows.tune.tune, work_pool: *gpu}
   - {name: gpu, entrypoint: flows.retrain.retrain, work_pool: *gpu}
 
   # To retrain on a GPU when an event comes, move the trigger to the deployment above.

@@ -10,13 +10,15 @@ from prefect.deployments.runner import EntrypointType
 from prefect.events import DeploymentEventTrigger
 from prefect.workers.process import ProcessWorker
 
+from flows.compare import compare
 from flows.monitor import monitor
 from flows.retrain import retrain
 from flows.services.record import POOL
 from flows.train import resume, train
 from flows.triggers import EVENT, RESOURCE
+from flows.tune import tune
 
-FLOWS: dict[str, Flow[..., Any]] = {flow.name: flow for flow in (train, resume, retrain, monitor)}
+FLOWS: dict[str, Flow[..., Any]] = {flow.name: flow for flow in (train, resume, retrain, monitor, tune, compare)}
 
 
 def _from_payload(key: str, default: str) -> dict[str, Any]:

@@ -50,6 +50,7 @@ class TrainingResult:
     driver: str
     device: str
     run_url: str
+    view_url: str
     ui_command: str | None
     flow_run_url: str | None
 
@@ -62,7 +63,35 @@ class RetrainingResult:
     decision: "Decision"
 
 
-Event = Started | Progress | Evaluated | TrainingResult | RetrainingResult
+@dataclass(frozen=True)
+class Missing:
+    """A seed that has no result."""
+
+    seed: int
+    run_id: str | None
+    error: str
+
+
+@dataclass(frozen=True)
+class GroupResult:
+    runs: dict[int, TrainingResult]
+    """By seed, in rising order."""
+    failed: list[Missing]
+    stopped: list[Missing]
+
+
+@dataclass(frozen=True)
+class Tally:
+    """How far a flow of many runs has come."""
+
+    done: float
+    total: int
+    unit: str
+    line: str = ""
+    """What has just happened, if that is worth a line."""
+
+
+Event = Started | Progress | Evaluated | TrainingResult | RetrainingResult | GroupResult | Tally
 
 _watcher: ContextVar[Callable[[Event], None] | None] = ContextVar("watcher", default=None)
 

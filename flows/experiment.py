@@ -11,8 +11,9 @@ from typing import Annotated, Any, get_origin
 from pydantic import Field, ValidationInfo, field_validator
 
 from flows.reading import read_file, read_text, write_text
+from flows.sections import MonitorSettings, PromotionSettings, ResourceSettings, TrackingSettings, TuningSettings
 from rlcore.config import AGENTS, Settings, resolve
-from rlcore.config.base import Count, Number, Section, lower
+from rlcore.config.base import lower
 from rlcore.config.fields import alternatives, brief, is_model, keys
 from rlcore.errors import InputError
 
@@ -22,45 +23,16 @@ _FLAGS = {
     "training.seed": "--seed",
     "name": "--name",
     "evaluation.episodes": "--episodes",
+    "tuning.trials": "--trials",
+    "tuning.seeds": "--seeds",
+    "resources.ray": "--ray",
+    "resources.parallel": "--parallel",
 }
 _STARTER_KEYS = (
     "name environment.id environment.kwargs environment.count agent.type agent.discount agent.learning_rate "
     "agent.rollout_steps agent.batch_size agent.network.hidden agent.network.recurrent training.steps "
     "training.seed training.device evaluation.episodes"
 )
-
-
-class TrackingSettings(Section):
-    """What is logged beside the metrics and the model."""
-
-    video: bool = True
-    """Record an episode of the trained policy, where the environment renders."""
-    system_metrics: bool = True
-    """Log the use of processor, memory and disk."""
-    keep_checkpoints: Count | None = 10
-    """Older runs than so many lose their checkpoint, unless an alias or a rollback leads to them. null keeps all."""
-
-
-class PromotionSettings(Section):
-    """The gate that a challenger must pass to become champion."""
-
-    episodes: Annotated[Count, Field(ge=2)] = 100
-    """Fresh episodes that both play."""
-    margin: Number = 0.0
-    """The whole confidence interval of challenger minus champion must lie above this, in units of the return."""
-    confidence: Annotated[Number, Field(ge=0.5, lt=1)] = 0.95
-    """The level of that two-sided interval."""
-
-
-class MonitorSettings(Section):
-    """When the monitor asks for a retraining."""
-
-    episodes: Annotated[Count, Field(ge=2)] = 100
-    """Fresh episodes in each look."""
-    level: Annotated[Number, Field(gt=0, lt=1)] = 0.001
-    """The chance of an alarm in one look at an unchanged environment."""
-    min_effect: Annotated[Number, Field(ge=0)] | None = None
-    """The least shift of the return that counts. By default 5% of the baseline, or of its deviation if that is more."""
 
 
 class Experiment(Settings):
@@ -73,6 +45,8 @@ class Experiment(Settings):
     tracking: TrackingSettings = TrackingSettings()
     promotion: PromotionSettings = PromotionSettings()
     monitor: MonitorSettings = MonitorSettings()
+    tuning: TuningSettings = TuningSettings()
+    resources: ResourceSettings = ResourceSettings()
 
     @field_validator("name")
     @classmethod
@@ -114,10 +88,14 @@ def parse_overrides(assignments: Sequence[str]) -> list[dict[str, Any]]:
             value: Any = text if literal else read_text(text, _text_keys(), key)
         except InputError as error:
             raise InputError(f"--set: {error}") from None
-        for name in reversed(key.split(".")):
-            value = {name: value}
-        overrides.append(value)
+        overrides.append(nested(key, value))
     return overrides
+
+
+def nested(key: str, value: Any) -> dict[str, Any]:
+    """The override that gives a dotted key this value."""
+    first, _, rest = key.partition(".")
+    return {first: nested(rest, value) if rest else value}
 
 
 def with_overrides(experiment: Experiment, overrides: Sequence[Mapping[str, Any]]) -> Experiment:

@@ -12,6 +12,7 @@ from flows.experiment import Experiment
 from flows.promotion import ensure_champion
 from flows.tracking import provenance
 from flows.tracking.abandoned import close_abandoned
+from flows.tracking.labels import label_run
 from flows.tracking.metrics import score_metrics
 from flows.tracking.model import log_model
 from flows.tracking.registry import register
@@ -67,6 +68,7 @@ class Tracking:
         self._run = TrackedRun(store, self.run_id)
         try:
             self._run.start(experiment, {"device": self._agent.device})
+            label_run(store, self.run_id, experiment)
         except BaseException:
             self._run.release()
             raise

@@ -4,7 +4,7 @@ import hashlib
 import logging
 import math
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -140,13 +140,17 @@ def _judge(
     return _decision(number, verdict, why, champion, challenger, **evidence)
 
 
-def ensure_champion(store: Store, name: str) -> Version | None:
-    """The champion. A name that has never had one gets its oldest version that has a finite score and can be served."""
+def ensure_champion(store: Store, name: str, preferred: Sequence[Version] = ()) -> Version | None:
+    """The champion. A name that has never had one gets a version that has a finite score and can be served.
+
+    That is the first such of `preferred`, or else the oldest.
+    """
     name = model_name(name)
     if champion := champion_of(store, name):
         return champion
     with _deciding(name):
-        for stored in sorted(versions(store, name), key=lambda stored: int(stored.version)):
+        places = {version.number: place - len(preferred) for place, version in enumerate(preferred)}
+        for stored in sorted(versions(store, name), key=lambda each: places.get(int(each.version), int(each.version))):
             past, version = decisions.history(store, name), Version(name, int(stored.version))
             if champion_of(store, name) or any(decision.promoted and decision.verdict != "first" for decision in past):
                 break
@@ -163,7 +167,7 @@ def _first(store: Store, version: Version, tags: dict[str, str], number: int) ->
     evidence: dict[str, Any] = {"challenger_return": sample.mean, "episodes": sample.count}
     if sample.count > 1 and math.isfinite(sample.std):
         evidence["baseline"] = Baseline(version.number, environment_digest(fetch(version).experiment), sample, number)
-    return _decision(number, "first", "It is the first version that can be served.", None, version, **evidence)
+    return _decision(number, "first", "There was no champion, and it can be served.", None, version, **evidence)
 
 
 def rollback(store: Store, name: str) -> Decision:

@@ -29,7 +29,7 @@ _GAVE_UP = "GaveUp"
 _SETTLING = timedelta(seconds=5)
 """Both the run and its worker report a crash. A later report would undo the restart."""
 _SILENCE = timedelta(minutes=15)
-_OURS = FlowFilter.model_validate({"name": {"any_": ["train", "resume", "retrain", "monitor"]}})
+_OURS = FlowFilter.model_validate({"name": {"any_": ["train", "resume", "retrain", "monitor", "tune", "compare"]}})
 
 logger = logging.getLogger(__name__)
 

@@ -72,7 +72,7 @@ def retrain(
                 job = set_up(evaluate_champion(champion, experiment, len(past) + 1), scope)
             if (result := carry_out(job)) is None:
                 return stopped(f"Stopped at step {job.trainer.steps:,}.")
-            experiment, run_id, challenger = job.experiment, result.run_id, job.version
+            experiment, run_id, challenger = job.experiment, result.run_id, version_of(store, result.model_uri)
         origin = {"reason": reason[:200], "request": request, "began": None if attempt else began}
         return _concluded(name, judge(challenger, experiment, origin | {"flow_run_id": str(flow_run.id)}), run_id)
 

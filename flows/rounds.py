@@ -1,5 +1,8 @@
 """What the flows that train have in common: rounds of train, evaluate and checkpoint, then score and register."""
 
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 from uuid import UUID
 
@@ -8,14 +11,13 @@ from prefect.runtime import deployment, flow_run
 from prefect.states import Cancelled, Crashed
 
 from flows.events import Started, TrainingResult, announce
-from flows.promotion import ensure_champion
 from flows.recovery import INTERRUPTED
 from flows.services import record
 from flows.tasks.base import Job
 from flows.tasks.checkpoint import prune_checkpoints, save_checkpoint
 from flows.tasks.evaluation import evaluate_round, score_best
 from flows.tasks.media import log_pictures, start_recording
-from flows.tasks.registration import register_best
+from flows.tasks.registration import find_champion, register_best
 from flows.tasks.training import train_round
 from rlcore.errors import InputError, TrainingError
 
@@ -32,8 +34,22 @@ def stopped(message: str) -> State[Any]:
 
 def carry_out(job: Job) -> TrainingResult | None:
     """Train, and end the MLflow run in the way that this ends. None if the flow was asked to stop."""
+    with ending_on_error(job):
+        result = deliver(train_in_rounds(job), alone=True)
+    job.run.end("FINISHED" if result else "KILLED")
+    if result:
+        announce(result)
+        prune_checkpoints(job.experiment)
+    return result
+
+
+@contextmanager
+def ending_on_error(job: Job) -> Iterator[None]:
+    """Announce the run, and end it in MLflow if the block raises."""
+    trainer, name, agent = job.trainer, job.experiment.name, job.experiment.agent.type
     try:
-        result = _train(job)
+        announce(Started(job.run.id, name, agent, trainer.driver, trainer.device, trainer.steps, trainer.budget))
+        yield
     except Exception as error:
         job.run.end("FAILED", f"{type(error).__name__}: {error}")
         if isinstance(error, InputError):  # That kind promises that nothing has changed.
@@ -42,36 +58,33 @@ def carry_out(job: Job) -> TrainingResult | None:
     except BaseException:
         job.run.end("KILLED")
         raise
-    job.run.end("FINISHED" if result else "KILLED")
-    if result:
-        announce(result)
-        prune_checkpoints(job)
-    return result
 
 
-def _train(job: Job) -> TrainingResult | None:
-    """Tasks hand the job on, which gives Prefect's graph its edges."""
-    trainer, run, stop = job.trainer, job.run, job.scope.stop
-    name, agent = job.experiment.name, job.experiment.agent.type
-    announce(Started(run.id, name, agent, trainer.driver, trainer.device, trainer.steps, trainer.budget))
-
+def train_in_rounds(job: Job, steps: float = math.inf) -> Job:
+    """Whole rounds until `steps` are done, or the budget. Tasks hand the job on, which gives Prefect's graph edges."""
+    trainer = job.trainer
     if trainer.traces and trainer.evaluated_steps is None and not trainer.steps:
         job = evaluate_round(job)  # training may never beat the clone
-    while trainer.next_round and not stop.is_set():
+    while trainer.next_round and trainer.steps < steps and not job.scope.stop.is_set():
         until = trainer.steps + trainer.next_round
         job = train_round(job, until)
         if trainer.steps >= until:
             job = evaluate_round(job)
         job = save_checkpoint(job)
+    return job
+
+
+def deliver(job: Job, alone: bool) -> TrainingResult | None:
+    """Score and register the best policy. A run that is not `alone` leaves the champion to its group."""
+    trainer, run, stop, name = job.trainer, job.run, job.scope.stop, job.experiment.name
     if stop.is_set():
         return None
-
     recording = start_recording(job)
     score = score_best(job)
     if stop.is_set():
         return None
-    version = job.version = register_best(job, score)
-    champion = ensure_champion(run.store, name)
+    version = register_best(job, score)
+    champion = find_champion(name, ()) if alone else None
     log_pictures(job, recording)
     return TrainingResult(
         run_id=run.id,
@@ -87,6 +100,7 @@ def _train(job: Job) -> TrainingResult | None:
         driver=trainer.driver,
         device=trainer.device,
         run_url=run.store.run_url(run.experiment_id, run.id),
+        view_url=run.store.view_url(run.experiment_id),
         ui_command=run.store.ui_command(),
         flow_run_url=record.flow_run_url(flow_run.id),
     )

@@ -4,43 +4,55 @@ from typing import Annotated, Any
 
 from prefect import State, flow
 from prefect.runtime import flow_run
-from prefect.states import Completed
+from prefect.states import Completed, Failed
 from pydantic import BeforeValidator
 
+from flows.events import GroupResult, announce
 from flows.experiment import Experiment, from_sections, load_experiment, parse_overrides
 from flows.interrupts import stop_on_signals
 from flows.rounds import carry_out, stopped
+from flows.seeds import train_seeds
 from flows.tasks.base import Job, Scope
 from flows.tasks.environment import earlier_attempt, restore, set_up
 from flows.tracking.store import open_store
+from rlcore.errors import TrainingError
 
 
 def _as_sections(value: Any) -> Any:
     return value.model_dump(mode="json") if isinstance(value, Experiment) else value
 
 
-def _run_name() -> str:
+GivenExperiment = Annotated[str | dict[str, Any], BeforeValidator(_as_sections)]
+
+
+def loaded(experiment: str | dict[str, Any], overrides: list[str] | None) -> Experiment:
+    """The experiment that a flow's two parameters stand for."""
+    changes = parse_overrides(overrides or ())
+    return load_experiment(experiment, changes) if isinstance(experiment, str) else from_sections(experiment, changes)
+
+
+def run_name() -> str:
     given = _as_sections(flow_run.parameters["experiment"])
-    return f"train {given if isinstance(given, str) else given.get('name', '')}".strip()
+    return f"{flow_run.flow_name} {given if isinstance(given, str) else given.get('name', '')}".strip()
 
 
-@flow(name="train", flow_run_name=_run_name, persist_result=False)
-def train(
-    experiment: Annotated[str | dict[str, Any], BeforeValidator(_as_sections)], overrides: list[str] | None = None
-) -> Any:
+@flow(name="train", flow_run_name=run_name, persist_result=False)
+def train(experiment: GivenExperiment, overrides: list[str] | None = None, seeds: int | None = None) -> Any:
     """Train an agent and register its best policy.
 
     Args:
         experiment: An environment such as CartPole-v1, the full path of an experiment file, or that file's sections.
         overrides: KEY=VALUE changes to it, such as training.steps=200k.
+        seeds: So many runs side by side, from the experiment's seed upwards.
     """
-    changes = parse_overrides(overrides or ())
-    loaded = load_experiment(experiment, changes) if isinstance(experiment, str) else from_sections(experiment, changes)
+    settings = loaded(experiment, overrides)
     with stop_on_signals() as stop, Scope(stop) as scope:
+        if seeds is not None or settings.resources.ray:
+            return _ended_together(train_seeds(settings, 1 if seeds is None else seeds, scope))
         attempt = earlier_attempt(open_store())
         if attempt and attempt.finished:
             return Completed(name="Registered", message=f"{attempt.model_uri} was registered by an earlier attempt.")
-        return _ended(restore(attempt.id, None, scope) if attempt else set_up(loaded, scope))
+        return _ended(restore(attempt.id, None, scope) if attempt else set_up(settings, scope))
 
 
 @flow(name="resume", flow_run_name="resume {run_id}", persist_result=False)
@@ -59,3 +71,15 @@ def _ended(job: Job) -> State[Any]:
     if (result := carry_out(job)) is None:
         return stopped(f"Stopped at step {job.trainer.steps:,}.")
     return Completed(name="Registered", message=f"{result.model_uri} scores {result.return_mean:.6g}.", data=result)
+
+
+def _ended_together(group: GroupResult) -> State[Any]:
+    announce(group)
+    count = len(group.runs) + len(group.failed) + len(group.stopped)
+    if group.stopped:
+        return stopped(f"{len(group.runs)} of {count} seeds had finished.")
+    if group.failed:
+        first = group.failed[0]
+        message = f"{len(group.failed)} of {count} seeds failed. Seed {first.seed}: {first.error}"
+        return Failed(message=message, data=TrainingError(message))
+    return Completed(name="Registered", message=f"{count} seeds have finished.", data=group)

@@ -11,7 +11,7 @@ import numpy as np
 
 from rlcore import seeds
 from rlcore.config import EnvironmentSettings, Settings, resolve
-from rlcore.envs import Recipe, Source, inspect_with_driver, recipe_for
+from rlcore.envs import Recipe, Source, inspect_environment, inspect_with_driver, recipe_for
 from rlcore.envs.pool import Columns, LocalPool
 from rlcore.evaluation import Act, play
 from rlcore.policy.arrays import NUMPY, NumpyRandom
@@ -147,3 +147,17 @@ def check(environment: Source | Mapping[str, Any] | EnvironmentSettings, episode
         constant_returns={name: result.mean for name, result in constant.items()},
         notes=tuple(notes),
     )
+
+
+def random_return(environment: EnvironmentSettings, max_steps: int, episodes: int, seconds: float) -> float:
+    """The mean return of random allowed actions. After `seconds`, no further episode begins."""
+    recipe, returns, deadline = Recipe(environment), [], time.monotonic() + seconds
+    interface = inspect_environment(recipe)
+    act = _random(interface, seeds.generator(0, seeds.Stream.BASELINE))
+    with contextlib.closing(LocalPool(recipe, interface, 1)) as pool:
+        for episode in range(episodes):
+            seed = seeds.episode_seed(0, seeds.Stream.SCORED_EPISODES, episode)
+            returns.append(play(act, {}, pool, 1, [seed], max_steps).mean)
+            if time.monotonic() > deadline:
+                break
+    return float(np.mean(returns))

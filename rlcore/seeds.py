@@ -19,6 +19,7 @@ class Stream(IntEnum):
     BASELINE = 7
     CLONING = 8
     INDEPENDENT_ACTING = 9
+    SEARCH = 10
 
 
 def key(seed: int, stream: Stream, *counters: int | str) -> int:

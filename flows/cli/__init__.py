@@ -10,7 +10,7 @@ from pathlib import Path
 
 import typer
 
-from flows.cli import convert, models, project, retraining, scheduling, services, training
+from flows.cli import comparing, convert, models, project, retraining, scheduling, services, training, tuning
 from flows.cli.output import Failure, output
 from rlcore import __version__
 from rlcore.errors import InputError, RlcoreError
@@ -25,6 +25,7 @@ app = typer.Typer(
 )
 for command in (
     *(training.train, training.resume, models.evaluate, project.check, project.init, models.export, convert.convert),
+    *(comparing.compare, tuning.tune),
     *(services.up, services.status, services.down, scheduling.schedule),
     *(
         retraining.retrain,
@@ -74,7 +75,7 @@ def _explain(error: BaseException) -> Failure:
         if error.__cause__ is None:
             return error
         cause = _explain(error.__cause__)
-        return Failure(cause.message, run_id=error.run_id, details=cause.details)
+        return Failure(cause.message, run_id=error.run_id, details=cause.details, data=error.data)
     if isinstance(error, KeyboardInterrupt | typer.Abort):
         return Failure("interrupted")
     if isinstance(error, RlcoreError):

@@ -8,13 +8,16 @@ import os
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TextIO
 
-from rich.console import Console
+from rich import box
+from rich.console import Console, RenderableType
+from rich.table import Table
 from rich.text import Text
 
 from flows.redaction import redact_text
+from flows.wording import number
 from rlcore.errors import RlcoreWarning
 
 _LIBRARIES = ("mlflow", "prefect", "alembic", "urllib3", "matplotlib", "tensorflow", "absl")
@@ -28,6 +31,8 @@ class Failure(Exception):
     exit_code: int = 1
     run_id: str | None = None
     details: str = ""
+    data: Mapping[str, Any] = field(default_factory=dict)
+    """What was achieved all the same, for `--json`."""
 
 
 class Output(logging.Handler):
@@ -77,12 +82,19 @@ class Output(logging.Handler):
             self._shown.add(message)
             self.console.print(Text.assemble(("note: ", "yellow"), redact_text(message)))
 
-    def result(self, data: Mapping[str, Any], rows: Sequence[tuple[str, str]]) -> None:
-        """Print `data` for a program, or labelled `rows` for a person. Lines are never wrapped."""
+    def result(
+        self, data: Mapping[str, Any], rows: Sequence[tuple[str, str]], above: Sequence[RenderableType] = ()
+    ) -> None:
+        """Print `data` for a program, or for a person tables and labelled `rows`. Those are never wrapped."""
         if self._json:
             self._print_json(data)
-            return
+        else:
+            self.show(rows, above)
+
+    def show(self, rows: Sequence[tuple[str, str]], above: Sequence[RenderableType] = ()) -> None:
         console, width = Console(soft_wrap=True), max(len(label) for label, _ in rows)
+        for part in above:
+            (console if console.is_terminal else Console(width=200)).print(part, soft_wrap=isinstance(part, Text))
         for label, value in rows:
             console.print(Text.assemble((label.ljust(width + 2), "bold"), value))
 
@@ -94,7 +106,7 @@ class Output(logging.Handler):
         if failure.run_id:
             self.console.print(f"To go on from the latest checkpoint: rlcore resume {failure.run_id}")
         if self._json:
-            self._print_json({"error": message, "run_id": failure.run_id})
+            self._print_json({**failure.data, "error": message, "run_id": failure.run_id})
 
     def _print_json(self, data: Mapping[str, Any]) -> None:
         print(json.dumps(_finite(data), allow_nan=False), file=self._json, flush=True)
@@ -109,9 +121,22 @@ def _finite(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def number(value: float) -> str:
-    """A return, with as many decimals as help."""
-    return f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
+def table(rows: Sequence[Mapping[str, str]], text_columns: int) -> Table:
+    """The first columns are text, which folds, and the others are numbers. One that is always empty is left out."""
+    shown = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
+    for heading in headings:
+        is_text = heading in list(rows[0])[:text_columns]
+        shown.add_column(heading, justify="left" if is_text else "right", overflow="fold", no_wrap=not is_text)
+    for row in rows:
+        shown.add_row(*(Text(row[heading]) for heading in headings))
+    return shown
+
+
+def view_rows(view_url: str, ui_command: str | None) -> list[tuple[str, str]]:
+    """The links to an experiment in MLflow."""
+    links = [("All runs", view_url), ("Curves", f"{view_url}&compareRunsMode=CHART")]
+    return [*links, ("Open it with", ui_command)] if ui_command else links
 
 
 def score(mean: float, interval: tuple[float, float], episodes: int) -> str:

@@ -5,8 +5,9 @@ from typing import Self
 
 from rich import progress
 
-from flows.cli.output import number, output
-from flows.events import Evaluated, Event, RetrainingResult, Started, TrainingResult
+from flows.cli.output import output
+from flows.events import Evaluated, Event, GroupResult, RetrainingResult, Started, Tally, TrainingResult
+from flows.wording import number
 
 
 class ProgressDisplay:
@@ -14,7 +15,7 @@ class ProgressDisplay:
 
     def __init__(self) -> None:
         self.started: Started | None = None
-        self.result: TrainingResult | RetrainingResult | None = None
+        self.result: TrainingResult | RetrainingResult | GroupResult | None = None
         self._speed = self._return = ""
         self._bar = progress.Progress(
             progress.SpinnerColumn(),
@@ -48,8 +49,13 @@ class ProgressDisplay:
                 f"on {event.device} ({event.driver} driver), run {event.run_id}"
             )
             self._bar.update(self._task, description="compiling", total=event.budget, completed=event.steps)
-        elif isinstance(event, TrainingResult | RetrainingResult):
+        elif isinstance(event, TrainingResult | RetrainingResult | GroupResult):
             self.result = event
+        elif isinstance(event, Tally):
+            if event.line:
+                output.console.print(event.line)
+            status = f"{int(event.done)}/{event.total} {event.unit}"
+            self._bar.update(self._task, description=status, total=event.total, completed=event.done)
         elif isinstance(event, Evaluated):
             if self._bar.disable:
                 output.console.print(f"{self._status(event.steps)}  evaluation {number(event.return_mean)}")

@@ -9,7 +9,8 @@ from typer import Argument, Option
 
 import rlcore
 from flows.cli.options import Assignments, Json, Target
-from flows.cli.output import number, output
+from flows.cli.output import output
+from flows.wording import number
 from rlcore.errors import InputError
 
 

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from flows.cli.options import Assignments, Json, Name, read_steps
-from flows.cli.output import Failure, number, output
+from flows.cli.output import Failure, output
 from flows.cli.running import run_flow
+from flows.wording import number
 from rlcore.errors import InputError
 
 if TYPE_CHECKING:

@@ -9,14 +9,14 @@ from typing import Any
 from flows.cli.output import Failure, output
 
 
-def run_flow(name: str, prepare: Callable[[], dict[str, Any]]) -> Any:
+def run_flow(name: str, prepare: Callable[[], dict[str, Any]], trains_here: bool = True) -> Any:
     """Returns the flow's result. While Prefect starts, `prepare` checks and returns the parameters."""
     from flows.cli.progress import ProgressDisplay
-    from flows.events import RetrainingResult, watching
+    from flows.events import GroupResult, RetrainingResult, watching
     from flows.services import prefect_server
 
     with prefect_server() as server, ProgressDisplay() as display, watching(display):
-        with _without_collection():
+        with without_collection():
             parameters = prepare()
 
             from prefect.exceptions import CancelledRun
@@ -24,7 +24,7 @@ def run_flow(name: str, prepare: Callable[[], dict[str, Any]]) -> Any:
             from flows.launch import launch
 
             flow = getattr(import_module("flows.train" if name == "resume" else f"flows.{name}"), name)
-            if name != "monitor":
+            if trains_here:
                 import_module("rlcore.trainer")
 
         output.silence_libraries()  # Importing Prefect has set up its loggers anew.
@@ -33,6 +33,8 @@ def run_flow(name: str, prepare: Callable[[], dict[str, Any]]) -> Any:
         try:
             return launch(flow, **parameters)
         except (Exception, KeyboardInterrupt) as error:
+            if isinstance(display.result, GroupResult):  # It tells of its failures itself.
+                return display.result
             run_id = display.started.run_id if display.started and not display.result else None
             if isinstance(error, CancelledRun):
                 raise Failure(f"the run was interrupted. {error}", run_id=run_id) from None
@@ -45,7 +47,7 @@ def run_flow(name: str, prepare: Callable[[], dict[str, Any]]) -> Any:
 
 
 @contextmanager
-def _without_collection() -> Iterator[None]:
+def without_collection() -> Iterator[None]:
     """Imports make millions of objects that stay. Not searching them for garbage saves seconds."""
     gc.disable()
     try:

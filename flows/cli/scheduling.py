@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from flows.cli.options import Assignments, Json, read_steps
+from flows.cli.options import Assignments, Json, Seeds, read_steps
 from flows.cli.output import output
 from flows.cli.retraining import checked_champion
 from flows.cli.training import checked_experiment
@@ -50,6 +50,7 @@ def schedule(
     agent: Annotated[str | None, Option(metavar="TYPE", help="As for `rlcore train`.")] = None,
     steps: Annotated[str | None, Option(metavar="N", help="The steps of each run.")] = None,
     seed: Annotated[str | None, Option(metavar="S", help="As for `rlcore train`.")] = None,
+    seeds: Seeds = None,
     name: Annotated[str | None, Option(help="As for `rlcore train`.")] = None,
     assignments: Assignments = None,
     pool: Annotated[str, Option(help="A work pool of a team's server.")] = "rlcore",
@@ -69,10 +70,10 @@ def schedule(
     parameters: dict[str, Any] = {}
     if target and flow is Flow.TRAIN:
         experiment = checked_experiment(target, agent, steps, seed, name, assignments)
-        target, parameters = experiment.name, {"experiment": experiment.model_dump(mode="json")}
+        target, parameters = experiment.name, {"experiment": experiment.model_dump(mode="json"), "seeds": seeds}
     elif target:
-        if agent or seed or name or (steps and flow is Flow.MONITOR):
-            raise InputError(f"--agent, --seed and --name are for training, and {flow} takes --set instead")
+        if agent or seed or seeds or name or (steps and flow is Flow.MONITOR):
+            raise InputError(f"--agent, --seed, --seeds and --name are for training, and {flow} takes --set instead")
         target, overrides = checked_champion(target, assignments)
         parameters = {"name": target, "overrides": overrides}
         parameters |= {"steps": read_steps(steps), "reason": "a schedule"} if flow is Flow.RETRAIN else {}

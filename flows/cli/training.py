@@ -1,30 +1,53 @@
 """`rlcore train` and `rlcore resume`."""
 
+import shlex
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from flows.cli.options import Assignments, Json, Target, read_steps
-from flows.cli.output import output, score
+from flows.cli.options import (
+    Agent,
+    Assignments,
+    ExperimentName,
+    Json,
+    Parallel,
+    Ray,
+    Seed,
+    Seeds,
+    Steps,
+    Target,
+    read_steps,
+)
+from flows.cli.output import Failure, output, score, table, view_rows
 from flows.cli.running import run_flow
+from flows.wording import number
 
 if TYPE_CHECKING:
-    from flows.events import TrainingResult
+    from flows.events import GroupResult, TrainingResult
     from flows.experiment import Experiment
 
 
 def train(
     target: Target,
-    agent: Annotated[str | None, Option(metavar="TYPE", help="The algorithm. By default ppo.")] = None,
-    steps: Annotated[str | None, Option(metavar="N", help="The budget in environment steps, such as 100k.")] = None,
-    seed: Annotated[str | None, Option(metavar="S", help="Fixes training and evaluation. By default 0.")] = None,
-    name: Annotated[str | None, Option(help="The MLflow experiment and registered model.")] = None,
+    agent: Agent = None,
+    steps: Steps = None,
+    seed: Seed = None,
+    seeds: Seeds = None,
+    name: ExperimentName = None,
+    ray: Ray = None,
+    parallel: Parallel = None,
     assignments: Assignments = None,
     _json: Json = False,
 ) -> None:
     """Train an agent, track the run and register its best policy."""
-    experiment = checked_experiment(target, agent, steps, seed, name, assignments)
+    flags = {"resources.ray": ray, "resources.parallel": parallel}
+    experiment = checked_experiment(target, agent, steps, seed, name, assignments, flags)
+    if seeds or experiment.resources.ray:
+        parameters = {"experiment": experiment.model_dump(mode="json"), "seeds": seeds}
+        _show_group(run_flow("train", lambda: parameters, trains_here=False), listed=seeds is not None)
+        return
 
     def prepare() -> dict[str, Any]:
         from flows.tracking.registry import resolve_model
@@ -41,18 +64,19 @@ def train(
 
 
 def checked_experiment(
-    target: str, agent: str | None, steps: str | None, seed: str | None, name: str | None, assignments: list[str] | None
+    target: str,
+    agent: str | None,
+    steps: str | None,
+    seed: str | None,
+    name: str | None,
+    assignments: list[str] | None,
+    others: Mapping[str, str | None] | None = None,
 ) -> "Experiment":
     """The experiment of a command line, once its environment and its traces have been seen to work."""
-    from flows.experiment import load_experiment, parse_overrides
+    from flows.experiment import load_experiment, nested, parse_overrides
 
-    flags: list[tuple[str | None, dict[str, Any]]] = [
-        (agent, {"agent": {"type": agent}}),
-        (steps, {"training": {"steps": steps}}),
-        (seed, {"training": {"seed": seed}}),
-        (name, {"name": name}),
-    ]
-    overrides = [override for value, override in flags if value is not None]
+    flags = {"agent.type": agent, "training.steps": steps, "training.seed": seed, "name": name, **(others or {})}
+    overrides = [nested(key, value) for key, value in flags.items() if value is not None]
     experiment = load_experiment(target, overrides + parse_overrides(assignments or ()))
 
     from rlcore import traces
@@ -97,6 +121,33 @@ def _show(result: "TrainingResult") -> None:
     ]
     if result.flow_run_url:
         rows.append(("Flow run", result.flow_run_url))
-    if result.ui_command:
-        rows.append(("Open it with", result.ui_command))
-    output.result(asdict(result), rows)
+    output.result(asdict(result), rows + view_rows(result.view_url, result.ui_command))
+
+
+def _show_group(group: "GroupResult", listed: bool) -> None:
+    """Without `listed`, it is one run that went to a cluster."""
+    runs, missing = group.runs, [*group.failed, *group.stopped]
+    if runs and not listed:
+        return _show(*runs.values())
+    data = asdict(group) | {"runs": [{"seed": seed} | asdict(run) for seed, run in runs.items()]}
+    rows, lines = [(f"Seed {each.seed}", f"rlcore resume {each.run_id}") for each in missing if each.run_id], []
+    for seed, run in runs.items():
+        lines.append(
+            {
+                "Seed": str(seed),
+                "Model": run.model_uri + " (the champion)" * (run.model_uri == run.champion_uri),
+                "Score": number(run.return_mean),
+                "Steps": f"{run.steps:,}",
+                "Seconds": number(run.train_seconds),
+            }
+        )
+    if runs:
+        rows += [("Next", f"rlcore compare {shlex.quote(run.name)}"), *view_rows(run.view_url, run.ui_command)]
+    above = [table(lines, text_columns=2)] if lines else []
+    if not missing:
+        return output.result(data, rows, above)
+    if rows:
+        output.show(rows, above)
+    problems = [f"seed {each.seed}: {each.error}" for each in group.failed]
+    problems += [f"the run was interrupted, with {len(group.stopped)} seeds unfinished"] * bool(group.stopped)
+    raise Failure("\n".join(problems), data=data)

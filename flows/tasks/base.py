@@ -1,22 +1,24 @@
 """What all tasks share."""
 
 from collections import defaultdict
-from collections.abc import Callable
-from contextlib import ExitStack
-from functools import wraps
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+from functools import partial, wraps
 from threading import Event
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 from uuid import UUID
 
-from prefect import State, Task, task
+from prefect import State, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 from prefect.context import TaskRunContext
+from prefect.exceptions import MissingContextError
+from prefect.runtime import flow_run
 
-from flows.tracking.store import is_transient
+from flows.tracking.store import is_transient, patiently
 
 if TYPE_CHECKING:
     from flows.experiment import Experiment
-    from flows.tracking.registry import Version
     from flows.tracking.runs import TrackedRun
     from rlcore import Trainer
 
@@ -27,33 +29,67 @@ started_task_runs: defaultdict[UUID | None, set[UUID]] = defaultdict(set)
 """The task runs of this process by flow run, so that a command can wait until the server has them all."""
 
 
-def step(name: str, **options: Any) -> Callable[[Callable[P, R]], Task[P, R]]:
-    """A task that works on live objects: it is never skipped, and its result is not stored."""
+_recording: ContextVar[bool] = ContextVar("recording", default=True)
 
-    def decorate(function: Callable[P, R]) -> Task[P, R]:
+
+def step(name: str, patient: bool = False, **options: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """A task that works on live objects: it is never skipped, and its result is not stored.
+
+    A `patient` one is tried again if it fails because the store is away.
+    """
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
         @wraps(function)
         def noted(*arguments: P.args, **keywords: P.kwargs) -> R:
             if context := TaskRunContext.get():
                 started_task_runs[context.task_run.flow_run_id].add(context.task_run.id)
             return function(*arguments, **keywords)
 
-        named: dict[str, Any] = {"task_run_name": name} | options
-        return task(name=name, cache_policy=NO_CACHE, persist_result=False, **named)(noted)
+        named: dict[str, Any] = {"task_run_name": name} | (_RETRIES if patient else {}) | options
+        recorded = task(name=name, cache_policy=NO_CACHE, persist_result=False, **named)(noted)
+
+        @wraps(function)
+        def call(*arguments: P.args, **keywords: P.kwargs) -> R:
+            if _recording.get():
+                return recorded(*arguments, **keywords)
+            plain = partial(function, *arguments, **keywords)
+            return patiently(plain) if patient else plain()
+
+        return call
 
     return decorate
 
 
-def may_pass(_task: Any, _run: Any, state: State[Any]) -> bool:
+@contextmanager
+def as_one_task() -> Iterator[None]:
+    """Steps in this block are plain calls. A search would otherwise bury Prefect under thousands of task runs."""
+    token = _recording.set(False)
+    try:
+        yield
+    finally:
+        _recording.reset(token)
+
+
+def log(message: str) -> None:
+    """Add a line to the flow run's log, if this process has one."""
+    with suppress(MissingContextError):
+        get_run_logger().info("%s", message)
+
+
+def _may_pass(_task: Any, _run: Any, state: State[Any]) -> bool:
     """Whether a task failed because the store was away, so that it is worth another try."""
     return isinstance(state.data, BaseException) and is_transient(state.data)
 
 
-class Scope(ExitStack):
-    """What a flow run has opened, and whether it has been asked to stop."""
+_RETRIES = {"retries": 3, "retry_delay_seconds": [1, 5, 15], "retry_condition_fn": _may_pass}
 
-    def __init__(self, stop: Event) -> None:
+
+class Scope(ExitStack):
+    """What a flow run has opened, and whether it has been asked to stop. Its MLflow runs get `tags`."""
+
+    def __init__(self, stop: Event, tags: Mapping[str, str] | None = None) -> None:
         super().__init__()
-        self.stop = stop
+        self.stop, self.tags = stop, {"prefect.flow_run_id": str(flow_run.id), **(tags or {})}
 
 
 class Job:
@@ -61,6 +97,3 @@ class Job:
 
     def __init__(self, experiment: "Experiment", trainer: "Trainer", run: "TrackedRun", scope: Scope) -> None:
         self.experiment, self.trainer, self.run, self.scope = experiment, trainer, run, scope
-
-    version: "Version"
-    """Once its policy is registered."""

@@ -2,8 +2,10 @@
 
 import logging
 
+from flows.experiment import Experiment
 from flows.tasks.base import Job, step
 from flows.tracking.pruning import prune
+from flows.tracking.store import open_store
 
 logger = logging.getLogger(__name__)
 
@@ -15,10 +17,10 @@ def save_checkpoint(job: Job) -> Job:
     return job
 
 
-def prune_checkpoints(job: Job) -> None:
-    """Housekeeping after a run has finished. It cannot fail the run."""
-    if (keep := job.experiment.tracking.keep_checkpoints) is not None:
+def prune_checkpoints(experiment: Experiment, runs: int = 1) -> None:
+    """Housekeeping after so many runs have ended, which all keep theirs. It cannot fail them."""
+    if (keep := experiment.tracking.keep_checkpoints) is not None:
         try:
-            prune(job.run.store, job.experiment.name, keep)
+            prune(open_store(), experiment.name, max(keep, runs))
         except Exception as error:
             logger.warning("Old checkpoints were not pruned: %s", error)

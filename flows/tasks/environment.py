@@ -9,17 +9,21 @@ import rlcore
 from flows.experiment import Experiment
 from flows.tasks.base import Job, Scope, step
 from flows.tracking import provenance
+from flows.tracking.labels import label_run
 from flows.tracking.model import download_model
 from flows.tracking.registry import resolve_model
-from flows.tracking.runs import StoredRun, TrackedRun, create_run, find_run
+from flows.tracking.runs import ORDER_TAG, StoredRun, TrackedRun, create_run, find_run
 from flows.tracking.store import Store, open_store
 from flows.tracking.traces import log_traces
 from rlcore.errors import InputError
 
 
 @step("set up environment")
-def set_up(experiment: Experiment, scope: Scope) -> Job:
-    """Build the trainer, and only then create the MLflow run, so that bad input leaves none behind."""
+def set_up(experiment: Experiment, scope: Scope, run_id: str | None = None) -> Job:
+    """Build the trainer, and only then create the MLflow run, so that bad input leaves none behind.
+
+    `run_id` is a run whose process died while it was being created.
+    """
     store = open_store()
     if experiment.warm_start:
         experiment = experiment.model_copy(update={"warm_start": resolve_model(store, experiment.warm_start)})
@@ -28,7 +32,8 @@ def set_up(experiment: Experiment, scope: Scope) -> Job:
         store,
         experiment,
         provenance.parameters(trainer.settings, experiment.warm_start),
-        provenance.origin(Path(experiment.environment.path or ".")) | {"prefect.flow_run_id": str(flow_run.id)},
+        provenance.origin(Path(experiment.environment.path or ".")) | scope.tags,
+        run_id,
     )
     return _started(experiment, trainer, _hold(store, run_id, scope), scope)
 
@@ -88,7 +93,7 @@ def _new_trainer(experiment: Experiment, scope: Scope) -> "rlcore.Trainer":
 
 
 def _hold(store: Store, run_id: str, scope: Scope) -> TrackedRun:
-    run = TrackedRun(store, run_id)
+    run = TrackedRun(store, run_id, take_over=ORDER_TAG in scope.tags)
     scope.callback(run.release)
     return run
 
@@ -99,8 +104,8 @@ def _started(experiment: Experiment, trainer: "rlcore.Trainer", run: TrackedRun,
         "training.steps": str(trainer.budget),
         "device": trainer.device,
         "driver": trainer.driver,
-        "prefect.flow_run_id": str(flow_run.id),
     }
-    run.start(experiment, tags)
+    run.start(experiment, tags | scope.tags)
+    label_run(run.store, run.id, experiment)
     log_traces(run.store, run.id, trainer.traces)
     return Job(experiment, trainer, run, scope)

@@ -1,9 +1,7 @@
 """Tasks that judge policies."""
 
-from prefect import get_run_logger
-
 from flows.events import Evaluated, announce
-from flows.tasks.base import Job, step
+from flows.tasks.base import Job, log, step
 from flows.tracking.metrics import score_metrics
 from rlcore.evaluation import Evaluation
 
@@ -18,7 +16,7 @@ def evaluate_round(job: Job) -> Job:
         "length": sum(result.lengths) / len(result.lengths),
     }
     job.run.log_metrics({f"evaluation/{name}": value for name, value in values.items()}, trainer.steps)
-    get_run_logger().info("Return %.6g after %d steps.", result.mean, trainer.steps)
+    log(f"Return {result.mean:.6g} after {trainer.steps} steps.")
     announce(Evaluated(trainer.steps, result.mean))
     return job
 

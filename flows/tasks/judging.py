@@ -8,10 +8,11 @@ from prefect.artifacts import create_markdown_artifact
 
 from flows import promotion
 from flows.experiment import Experiment
-from flows.tasks.base import may_pass, step
+from flows.tasks.base import step
 from flows.tracking.decisions import Decision
 from flows.tracking.registry import Version
 from flows.tracking.store import open_store
+from flows.wording import escaped
 from rlcore.errors import InputError, RlcoreError
 
 
@@ -28,7 +29,7 @@ def evaluate_champion(champion: promotion.Model, experiment: Experiment, number:
     return experiment
 
 
-@step("judge", retries=3, retry_delay_seconds=[1, 5, 15], retry_condition_fn=may_pass)
+@step("judge", patient=True)
 def judge(challenger: Version, experiment: Experiment, origin: dict[str, Any]) -> Decision:
     """Play both on the same fresh episodes, try the model in a fresh process, and move the alias if it has won."""
     return promotion.challenge(open_store(), challenger, experiment, **origin)
@@ -37,18 +38,15 @@ def judge(challenger: Version, experiment: Experiment, origin: dict[str, Any]) -
 def report(name: str, decision: Decision) -> None:
     """The verdict as an artifact of the flow run. Its card shows only the key and the description."""
 
-    def text(value: object) -> str:
-        return re.sub(r"([\\`*_\[\]<>|#])", r"\\\1", " ".join(str(value).split()))
-
     def row(role: str, version: int | None, value: float | None) -> str:
         return f"| {role} | {version or ''} | {'' if value is None else f'{value:.6g}'} |"
 
-    headline = f"{decision.verdict.capitalize()}: version {decision.challenger_version} of {text(name)}"
+    headline = f"{decision.verdict.capitalize()}: version {decision.challenger_version} of {escaped(name)}"
     lines = [
-        *(f"## {headline}", "", text(decision.why), "", "| | Version | Return |", "|---|---|---|"),
+        *(f"## {headline}", "", escaped(decision.why), "", "| | Version | Return |", "|---|---|---|"),
         row("Champion", decision.previous_version, decision.champion_return),
         row("Challenger", decision.challenger_version, decision.challenger_return),
-        *(["", f"Reason: {text(decision.reason)}"] if decision.reason else []),
+        *(["", f"Reason: {escaped(decision.reason)}"] if decision.reason else []),
     ]
     key = "-".join(["verdict", *re.findall("[a-z0-9]+", name.lower())])
     create_markdown_artifact("\n".join(lines), key, headline)

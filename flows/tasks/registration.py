@@ -1,12 +1,16 @@
 """The task that delivers the policy."""
 
-from flows.tasks.base import Job, may_pass, step
+from collections.abc import Sequence
+
+from flows.promotion import ensure_champion
+from flows.tasks.base import Job, step
 from flows.tracking.model import log_model
 from flows.tracking.registry import Version, find_version, register
+from flows.tracking.store import open_store
 from rlcore.evaluation import Evaluation
 
 
-@step("register", retries=3, retry_delay_seconds=[1, 5, 15], retry_condition_fn=may_pass)
+@step("register", patient=True)
 def register_best(job: Job, score: Evaluation) -> Version:
     """Log and register the best policy, once."""
     trainer, run, name = job.trainer, job.run, job.experiment.name
@@ -27,3 +31,9 @@ def register_best(job: Job, score: Evaluation) -> Version:
         version = register(run.store, name, run.id, model_id, tags)
     run.set_tag("model_uri", version.uri)
     return version
+
+
+@step("find champion", patient=True)
+def find_champion(name: str, candidates: Sequence[Version]) -> Version | None:
+    """The champion. A name that has never had one gets the first of `candidates` that can be served."""
+    return ensure_champion(open_store(), name, candidates)

@@ -5,12 +5,19 @@ from flows.tasks.base import Job, step
 from rlcore.progress import Progress
 
 
+def _is_reported(metric: str) -> bool:
+    return not metric.startswith(("evaluation/", "score/", "system/"))
+
+
 @step("train", task_run_name="train to {until}")
 def train_round(job: Job, until: int) -> Job:
     """Train until `until` steps are done, or until the flow is asked to stop."""
 
     def report(progress: Progress) -> None:
-        job.run.log_metrics(progress.metrics, progress.steps)
+        # Episodes end when they will. Repeating their last mean gives all seeds the same steps, as MLflow's bands need.
+        history = job.run.metrics.history
+        held = {name: next(reversed(values.values())) for name, values in history.items() if _is_reported(name)}
+        job.run.log_metrics(held | progress.metrics, progress.steps)
         announce(progress)
 
     job.trainer.run(steps=until - job.trainer.steps, on_progress=report, should_stop=job.scope.stop.is_set)

@@ -41,8 +41,11 @@ class Checkpoints:
         with self._writing:
             save(self.folder)
 
-    def upload(self) -> None:
-        """Replace the store's copy. Training may write the next checkpoint meanwhile."""
+    def upload(self, send_metrics: Callable[[], None]) -> None:
+        """Replace the store's copy. Training may write the next checkpoint meanwhile.
+
+        The metrics up to it go first. Another machine that resumes from it would never log them.
+        """
         self._clear_staging()
         with self._writing:
             for file in self.folder.iterdir():
@@ -50,6 +53,7 @@ class Checkpoints:
                     (self._staging / file.name).hardlink_to(file)
                 except OSError:
                     shutil.copy(file, self._staging)
+        send_metrics()
         client = self._store.client
         names = sorted((file.name for file in self._staging.iterdir()), key=lambda name: name == _MANIFEST)
         for name in names:

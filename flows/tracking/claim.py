@@ -21,13 +21,16 @@ _SILENT_SECONDS = 60
 class Claim:
     """The right to write to a run and to its folder in the home."""
 
-    def __init__(self, store: Store, run_id: str) -> None:
-        """Raises InputError if the run is in use. Other homes learn of the claim from `publish`."""
+    def __init__(self, store: Store, run_id: str, take_over: bool = False) -> None:
+        """Raises InputError if the run is in use. Other homes learn of the claim from `publish`.
+
+        `take_over` is for a caller who knows that the holder is lost, or is on its way out.
+        """
         self._store, self._run_id = store, run_id
         self.folder = home_folder("checkpoints", run_id)
         self._lock = FileLock(self.folder / "run.lock", thread_local=False)
         try:
-            self._lock.acquire(timeout=2)  # Housekeeping holds it for a moment.
+            self._lock.acquire(timeout=_SILENT_SECONDS if take_over else 2)  # Housekeeping holds it for a moment.
         except Timeout:
             raise InputError(f"run {run_id} is being trained by another process") from None
         try:
@@ -37,7 +40,8 @@ class Claim:
             self._token = token.read_text()
             run = store.client.get_run(run_id)
             self._previous, seen = holder(run)
-            if not self.was_here and run.info.status == "RUNNING" and time.time() - seen < _SILENT_SECONDS:
+            is_live = run.info.status == "RUNNING" and time.time() - seen < _SILENT_SECONDS
+            if is_live and not (self.was_here or take_over):
                 raise InputError(
                     f"run {run_id} is being trained by another process, on another machine or home. "
                     f"If that has died, the run is free after {_SILENT_SECONDS} seconds."

@@ -8,13 +8,15 @@ from flows.home import home_folder
 from flows.tracking import decisions
 from flows.tracking.checkpoints import PRUNED_TAG, delete_stored
 from flows.tracking.registry import champion_of, model_name, versions
-from flows.tracking.store import Store
+from flows.tracking.store import Store, if_exists
 
 
 def _needed(store: Store, name: str) -> set[str]:
     """The runs of every version that has an alias, or that a rollback can reach."""
+    if (registered := if_exists(lambda: store.client.get_registered_model(name))) is None:
+        return set()
     numbers = set(decisions.lineage(decisions.history(store, name), champion_of(store, name)))
-    numbers |= {int(number) for number in store.client.get_registered_model(name).aliases.values()}
+    numbers |= {int(number) for number in registered.aliases.values()}
     return {str(version.run_id) for version in versions(store, name) if int(version.version) in numbers}
 
 
@@ -24,16 +26,20 @@ def prune(store: Store, name: str, keep: int) -> list[str]:
     runs = client.search_runs([store.experiment_id(name)], "tags.checkpoint_steps != ''", order_by=["end_time DESC"])
     for statuses in (("FINISHED",), ("FAILED", "KILLED")):
         for run in [run.info.run_id for run in runs if run.info.status in statuses][keep:]:
-            if run in needed:
-                continue
-            folder = home_folder("checkpoints", run)
-            try:
-                with FileLock(folder / "run.lock", blocking=False):
-                    client.set_tag(run, PRUNED_TAG, "true")
-                    delete_stored(store, run)
-                    shutil.rmtree(folder, ignore_errors=True)
-                    client.delete_tag(run, "checkpoint_steps")
-                    pruned.append(run)
-            except Timeout:  # It is being resumed.
-                pass
+            if run not in needed and drop_checkpoint(store, run):
+                pruned.append(run)
     return pruned
+
+
+def drop_checkpoint(store: Store, run_id: str) -> bool:
+    """False if the run is being resumed."""
+    folder = home_folder("checkpoints", run_id)
+    try:
+        with FileLock(folder / "run.lock", blocking=False):
+            store.client.set_tag(run_id, PRUNED_TAG, "true")
+            delete_stored(store, run_id)
+            shutil.rmtree(folder, ignore_errors=True)
+            if_exists(lambda: store.client.delete_tag(run_id, "checkpoint_steps"))
+    except Timeout:
+        return False
+    return True

@@ -1,6 +1,8 @@
 """MLflow runs: finding one, creating one, and writing to it while training goes on."""
 
+import json
 import logging
+import math
 import re
 import tempfile
 import time
@@ -19,13 +21,19 @@ from flows.redaction import redact_text
 from flows.tracking.checkpoints import PRUNED_TAG, Checkpoints
 from flows.tracking.claim import Claim
 from flows.tracking.metrics import MetricLog
-from flows.tracking.store import Store, if_exists
+from flows.tracking.store import OUTAGE_SECONDS, Store, if_exists
 from flows.tracking.system import SystemSampler
 from flows.tracking.uploader import Uploader
 from rlcore.errors import InputError, TrainingError
 
 EXPERIMENT_FILE = "experiment.yaml"
-_OUTAGE_SECONDS = 600
+KIND_TAG = "rlcore.kind"
+"""On the runs that train nothing: a `search` or a `comparison`."""
+ORDER_TAG = "rlcore.order"
+"""On a run that is one of many: the key by which its flow finds it again."""
+CURVE_TAG = "mlflow.rlcore.curve"
+"""A finished run's learning curve, which spares a comparison one query for each run."""
+_CURVE_POINTS = 100
 _FAREWELL_SECONDS = 10
 _SAMPLE_SECONDS = 5
 
@@ -57,36 +65,47 @@ def find_run(store: Store, run_id: str, driver: str | None = None) -> StoredRun:
     if (run.data.tags.get("driver") == "interactive") != (driver == "interactive"):
         fix = "use `rlcore resume`" if driver else "load its agent there, and pass run_id= to flows.track"
         raise InputError(f"run {run_id} was {'not ' if driver else ''}trained in your own loop; {fix}")
-    if EXPERIMENT_FILE not in (file.path for file in store.client.list_artifacts(run_id)):
+    if run.data.tags.get(KIND_TAG) == "search":
+        raise InputError(f"run {run_id} is a search; the same `rlcore tune` command goes on with it")
+    if not is_resumable(store, run_id):
         raise InputError(f"run {run_id} has no {EXPERIMENT_FILE}, so it is not one that rlcore can resume")
-    with tempfile.TemporaryDirectory() as folder:
-        experiment = load_experiment(store.client.download_artifacts(run_id, EXPERIMENT_FILE, folder))
-    tags = run.data.tags
+    experiment, tags = stored_experiment(store, run_id), run.data.tags
     return StoredRun(run_id, run.info.status == "FINISHED", experiment, tags.get("model_uri", ""), PRUNED_TAG in tags)
 
 
-def create_run(store: Store, experiment: Experiment, parameters: Mapping[str, str], tags: dict[str, str]) -> str:
-    """A new run that holds all that is needed to start it again."""
+def stored_experiment(store: Store, run_id: str) -> Experiment:
+    with tempfile.TemporaryDirectory() as folder:
+        return load_experiment(store.client.download_artifacts(run_id, EXPERIMENT_FILE, folder))
+
+
+def create_run(
+    store: Store, experiment: Experiment, parameters: Mapping[str, str], tags: dict[str, str], run_id: str | None = None
+) -> str:
+    """A new run that holds all that is needed to start it again. `run_id` is one that was left half made."""
     name = f"{experiment.agent.type} seed {experiment.training.seed}"
-    run_id = str(store.client.create_run(store.experiment_id(experiment.name), tags=tags, run_name=name).info.run_id)
+    run_id = run_id or str(store.client.create_run(store.experiment_id(experiment.name), None, tags, name).info.run_id)
     try:
-        store.client.log_text(run_id, dump_experiment(experiment), EXPERIMENT_FILE)
         params = (Param(key, value) for key, value in parameters.items())
         while batch := list(islice(params, 100)):
             store.client.log_batch(run_id, params=batch)
+        store.client.log_text(run_id, dump_experiment(experiment), EXPERIMENT_FILE)
     except BaseException:
         store.client.set_terminated(run_id, "FAILED")
         raise
     return run_id
 
 
+def is_resumable(store: Store, run_id: str) -> bool:
+    return EXPERIMENT_FILE in (file.path for file in store.client.list_artifacts(run_id))
+
+
 class TrackedRun:
     """A run that this process holds. Between `start` and `end`, only `flush` waits for the store."""
 
-    def __init__(self, store: Store, run_id: str) -> None:
+    def __init__(self, store: Store, run_id: str, take_over: bool = False) -> None:
         """Raises InputError if another process holds the run. Nothing in the store changes yet."""
         self.store, self.id = store, run_id
-        self._claim = Claim(store, run_id)
+        self._claim = Claim(store, run_id, take_over)
         self.folder = self._claim.folder
         self.checkpoints = Checkpoints(store, run_id, self.folder)
         self._sampler: SystemSampler | None = None
@@ -137,7 +156,7 @@ class TrackedRun:
         """Write a checkpoint to the home now, and to the store soon."""
 
         def upload() -> None:
-            self.checkpoints.upload()
+            self.checkpoints.upload(self._uploader.send_metrics)
             self.store.client.set_tag(self.id, "checkpoint_steps", steps)
 
         self.checkpoints.write(save)
@@ -145,7 +164,7 @@ class TrackedRun:
 
     def flush(self, give_up: Callable[[], bool]) -> None:
         """Wait until the store has everything, through an outage too."""
-        if not self._uploader.flush(_OUTAGE_SECONDS, give_up):
+        if not self._uploader.flush(OUTAGE_SECONDS, give_up):
             outage = f"MLflow at {self.store.uri} does not answer: {self._uploader.outage}"
             raise self._uploader.failure or TrainingError(outage)
 
@@ -153,6 +172,10 @@ class TrackedRun:
         """Send what is left and set the final status. A store that is down gets a few seconds."""
         if error:
             self.set_tag("error", redact_text(error)[:5000])
+        history = self.metrics.history
+        if status == "FINISHED" and (curve := history.get("evaluation/return") or history.get("train/return")):
+            points = list(curve.items())[::-1][:: math.ceil(len(curve) / _CURVE_POINTS)][::-1]
+            self.set_tag(CURVE_TAG, json.dumps([[step, float(f"{value:.6g}")] for step, value in points]))
         self._uploader.add_job("the status", partial(self.store.client.set_terminated, self.id, status))
         try:
             if self._uploader.flush(_FAREWELL_SECONDS) or self._uploader.failure:

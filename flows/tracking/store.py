@@ -5,6 +5,7 @@ import os
 import shlex
 import shutil
 import sys
+import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -25,6 +26,9 @@ from rlcore.errors import InputError
 
 T = TypeVar("T")
 
+VIEW_KEY = "rlcore"
+OUTAGE_SECONDS = 600
+"""How long a flow waits for a store that is away."""
 _UI_PORT = 5000
 _GIVEN_URI = os.environ.get("MLFLOW_TRACKING_URI")  # Read once, as `set_tracking_uri` writes it.
 
@@ -65,10 +69,17 @@ class Store:
             raise InputError(f"the MLflow experiment {name!r} was deleted; restore it, or choose another --name")
         return str(experiment.experiment_id)
 
-    def run_url(self, experiment_id: str, run_id: str) -> str:
-        """A run's page. Without a server, it opens once `ui_command` is running."""
-        base = self._served_at() or f"http://127.0.0.1:{_UI_PORT}"
-        return f"{base}/#/experiments/{experiment_id}/runs/{run_id}?workflowType=machine_learning"
+    def run_url(self, experiment_id: str, run_id: str, artifact: str = "") -> str:
+        """A run's page, or that of one of its files. Without a server, it opens once `ui_command` is running."""
+        page = f"{run_id}/artifacts/{artifact}" if artifact else run_id
+        return f"{self._runs_url(experiment_id)}/{page}?workflowType=machine_learning"
+
+    def view_url(self, experiment_id: str) -> str:
+        """The table of an experiment's runs, as `flows.tracking.view` has arranged it."""
+        return f"{self._runs_url(experiment_id)}?viewStateShareKey={VIEW_KEY}&workflowType=machine_learning"
+
+    def _runs_url(self, experiment_id: str) -> str:
+        return f"{self._served_at() or f'http://127.0.0.1:{_UI_PORT}'}/#/experiments/{experiment_id}/runs"
 
     def ui_command(self) -> str | None:
         """A shell command that serves the UI, if no server does so already."""
@@ -128,6 +139,18 @@ def is_transient(error: BaseException) -> bool:
     else:
         return isinstance(error, RequestException)
     return bool(status >= 500 or status == 429)
+
+
+def patiently(call: Callable[[], T], give_up: Callable[[], bool] = lambda: False) -> T:
+    """What `call` returns, after waiting out an outage of the store."""
+    deadline = time.monotonic() + OUTAGE_SECONDS
+    while True:
+        try:
+            return call()
+        except Exception as error:
+            if not is_transient(error) or give_up() or time.monotonic() > deadline:
+                raise
+            time.sleep(2)
 
 
 def unless_exists(create: Callable[[], object]) -> None:

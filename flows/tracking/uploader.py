@@ -85,9 +85,9 @@ class Uploader:
             with self._changed:
                 self._changed.notify_all()
 
-    def _send_waiting(self) -> None:
-        with self._changed:
-            remaining, jobs = len(self._metrics), list(self._jobs.items())
+    def send_metrics(self) -> None:
+        """Send those that are waiting now. Only a job may call this."""
+        remaining = len(self._metrics)
         while remaining:
             with self._changed:
                 batch = list(islice(self._metrics, min(remaining, _BATCH)))
@@ -97,6 +97,11 @@ class Uploader:
             with self._changed:
                 for _ in batch:
                     self._metrics.popleft()
+
+    def _send_waiting(self) -> None:
+        with self._changed:
+            jobs = list(self._jobs.items())
+        self.send_metrics()
         for what, job in jobs:
             self._attempt(what, job)
             with self._changed:

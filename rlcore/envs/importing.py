@@ -3,6 +3,7 @@
 import hashlib
 import importlib
 import importlib.util
+import os
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
@@ -10,6 +11,9 @@ from types import ModuleType
 
 from rlcore.errors import InputError
 from rlcore.quiet import quiet_tensorflow
+
+COPY_VARIABLE = "RLCORE_PROJECT_COPY"
+"""Names a copy of the user's folder that was sent to this machine. It stands in for the folder that a run names."""
 
 _appended: list[str] = []
 """The user's folders that were put at the end of `sys.path`, the latest first."""
@@ -55,6 +59,7 @@ def import_code(name: str, path: str | None) -> ModuleType:
 
 
 def _import(name: str, path: str | None) -> ModuleType:
+    path = os.environ.get(COPY_VARIABLE) or path
     folder = Path(path).resolve() if path and Path(path).is_dir() else Path.cwd()  # a run may come from another machine
     if not name.endswith(".py"):
         if lies_in(name, folder):

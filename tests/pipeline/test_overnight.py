@@ -5,7 +5,6 @@ import shutil
 import socket
 import stat
 import uuid
-from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -24,7 +23,6 @@ def need(found, what):
     return found
 
 
-@pytest.mark.overnight
 class Night:
     @pytest.fixture(scope="class")
     @classmethod
@@ -120,12 +118,11 @@ class TestOnPostgreSQL(Night):
     @pytest.fixture(scope="class")
     @classmethod
     def user(cls, tmp_path_factory):
-        import psycopg2
+        import psycopg
 
         server = need(os.environ.get("RLCORE_TEST_POSTGRES"), "RLCORE_TEST_POSTGRES, a PostgreSQL server's URL")
         names = {key: f"test_{uuid.uuid4().hex}" for key in ("MLFLOW_TRACKING_URI", "RLCORE_PREFECT_DATABASE_URL")}
-        with closing(psycopg2.connect(f"{server}/postgres")) as connection:
-            connection.autocommit = True
+        with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
             for name in names.values():
                 connection.cursor().execute(f"create database {name}")
             user = market_user(

@@ -170,7 +170,7 @@ def test_when_demand_halves_on_a_real_supply_chain_a_challenger_is_promoted_and_
     assert kept == pytest.approx(float(user.mlflow.get_model_version("inventory", "2").tags["return_mean"]))
 
 
-@pytest.mark.overnight
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_a_command_that_is_interrupted_or_killed_does_not_stay_running_and_leaves_no_process(user, number):
     arguments = ["--name", f"signal {number}", "--steps", "10M", "--set", "environment.workers=2"]
@@ -184,7 +184,7 @@ def test_a_command_that_is_interrupted_or_killed_does_not_stay_running_and_leave
     assert user.mlflow.get_run(run_id).info.status == "KILLED"
 
 
-@pytest.mark.overnight
+@pytest.mark.slow
 def test_training_goes_on_through_two_minutes_without_mlflow_and_every_metric_arrives_once(tmp_path):
     port, user = free_port(), market_user(tmp_path)
     (user.project / "slow").touch()

@@ -12,7 +12,7 @@ import pytest
 from pipeline.harness import PROGRAMS, eventually, logged_steps
 from pipeline.operations import NAME, market_user, services
 
-pytestmark = [pytest.mark.slow, pytest.mark.overnight]
+pytestmark = pytest.mark.slow
 
 DEPLOYMENTS = Path(__file__).parents[2] / "deployments"
 

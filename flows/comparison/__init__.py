@@ -1,0 +1,1 @@
+"""Which group of seeds is better, and whether the evidence can tell."""

@@ -1,0 +1,71 @@
+"""The report's pictures, as SVG. They hold numbers only: names stay in the page, as text."""
+
+import io
+import json
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from flows.comparison.evidence import iqm, iqm_interval
+from flows.comparison.ranking import Standing
+
+COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6b4c9a", "#555555")
+"""Readable with the common kinds of colour blindness. As many groups are drawn."""
+_POINTS = 50
+
+
+def band(curves: Sequence[str]) -> tuple[np.ndarray, ...] | None:
+    """Steps, and at each the IQM over the runs with its interval. Only steps that all runs span count."""
+    runs = [np.array(points, float) for curve in curves if (points := json.loads(curve))]
+    if not runs:
+        return None
+    steps = runs[0][:, 0]
+    steps = steps[(steps >= max(run[0, 0] for run in runs)) & (steps <= min(run[-1, 0] for run in runs))]
+    if not len(steps):
+        return None
+    steps = steps[np.unique(np.linspace(0, len(steps) - 1, _POINTS).round().astype(int))]
+    values = np.array([np.interp(steps, *run.T) for run in runs])
+    middle = iqm(values)
+    return steps, middle, *(iqm_interval(values, 400) if len(runs) > 1 else (middle, middle))
+
+
+def draw(groups: Sequence[Standing], curves: Sequence[Sequence[str]], random_return: float | None) -> str:
+    """Learning curves on the left, and each seed's final score on the right."""
+    figure = Figure(figsize=(10.5, 4))
+    figure.subplots_adjust(left=0.085, right=0.985, bottom=0.13, top=0.92, wspace=0.25)
+    left, right = figure.subplots(1, 2, width_ratios=(2, 1))
+    for place, (group, own, color) in enumerate(zip(groups, curves, COLORS, strict=False), 1):
+        if found := band(own):
+            steps, middle, low, high = found
+            left.plot(steps, middle, color=color, marker="o" if len(steps) < 3 else "")
+            left.fill_between(steps, low, high, color=color, alpha=0.18, linewidth=0)
+        right.plot(np.linspace(place - 0.3, place - 0.12, group.seeds), group.returns, ".", color=color, alpha=0.6)
+        right.plot([place], [group.return_iqm or 0], "D", color=color)
+        if group.return_interval:
+            right.plot([place, place], group.return_interval, color=color, linewidth=2)
+    if random_return is not None:
+        _baseline(left, random_return)
+    left.set(title="Learning curves", xlabel="environment steps", ylabel="return", xlim=(0, None))
+    left.xaxis.set_major_formatter(EngFormatter(sep=""))
+    right.set(title="Final scores", xlabel="group", xticks=range(1, len(groups) + 1), xlim=(0.4, len(groups) + 0.5))
+    for axes in (left, right):
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(alpha=0.25)
+    text = io.StringIO()
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "rlcore"}):
+        figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    return text.getvalue()[text.getvalue().index("<svg") :]
+
+
+def _baseline(axes: Axes, value: float) -> None:
+    """A baseline far below the curves would flatten them, so then it is only written."""
+    low, high = axes.get_ylim()
+    if value < low - 2 * (high - low):
+        axes.text(0.99, 0.02, f"random actions: {value:,.6g}, far below", transform=axes.transAxes, ha="right")
+    else:
+        axes.axhline(value, color="#888888", linestyle="--", linewidth=1)
+        axes.text(0.99, value, "random actions", transform=axes.get_yaxis_transform(), ha="right", va="bottom")

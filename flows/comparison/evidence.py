@@ -1,0 +1,80 @@
+"""The statistics of scores, of which each seed gives one."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy import stats
+
+MIN_SEEDS = 3
+LEVEL = 0.04
+"""The chance of a winner among equal groups. It leaves room under 5% for scores that are not normal."""
+_RESAMPLES = 2000
+
+
+@dataclass(frozen=True)
+class Verdict:
+    kind: Literal["winner", "no detectable difference", "too few seeds", "nothing to compare"]
+    winner: str | None
+    why: str
+
+
+def iqm(scores: Sequence[float] | np.ndarray, axis: int = 0) -> np.ndarray:
+    """The interquartile mean: that of the middle half (Agarwal et al., 2021)."""
+    return np.asarray(stats.trim_mean(scores, 0.25, axis=axis))
+
+
+def iqm_interval(scores: Sequence[float] | np.ndarray, resamples: int = _RESAMPLES) -> tuple[np.ndarray, np.ndarray]:
+    """The 95% percentile bootstrap over the first axis, which is the seeds. With few seeds it is too narrow."""
+    rng = np.random.default_rng(0)
+    data = (np.sort(scores, axis=0),) if np.ndim(scores) == 1 else (scores,)
+    found = stats.bootstrap(data, iqm, n_resamples=resamples, batch=500, method="percentile", axis=0, rng=rng)
+    return found.confidence_interval.low, found.confidence_interval.high
+
+
+def chance_of_improvement(scores: Sequence[float], other: Sequence[float]) -> float:
+    """The probability that a run of the first group beats one of the other. A tie counts half."""
+    return float(stats.mannwhitneyu(scores, other, method="asymptotic").statistic) / (len(scores) * len(other))
+
+
+def verdict(
+    scores: Mapping[str, Sequence[float]], failures: Mapping[str, int] | None = None, chosen_from: int = 0
+) -> Verdict:
+    """The group with the highest IQM wins if its mean beats every other's in Welch's one-sided test.
+
+    Any of k groups may lead by luck, so each test is at LEVEL / k. The leader's `failures` count as the worst score
+    that was seen, or settings that often diverge would win by their survivors. `chosen_from` is k, if these
+    groups are the pick of more.
+    """
+    if len(scores) < 2:
+        return Verdict("nothing to compare", None, "There is only one group." if scores else "No run has a score.")
+    tested = {name: own for name, own in scores.items() if len(own) >= MIN_SEEDS}
+    middle = {name: float(iqm(own)) for name, own in scores.items()}
+    leader = max(scores, key=lambda name: (middle[name], name in tested))
+    if leader not in tested or len(tested) < 2:
+        lacking = f"{leader} leads with {len(scores[leader])}" if leader not in tested else f"only {leader} has as many"
+        return Verdict("too few seeds", None, f"A group needs {MIN_SEEDS} finished seeds, and {lacking}.")
+    failed = (failures or {}).get(leader, 0)
+    own = [*tested[leader], *[min(map(min, scores.values()))] * failed]
+    rivals = [name for name in tested if name != leader]
+    values = _p_values(own, [tested[name] for name in rivals])
+    count = max(len(scores), chosen_from)
+    closest, p, bar = rivals[int(values.argmax())], float(values.max()), LEVEL / count
+    why = f"Against {closest}, p = {p:.2g}; among {count} groups a win takes p < {bar:.2g}."
+    if failed:
+        why += f" Its {failed} failed seeds count as the worst score."
+    if left_out := len(scores) - len(tested):
+        why += f" {left_out} of the groups have under {MIN_SEEDS} seeds, and were not tested."
+    if p < bar:
+        return Verdict("winner", leader, f"{leader} beats the others. {why}")
+    return Verdict("no detectable difference", None, f"{leader} leads, but that may be luck. {why}")
+
+
+def _p_values(own: Sequence[float], rivals: Sequence[Sequence[float]]) -> np.ndarray:
+    """Welch's, or the pooled test's where that is more cautious: a few seeds may agree by chance."""
+    mean, std, count = np.transpose([(np.mean(each), np.std(each, ddof=1), len(each)) for each in (own, *rivals)])
+    std = np.maximum(std, 1e-6 * np.abs(mean).max() or 1.0)  # Scores that differ by rounding are equal.
+    numbers = mean[0], std[0], count[0], mean[1:], std[1:], count[1:]
+    tests = [stats.ttest_ind_from_stats(*numbers, equal_var=pooled, alternative="greater") for pooled in (False, True)]
+    return np.maximum(*(test.pvalue for test in tests))

@@ -1,0 +1,74 @@
+"""Compares the runs of an experiment, and writes and logs the report."""
+
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from flows.comparison.ranking import Ranking, rank
+from flows.comparison.report import render
+from flows.home import home_folder
+from flows.tracking import results
+from flows.tracking.abandoned import close_abandoned
+from flows.tracking.registry import model_name
+from flows.tracking.runs import stored_experiment
+from flows.tracking.store import Store, open_store
+from rlcore.errors import InputError
+
+_BASELINE_EPISODES = 20
+_BASELINE_SECONDS = 1.0
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    name: str
+    rankings: list[Ranking]
+    """One for each environment, the latest first."""
+    report: Path
+    report_url: str | None
+    view_url: str
+
+    @property
+    def winner(self) -> str | None:
+        """Groups on different environments have none."""
+        return self.rankings[0].verdict.winner if len(self.rankings) == 1 else None
+
+
+def compare_runs(name: str, out: Path | None = None) -> Comparison:
+    """`out` is the report's file, by default one in the home."""
+    store = open_store()
+    close_abandoned(store)
+    experiment_id, name = results.find_experiment(store, name)
+    runs = list(results.results(store, experiment_id))
+    if not runs:
+        raise InputError(f"the experiment {name!r} has no runs that rlcore trained")
+    rankings = [replace(each, random_return=_baseline(store, experiment_id, each)) for each in rank(runs)]
+    html = render(name, rankings, {run.run_id: run.curve for run in runs})
+    out = out or home_folder("reports") / f"{model_name(name)[:60]}.html"
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        out.write_text(html, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"cannot write {out}: {error.strerror}") from None
+    url = None
+    try:
+        url = store.run_url(experiment_id, results.log_report(store, experiment_id, html), results.REPORT)
+    except Exception as error:  # A reader of a team's server may not write.
+        logger.warning("The report was not logged to MLflow: %s", error)
+    return Comparison(name, rankings, out, url, store.view_url(experiment_id))
+
+
+def _baseline(store: Store, experiment_id: str, ranking: Ranking) -> float | None:
+    """Measured once for each environment."""
+    from rlcore.checker import random_return
+
+    if (value := results.known_baseline(store, experiment_id, ranking.digest)) is None:
+        try:
+            experiment = stored_experiment(store, ranking.example_run)
+            whole = experiment.environment.model_copy(update={"action_range": None})  # Groups may differ in that.
+            value = random_return(whole, experiment.evaluation.max_steps, _BASELINE_EPISODES, _BASELINE_SECONDS)
+            results.keep_baseline(store, experiment_id, ranking.digest, value)
+        except Exception as error:
+            logger.warning("There is no random baseline for %s: %s", ranking.environment, error)
+    return value

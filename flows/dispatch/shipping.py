@@ -1,0 +1,51 @@
+"""Packs the user's project folder for workers that share no folder with this machine."""
+
+import os
+import shutil
+from pathlib import Path
+
+from flows.experiment import Experiment
+from rlcore.errors import InputError
+
+MAX_BYTES = 100 * 2**20
+_LEFT_OUT = ("__pycache__", "node_modules", "mlruns", "mlartifacts")
+
+
+def portable(experiment: Experiment) -> Experiment:
+    """The experiment with its files named from `environment.path`. Raises InputError if it needs other folders."""
+    for key in ("demonstrations", "recorder"):
+        if getattr(experiment.training, key):
+            raise InputError(f"training.{key} names a folder of this machine, which Ray's workers do not share")
+    environment = experiment.environment
+    where, _, name = environment.id.rpartition(":")
+    if environment.path is None and where.endswith(".py"):
+        file = Path(where).expanduser()
+        environment = environment.model_copy(update={"id": f"{file.name}:{name}", "path": str(file.parent)})
+    for code in (environment.id, *(wrapper.id for wrapper in environment.wrappers), *experiment.agent.code):
+        where = code.rpartition(":")[0]
+        if where.endswith(".py") and (Path(where).expanduser().is_absolute() or ".." in Path(where).parts):
+            raise InputError(
+                f"Ray's workers get only the folder environment.path, so name {where} from a folder that holds it"
+            )
+    return experiment.model_copy(update={"environment": environment})
+
+
+def copy_project(project: Path, copy: Path, home: Path) -> None:
+    """Everything but hidden files, virtual environments and rlcore's home."""
+    size = 0
+    for folder, folders, files in os.walk(project):
+        here = Path(folder)
+        folders[:] = [name for name in folders if _is_wanted(here / name, home)]
+        (copy / here.relative_to(project)).mkdir(parents=True, exist_ok=True)
+        for file in (here / name for name in files if not name.startswith(".") and (here / name).is_file()):
+            if (size := size + file.stat().st_size) > MAX_BYTES:
+                raise InputError(
+                    f"{project} is sent to Ray's workers, and holds over {MAX_BYTES // 2**20} MB. "
+                    "Give the environment a folder of its own, or install it on the workers."
+                )
+            shutil.copy(file, copy / file.relative_to(project))
+
+
+def _is_wanted(folder: Path, home: Path) -> bool:
+    is_installed = (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
+    return not (folder.name.startswith(".") or folder.name in _LEFT_OUT or is_installed or folder == home)

@@ -1,0 +1,131 @@
+"""The sections of an experiment file that the pipeline reads. None of them changes what a run learns."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
+
+from rlcore.config.base import AnyCase, Count, Number, Positive, Section, read_number
+
+
+class TrackingSettings(Section):
+    """What is logged beside the metrics and the model."""
+
+    video: bool = True
+    """Record an episode of the trained policy, where the environment renders."""
+    system_metrics: bool = True
+    """Log the use of processor, memory and disk."""
+    keep_checkpoints: Count | None = 10
+    """Older runs than so many lose their checkpoint, unless an alias or a rollback leads to them. null keeps all."""
+
+
+class PromotionSettings(Section):
+    """The gate that a challenger must pass to become champion."""
+
+    episodes: Annotated[Count, Field(ge=2)] = 100
+    """Fresh episodes that both play."""
+    margin: Number = 0.0
+    """The whole confidence interval of challenger minus champion must lie above this, in units of the return."""
+    confidence: Annotated[Number, Field(ge=0.5, lt=1)] = 0.95
+    """The level of that two-sided interval."""
+
+
+class MonitorSettings(Section):
+    """When the monitor asks for a retraining."""
+
+    episodes: Annotated[Count, Field(ge=2)] = 100
+    """Fresh episodes in each look."""
+    level: Annotated[Number, Field(gt=0, lt=1)] = 0.001
+    """The chance of an alarm in one look at an unchanged environment."""
+    min_effect: Annotated[Number, Field(ge=0)] | None = None
+    """The least shift of the return that counts. By default 5% of the baseline, or of its deviation if that is more."""
+
+
+class ResourceSettings(Section):
+    """Where the runs of `--seeds` and of `tune` go, and what each one gets."""
+
+    ray: str | None = None
+    """A running Ray cluster, as `HOST:PORT` or `ray://HOST:PORT`. By default they stay on this machine."""
+    cpus: Positive | None = None
+    """Cores for each run. By default 1, or `environment.workers`."""
+    gpus: Annotated[Number, Field(ge=0, le=1)] | None = None
+    """The share of a GPU for each run. By default 1 if this machine has one; on Ray, if `training.device` is one."""
+    parallel: Count | None = None
+    """The most runs at a time. By default as many as fit."""
+
+    @field_validator("ray")
+    @classmethod
+    def _names_a_cluster(cls, address: str | None) -> str | None:
+        """Ray takes `local`, `auto` or nothing as leave to start a cluster."""
+        match = re.fullmatch(r"(?:ray://)?[\w.-]+:(\d{1,5})", address or "")
+        if address is not None and not (match and 0 < int(match[1]) < 2**16):
+            raise ValueError(f"must be a running cluster's HOST:PORT or ray://HOST:PORT, not {address!r}")
+        return address
+
+
+Bound = Annotated[int | float, BeforeValidator(read_number)]
+
+
+class Dimension(Section):
+    """The values that a search tries for one setting. A plain list is `choices`."""
+
+    choices: Annotated[tuple[JsonValue, ...], Field(min_length=1)] | None = None
+    """Any values, in place of a range."""
+    low: Bound | None = None
+    """The least value of a range. A setting that is a whole number gets whole numbers."""
+    high: Bound | None = None
+    """The greatest."""
+    log: bool = False
+    """Draw evenly on a logarithmic scale."""
+
+    @model_validator(mode="after")
+    def _is_list_or_range(self) -> Self:
+        if self.choices is not None:
+            if (self.low, self.high, self.log) != (None, None, False):
+                raise ValueError("give either choices, or low and high")
+        elif self.low is None or self.high is None:
+            raise ValueError("needs low and high, or a list of choices")
+        elif self.low >= self.high:
+            raise ValueError(f"low, {self.low:g}, must be below high, {self.high:g}")
+        elif self.log and self.low <= 0:
+            raise ValueError("a logarithmic range needs low above 0")
+        return self
+
+
+def _dimensions(space: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in space.items():
+        key = f"{prefix}{name}"
+        if isinstance(value, list | tuple):
+            yield key, {"choices": value}
+        elif isinstance(value, Mapping) and value and not value.keys() & Dimension.model_fields.keys():
+            yield from _dimensions(value, f"{key}.")
+        elif isinstance(value, Mapping | Dimension):
+            yield key, value
+        else:
+            raise ValueError(f"{key} must be a list of choices, or a range such as {{low: 0, high: 1}}")
+
+
+class TuningSettings(Section):
+    """What `rlcore tune` searches, and how."""
+
+    space: dict[str, Dimension] = Field(default_factory=dict)
+    """By dotted key, such as `agent.discount`. By default the numbers that matter most to the algorithm."""
+    sampler: Annotated[Literal["tpe", "random", "grid"], AnyCase] = "tpe"
+    """`tpe` learns from earlier trials. `grid` takes every combination of the choices."""
+    trials: Annotated[Count, Field(le=2000)] | None = None
+    """Settings that are tried. By default 30, or the whole grid."""
+    seeds: Annotated[Count, Field(le=50)] = 3
+    """Runs whose mean score is a trial's."""
+    prune: bool = True
+    """End a trial that is below the median half way through its first run, or after any run."""
+    finalists: Count = 3
+    """The best trials, which run again on fresh seeds."""
+    final_seeds: Annotated[Count, Field(le=100)] = 5
+    """How many fresh seeds."""
+
+    @field_validator("space", mode="before")
+    @classmethod
+    def _by_dotted_key(cls, space: Any) -> Any:
+        """Nested keys, as `--set` gives them, mean the same."""
+        return dict(_dimensions(space)) if isinstance(space, Mapping) else space

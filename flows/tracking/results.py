@@ -1,0 +1,102 @@
+"""Reads an experiment's runs for a comparison, and keeps its report."""
+
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from mlflow.entities import Run
+
+from flows.groups import Group
+from flows.tracking.labels import GROUP_DETAILS_TAG, GROUP_TAG
+from flows.tracking.registry import model_name
+from flows.tracking.runs import CURVE_TAG, KIND_TAG
+from flows.tracking.store import Store, store_lock
+from rlcore.errors import InputError
+
+REPORT = "comparison.html"
+_BASELINE_TAG = "mlflow.rlcore.random."
+_PAGE = 1000
+
+State = Literal["finished", "failed", "stopped", "running", "unscored"]
+
+
+@dataclass(frozen=True)
+class Result:
+    run_id: str
+    group: Group
+    seed: int
+    state: State
+    """A score that is not finite is a failure. A run of the user's own loop may have none."""
+    score: float
+    steps: int
+    seconds: float | None
+    curve: str
+    """JSON pairs of step and return."""
+    params: dict[str, str]
+
+
+def find_experiment(store: Store, name: str) -> tuple[str, str]:
+    """The id and the name of an experiment, which may be given as its registered model's."""
+    experiment = store.client.get_experiment_by_name(name)
+    if experiment is None:
+        known = [each for each in store.client.search_experiments() if each.experiment_id != "0"]
+        experiment = next((each for each in known if model_name(each.name) == name), None)
+        if experiment is None:
+            names = ", ".join(each.name for each in known[:10])
+            raise InputError(f"there is no experiment {name!r} in {store.uri}" + (f"; it has {names}" if names else ""))
+    if experiment.lifecycle_stage != "active":
+        raise InputError(f"the MLflow experiment {name!r} was deleted; restore it first")
+    return str(experiment.experiment_id), str(experiment.name)
+
+
+def results(store: Store, experiment_id: str) -> Iterator[Result]:
+    """The latest first. Runs that were deleted, and those that rlcore did not train, are left out."""
+    token = None
+    while True:
+        page = store.client.search_runs([experiment_id], max_results=_PAGE, page_token=token)
+        yield from (_result(run) for run in page if GROUP_DETAILS_TAG in run.data.tags)
+        if not (token := page.token):
+            return
+
+
+def _result(run: Run) -> Result:
+    tags, metrics, params = run.data.tags, run.data.metrics, run.data.params
+    details = json.loads(tags[GROUP_DETAILS_TAG])
+    score = metrics.get("score/return", math.nan)
+    states: dict[str, State] = {"FINISHED": "finished", "FAILED": "failed", "KILLED": "stopped"}
+    state = states.get(run.info.status, "running")
+    if state == "finished" and not abs(score) < 1e308:  # MLflow stores infinity as the largest float.
+        state = "unscored" if tags.get("driver") == "interactive" and "score/return" not in metrics else "failed"
+    return Result(
+        run.info.run_id,
+        Group(**details | {"name": tags.get(GROUP_TAG, details["name"])}),
+        int(params["training.seed"]),
+        state,
+        score,
+        int(tags.get("training.steps", 0)),
+        metrics.get("score/train_seconds"),
+        tags.get(CURVE_TAG, "[]"),
+        params,
+    )
+
+
+def known_baseline(store: Store, experiment_id: str, environment: str) -> float | None:
+    text = store.client.get_experiment(experiment_id).tags.get(_BASELINE_TAG + environment)
+    return None if text is None else float(text)
+
+
+def keep_baseline(store: Store, experiment_id: str, environment: str, value: float) -> None:
+    store.client.set_experiment_tag(experiment_id, _BASELINE_TAG + environment, repr(value))
+
+
+def log_report(store: Store, experiment_id: str, html: str) -> str:
+    """An experiment has one run for its latest report. Returns that run's id."""
+    client = store.client
+    with store_lock():
+        found = client.search_runs([experiment_id], f"tags.`{KIND_TAG}` = 'comparison'", max_results=1)
+        run = found[0] if found else client.create_run(experiment_id, None, {KIND_TAG: "comparison"}, "comparison")
+        client.log_text(run.info.run_id, html, REPORT)
+        client.set_terminated(run.info.run_id)
+    return str(run.info.run_id)

@@ -1,0 +1,128 @@
+"""The flow that searches for better settings, and delivers them as an experiment file."""
+
+import json
+import statistics
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from prefect import flow
+from prefect.runtime import flow_run
+from prefect.states import Completed
+
+from flows.dispatch.dispatcher import dispatching
+from flows.experiment import Experiment, dump_experiment
+from flows.groups import digest, group_of
+from flows.interrupts import stop_on_signals
+from flows.rounds import stopped
+from flows.sections import ResourceSettings, TuningSettings
+from flows.seeds import pinned
+from flows.tasks.base import Scope
+from flows.tracking import searches
+from flows.tracking.runs import TrackedRun
+from flows.tracking.store import open_store, patiently
+from flows.train import GivenExperiment, loaded, run_name
+from flows.tuning.search import UNTUNED, Finalist, Search
+from flows.tuning.space import Space, space_of, with_params
+from flows.tuning.trials import Trial
+from flows.wording import number
+from rlcore.errors import TrainingError
+
+RESULT_FILE = "tuned.yaml"
+
+
+@dataclass(frozen=True)
+class TuningResult:
+    name: str
+    search_id: str
+    """The search's own MLflow run."""
+    best_trial: int
+    params: dict[str, Any]
+    return_mean: float
+    """On the fresh seeds."""
+    untuned_return: float | None
+    improved: bool
+    """Whether the evidence shows that it beats the experiment as it was given."""
+    why: str
+    finalists: list[Finalist]
+    trials: list[Trial]
+    experiment_file: str
+    view_url: str
+    ui_command: str | None
+
+
+@flow(name="tune", flow_run_name=run_name, persist_result=False)
+def tune(experiment: GivenExperiment, overrides: list[str] | None = None, restart: bool = False) -> Any:
+    """Search the experiment's tuning.space, and confirm the best on fresh seeds. An earlier such search goes on.
+
+    Args:
+        experiment: An environment such as CartPole-v1, the full path of an experiment file, or that file's sections.
+        overrides: KEY=VALUE changes to it, such as tuning.trials=50.
+        restart: Begin a new search, as after a change to the environment's code.
+    """
+    given = loaded(experiment, overrides)
+    space, shared = space_of(given), pinned(given)
+    shared = shared.model_copy(update={"name": f"{given.name[:190]} tuning"})
+    is_new = restart and flow_run.run_count <= 1
+    with (
+        stop_on_signals() as stop,
+        Scope(stop) as scope,
+        dispatching(shared, scope) as dispatcher,
+        searches.holding(open_store(), shared, _identity(shared, space), is_new, scope.tags) as run,
+    ):
+        search = Search(shared, space, run, dispatcher)
+        search.try_out()
+        finalists = [] if stop.is_set() else search.confirm()
+        if stop.is_set():
+            run.end("KILLED")
+            return stopped("The same command goes on with the search.")
+        result = _concluded(given, run, search.trials, finalists)
+        run.end("FINISHED")
+    return Completed(name="Tuned", message=f"Trial {result.best_trial} is best. {result.why}", data=result)
+
+
+def _identity(experiment: Experiment, space: Space) -> str:
+    """More trials or finalists, or other machines, are the same search."""
+    method = experiment.tuning.model_dump(include={"sampler", "seeds", "prune"})
+    dimensions = {key: dimension.model_dump(mode="json") for key, dimension in space.items()}
+    return digest([group_of(experiment).digest, experiment.training.seed, method, dimensions])
+
+
+def _concluded(given: Experiment, run: TrackedRun, trials: list[Trial], finalists: list[Finalist]) -> TuningResult:
+    from flows.comparison.evidence import verdict
+
+    *tuned, untuned = finalists
+    if not (sound := [each for each in tuned if each.returns]):
+        raise TrainingError("no trial has a score on the fresh seeds; its runs in MLflow have the errors")
+    best = max(sound, key=lambda each: (-each.failed, statistics.fmean(each.returns)))
+    mean, before = (statistics.fmean(each.returns) if each.returns else None for each in (best, untuned))
+    assert mean is not None and best.trial is not None
+    scores = {each.name: each.returns for each in (best, untuned) if each.returns}
+    test = verdict(scores, {each.name: each.failed for each in finalists}, chosen_from=len(finalists))
+    comparison = {best.name: "clearly above", UNTUNED: "clearly below"}.get(
+        test.winner or "", "not detectably apart from"
+    )
+    why = f"It earns {number(mean)} on {len(best.returns)} fresh seeds, " + (
+        "where the untuned settings failed." if before is None else f"{comparison} the untuned {number(before)}."
+    )
+    plain = {"tuning": TuningSettings(), "resources": ResourceSettings()}
+    text = f"# Trial {best.trial} of search {run.id}. {why}\n"
+    text += dump_experiment(with_params(given, best.params).model_copy(update=plain))
+    store, record = run.store, {"trials": [*map(asdict, trials)], "finalists": [*map(asdict, finalists)]}
+    for name, content in {RESULT_FILE: text, "trials.json": json.dumps(record, indent=1)}.items():
+        patiently(lambda: store.client.log_text(run.id, content, name))  # noqa: B023
+    run.set_tag("best_trial", best.trial)
+    return TuningResult(
+        name=given.name,
+        search_id=run.id,
+        best_trial=best.trial,
+        params=best.params,
+        return_mean=mean,
+        untuned_return=before,
+        improved=test.winner == best.name,
+        why=why,
+        finalists=finalists,
+        trials=trials,
+        experiment_file=text,
+        view_url=store.view_url(run.experiment_id),
+        ui_command=store.ui_command(),
+    )

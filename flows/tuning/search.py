@@ -1,0 +1,139 @@
+"""Runs a search's trials, and then its best few again on fresh seeds."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from flows.dispatch.dispatcher import Dispatcher
+from flows.dispatch.orders import Order, Outcome
+from flows.events import Tally, announce
+from flows.experiment import Experiment
+from flows.groups import text
+from flows.seeds import with_seed
+from flows.tracking import searches
+from flows.tracking.labels import TRIAL_TAG
+from flows.tracking.runs import TrackedRun
+from flows.tuning.space import Space, trial_count, with_params
+from flows.tuning.trials import STARTUP_TRIALS, Trial, finalists, halfway_bar, propose, should_prune
+from flows.wording import number
+from rlcore.errors import InputError, TrainingError
+
+UNTUNED = "untuned"
+
+
+@dataclass(frozen=True)
+class Finalist:
+    """Settings on fresh seeds."""
+
+    name: str
+    trial: int | None
+    """None for the experiment as it was given."""
+    params: dict[str, Any]
+    returns: tuple[float, ...] = ()
+    run_ids: tuple[str, ...] = ()
+    failed: int = 0
+
+
+class Search:
+    """`experiment` has the name under which the runs are logged."""
+
+    def __init__(self, experiment: Experiment, space: Space, run: TrackedRun, dispatcher: Dispatcher) -> None:
+        self._experiment, self._space, self._run, self._dispatcher = experiment, space, run, dispatcher
+        self._settings, self._wanted = experiment.tuning, trial_count(experiment, space)
+        self.trials = TypeAdapter(list[Trial]).validate_python(searches.read_trials(run))
+        self._waiting = [trial for trial in self.trials if trial.state == "running"]
+        self._under_way: dict[str, int] = {}
+        self._refusals = 0
+
+    def try_out(self) -> None:
+        """Until all trials have ended, or the flow is asked to stop. A trial's seeds follow one another."""
+        ended = len(self.trials) - len(self._waiting)
+        verb = f"Going on after {ended} of" if self.trials else "Trying"
+        self._tell(f"{verb} {self._wanted} settings of {', '.join(self._space)}; search {self._run.id}")
+        self._fill()
+        for order, outcome in self._dispatcher.outcomes():
+            trial = self.trials[self._under_way.pop(order.key)]
+            if outcome.status != "stopped":
+                self._note(self._after(trial, outcome))
+            self._fill()
+
+    def _fill(self) -> None:
+        while self._dispatcher.has_room and (self._waiting or len(self.trials) < self._wanted):
+            if not self._waiting:
+                params = propose(self._space, self._settings.sampler, self._experiment.training.seed, self.trials)
+                self._note(Trial(len(self.trials), params))
+            trial = self._waiting.pop(0)
+            try:
+                order = self._order(f"trial {trial.number}", trial.params, len(trial.scores))
+            except InputError as error:  # Each value was valid alone.
+                self._note(self._after(trial, Outcome("refused", error=str(error).removeprefix("--set: "))))
+                continue
+            bar = halfway_bar(self.trials) if self._settings.prune and not trial.scores else None
+            self._under_way[order.key] = trial.number
+            self._dispatcher.submit(replace(order, bar=bar))
+
+    def _order(self, name: str, params: Mapping[str, Any], index: int) -> Order:
+        seed = self._experiment.training.seed + index
+        experiment = with_seed(with_params(self._experiment, params), seed)
+        tags = {"search": self._run.id, TRIAL_TAG: name}
+        return Order(f"{self._run.id}/{name}/{seed}", f"{name}, seed {seed}", experiment, tags, is_trial=True)
+
+    def _after(self, trial: Trial, outcome: Outcome) -> Trial:
+        self._refusals += outcome.status == "refused"
+        trial = trial if trial.scores else replace(trial, halfway=outcome.halfway)
+        if outcome.status == "pruned":
+            return replace(trial, state="pruned")
+        if outcome.score is None or not math.isfinite(outcome.score):
+            return replace(trial, state="failed", halfway=None, error=outcome.error or "Its score is not finite.")
+        trial = replace(trial, scores=(*trial.scores, outcome.score))
+        if len(trial.scores) == self._settings.seeds:
+            return replace(trial, state="complete")
+        is_poor = self._settings.prune and should_prune(self._space, self.trials, trial)
+        return replace(trial, state="pruned") if is_poor else trial
+
+    def _note(self, trial: Trial) -> None:
+        self.trials[trial.number : trial.number + 1] = [trial]
+        searches.write_trial(self._run, asdict(trial))
+        if trial.state == "running":
+            self._waiting.append(trial)
+            return
+        ended = [each for each in self.trials if each.state != "running"]
+        value = trial.halfway if trial.score is None else trial.score
+        settings = " ".join(f"{key.removeprefix('agent.')}={text(each)}" for key, each in trial.params.items())
+        self._tell(f"trial {trial.number} {trial.state}: {trial.error if value is None else number(value)}  {settings}")
+        if best := finalists(self.trials, 1):
+            self._run.log_metrics({"search/best_return": best[0].score or 0}, len(ended))
+        if len(ended) >= min(2 * STARTUP_TRIALS, self._wanted) and all(each.state == "failed" for each in ended):
+            kind = InputError if self._refusals == len(ended) else TrainingError
+            raise kind(f"all {len(ended)} trials so far have failed, the latest with: {trial.error}")
+
+    def _tell(self, line: str) -> None:
+        announce(Tally(sum(trial.state != "running" for trial in self.trials), self._wanted, "trials", line))
+
+    def confirm(self) -> list[Finalist]:
+        """The best trials owe part of their score to luck. The untuned settings come last, as the mark to beat."""
+        best = finalists(self.trials, self._settings.finalists)
+        entries = [
+            *(Finalist(f"trial {each.number}", each.number, each.params) for each in best),
+            Finalist(UNTUNED, None, {}),
+        ]
+        fresh = range(self._settings.seeds, self._settings.seeds + self._settings.final_seeds)
+        orders = {entry.name: [self._order(entry.name, entry.params, index) for index in fresh] for entry in entries}
+        total = len(entries) * len(fresh)
+        announce(Tally(0, total, "runs", f"Running {', '.join(orders)} on {len(fresh)} fresh seeds"))
+        for order in (order for own in orders.values() for order in own):
+            self._dispatcher.submit(order)
+        outcomes = {}
+        for order, outcome in self._dispatcher.outcomes():
+            outcomes[order.key] = outcome
+            announce(Tally(len(outcomes), total, "runs"))
+        return [_with_runs(entry, [outcomes[order.key] for order in orders[entry.name]]) for entry in entries]
+
+
+def _with_runs(entry: Finalist, outcomes: list[Outcome]) -> Finalist:
+    scored = {each.run_id: each.score for each in outcomes if each.run_id and each.score is not None}
+    finite = {run_id: score for run_id, score in scored.items() if math.isfinite(score)}
+    return replace(entry, returns=tuple(finite.values()), run_ids=tuple(finite), failed=len(outcomes) - len(finite))

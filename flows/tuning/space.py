@@ -1,0 +1,113 @@
+"""What a search varies. This needs neither Optuna nor TensorFlow, so a bad space is refused quickly."""
+
+import math
+from collections.abc import Mapping
+from functools import reduce
+from typing import Any
+
+from flows.experiment import Experiment, nested, with_overrides
+from flows.sections import Dimension
+from rlcore.config.base import read_number
+from rlcore.config.fields import alternatives, keys
+from rlcore.config.schedules import Ramp
+from rlcore.errors import InputError
+
+DEFAULT_TRIALS = 30
+MAX_GRID = 2000
+
+Space = dict[str, Dimension]
+
+_ALSO_SEARCHABLE = ("environment.count", "environment.action_range", "training.steps")
+_DISCOUNT = {"discount": {"choices": [0.9, 0.95, 0.98, 0.99, 0.995, 0.999]}}
+_ON_POLICY = _DISCOUNT | {
+    "gae_lambda": {"low": 0.8, "high": 1},
+    "entropy_weight": {"low": 1e-5, "high": 0.05, "log": True},
+    "learning_rate": {"low": 1e-4, "high": 1e-2, "log": True},
+}
+_OFF_POLICY = _DISCOUNT | {"learning_rate": {"low": 1e-4, "high": 5e-3, "log": True}}
+_Q = _OFF_POLICY | {
+    "target_sync_frequency": {"low": 10, "high": 1000, "log": True},
+    "gradient_steps": {"low": 4, "high": 128, "log": True},
+}
+_CONTINUOUS = _OFF_POLICY | {"target_update_weight": {"low": 0.001, "high": 0.05, "log": True}}
+_DETERMINISTIC = _CONTINUOUS | {"action_noise": {"low": 0.05, "high": 0.5}}
+_DEFAULTS: dict[str, Mapping[str, Any]] = {
+    "ppo": _ON_POLICY | {"clip_range": {"low": 0.1, "high": 0.4}, "epochs": {"low": 3, "high": 20}},
+    "a2c": _ON_POLICY,
+    "vpg": _ON_POLICY,
+    "trpo": _ON_POLICY | {"max_kl": {"low": 0.002, "high": 0.05, "log": True}},
+    "dqn": _Q,
+    "c51": _Q,
+    "rainbow": _Q | {"memory.priority_exponent": {"low": 0.3, "high": 0.8}},
+    "naf": _DETERMINISTIC,
+    "ddpg": _DETERMINISTIC,
+    "td3": _DETERMINISTIC | {"target_noise": {"low": 0.05, "high": 0.4}},
+    "sac": _CONTINUOUS | {"target_entropy": {"low": -2, "high": 0}},
+}
+"""All are runtime values, so a search over them compiles once."""
+
+
+def with_params(experiment: Experiment, params: Mapping[str, Any]) -> Experiment:
+    return with_overrides(experiment, [nested(key, value) for key, value in params.items()])
+
+
+def space_of(experiment: Experiment) -> Space:
+    """The experiment's own, or the algorithm's. Raises InputError unless each of its ends is a valid setting."""
+    space = {
+        key: _typed(experiment, key, each) for key, each in (experiment.tuning.space or _default(experiment)).items()
+    }
+    for key, dimension in space.items():
+        if key == "agent.type" or not key.startswith(("agent.", *_ALSO_SEARCHABLE)):
+            raise InputError(
+                f"tuning.space: {key} cannot be searched. The keys are an agent's settings, such as agent.discount, "
+                f"and {', '.join(_ALSO_SEARCHABLE)}."
+            )
+        for value in dimension.choices or (dimension.low, dimension.high):
+            try:
+                with_params(experiment, {key: value})
+            except InputError as error:
+                raise InputError(f"tuning.space: {str(error).split(': ', 1)[-1]}") from None
+        if experiment.tuning.sampler == "grid" and dimension.choices is None:
+            raise InputError(f"tuning.space: a grid needs a list of choices for each key, and {key} has a range")
+    if experiment.tuning.sampler == "grid" and (size := combinations(space)) > MAX_GRID:
+        raise InputError(f"tuning.space: the grid has {size:,} points, and the limit is {MAX_GRID:,}")
+    return space
+
+
+def combinations(space: Space) -> float:
+    return math.prod(len(dimension.choices) if dimension.choices else math.inf for dimension in space.values())
+
+
+def trial_count(experiment: Experiment, space: Space) -> int:
+    """No combination is tried twice."""
+    default = math.inf if experiment.tuning.sampler == "grid" else DEFAULT_TRIALS
+    return int(min(experiment.tuning.trials or default, combinations(space)))
+
+
+def _default(experiment: Experiment) -> Space:
+    if experiment.agent.type not in _DEFAULTS:
+        raise InputError(f"{experiment.agent.type} has no default search space; give one as tuning.space")
+    space = {}
+    for key, dimension in _DEFAULTS[experiment.agent.type].items():
+        now = reduce(getattr, key.split("."), experiment.agent)
+        keeps_schedule = isinstance(now, Ramp) and now.final == 0
+        space[f"agent.{key}.initial" if keeps_schedule else f"agent.{key}"] = Dimension.model_validate(dimension)
+    return space
+
+
+def _typed(experiment: Experiment, key: str, dimension: Dimension) -> Dimension:
+    """The ends of a range are ints exactly if the setting is one. Choices lose their repeats."""
+    if dimension.choices is not None:
+        choices = [read_number(choice) if isinstance(choice, str) else choice for choice in dimension.choices]
+        return Dimension(choices=tuple(each for place, each in enumerate(choices) if each not in choices[:place]))
+    assert dimension.low is not None and dimension.high is not None
+    *sections, name = key.split(".")
+    owner: Any = experiment
+    for section in sections:
+        owner = getattr(owner, section, None)
+    field = keys(type(owner)).get(name) if hasattr(type(owner), "model_fields") else None
+    are_ints = isinstance(dimension.low, int) and isinstance(dimension.high, int)
+    if int in alternatives(field.annotation) if field else are_ints:
+        whole = [int(end) if end == int(end) else end for end in (dimension.low, dimension.high)]
+        return dimension.model_copy(update={"low": whole[0], "high": whole[1]})
+    return dimension.model_copy(update={"low": float(dimension.low), "high": float(dimension.high)})
