@@ -96,7 +96,7 @@ class Dimension(Section):
 def _dimensions(space: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in space.items():
         key = f"{prefix}{name}"
-        if isinstance(value, list | tuple):
+        if isinstance(value, list | tuple) and value:
             yield key, {"choices": value}
         elif isinstance(value, Mapping) and value and not value.keys() & Dimension.model_fields.keys():
             yield from _dimensions(value, f"{key}.")

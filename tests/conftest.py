@@ -38,7 +38,7 @@ def _keep_programs(request, monkeypatch):
         monkeypatch.setattr("rlcore.drivers.base.MAX_PROGRAMS", 1000)
 
 
-_OWN_SERVERS = "test_overnight.py", "test_recovery.py", "test_promotion.py", "test_resume.py"
+_OWN_SERVERS = tuple(f"test_{name}.py" for name in "overnight recovery promotion resume seeds tune ray".split())  # noqa: SIM905
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -107,9 +107,8 @@ def monitor(name: Name, assignments: Assignments = None, _json: Json = False) ->
     from flows.services import record
 
     is_heard = bool(record.running() or os.environ.get("PREFECT_API_URL"))
-    look = run_flow(
-        "monitor", lambda: dict(zip(("name", "overrides"), checked_champion(name, assignments), strict=True))
-    )
+    keys = "name", "overrides"
+    look = run_flow("monitor", lambda: dict(zip(keys, checked_champion(name, assignments), strict=True)), False)
     if look.shifted and not is_heard:
         output.notice("No worker is running to retrain it. Use `rlcore retrain`, or `rlcore up`.")
     baseline = "set now" if look.baseline_return is None else number(look.baseline_return)

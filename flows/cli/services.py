@@ -44,13 +44,14 @@ def status(_json: Json = False) -> None:
     if services is None and record.path().exists():
         rows = [("Services", "ended without `rlcore down`; `up` or `down` clears away what is left")]
     elif services:
-        addresses = {
-            "prefect": where["prefect_url"],
-            "mlflow": f"{where['mlflow_url']}/#/experiments?workflowType=machine_learning",
-        }
+        mlflow = (
+            control.mlflow_link(str(where["mlflow_url"]))
+            if health["mlflow"]
+            else f"{where['mlflow_url']} (not answering)"
+        )
         rows = [
-            ("Prefect", f"{addresses['prefect']}{'' if health['prefect'] else ' (not answering)'}"),
-            ("MLflow", f"{addresses['mlflow']}{'' if health['mlflow'] else ' (not answering)'}"),
+            ("Prefect", f"{where['prefect_url']}{'' if health['prefect'] else ' (not answering)'}"),
+            ("MLflow", mlflow),
             ("Worker", "running" if health["worker"] else "restarting"),
         ]
         if where["password_file"]:

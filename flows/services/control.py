@@ -10,6 +10,7 @@ import urllib.request
 from contextlib import suppress
 from http.client import HTTPException
 from pathlib import Path
+from urllib.parse import urlencode
 
 from filelock import FileLock
 
@@ -19,6 +20,7 @@ from flows.redaction import redact_text
 from flows.services import record
 from flows.services.leases import HOST, ServerFiles, running_server, wait_until_stopped
 from flows.services.record import Services
+from flows.tracking import links
 from rlcore.errors import InputError, RlcoreError
 
 START_SECONDS = 300
@@ -31,12 +33,25 @@ def log_path(name: str) -> Path:
     return home_folder("services") / f"{name}.log"
 
 
+def _get(url: str) -> bytes | None:
+    """The body, if a GET succeeds. A proxy is never asked for this machine."""
+    opener = urllib.request.build_opener(*([urllib.request.ProxyHandler({})] if f"//{HOST}:" in url else []))
+    with suppress(OSError, HTTPException, ValueError), opener.open(url, timeout=10) as answer:
+        return bytes(answer.read())
+    return None
+
+
 def answers(url: str) -> bool:
-    """Whether a GET succeeds. A proxy is never asked for this machine."""
-    handlers = [urllib.request.ProxyHandler({})] if f"//{HOST}:" in url else []
-    with suppress(OSError, HTTPException, ValueError), urllib.request.build_opener(*handlers).open(url, timeout=10):
-        return True
-    return False
+    return _get(url) is not None
+
+
+def mlflow_link(server: str) -> str:
+    """The runs of the newest experiment. From MLflow's list of experiments, a click leads to its GenAI pages."""
+    query = urlencode({"max_results": 1, "order_by": "creation_time DESC", "filter": "name != 'Default'"})
+    with suppress(ValueError, LookupError):
+        newest = json.loads(_get(f"{server}/api/2.0/mlflow/experiments/search?{query}") or "")["experiments"][0]
+        return links.view_url(server, newest["experiment_id"])
+    return links.experiments_url(server)
 
 
 def _lock() -> FileLock:

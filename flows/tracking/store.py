@@ -22,11 +22,11 @@ from flows import NO_TELEMETRY
 from flows.home import creating, home, home_folder
 from flows.redaction import redact_text
 from flows.services import record
+from flows.tracking import links
 from rlcore.errors import InputError
 
 T = TypeVar("T")
 
-VIEW_KEY = "rlcore"
 OUTAGE_SECONDS = 600
 """How long a flow waits for a store that is away."""
 _UI_PORT = 5000
@@ -70,16 +70,14 @@ class Store:
         return str(experiment.experiment_id)
 
     def run_url(self, experiment_id: str, run_id: str, artifact: str = "") -> str:
-        """A run's page, or that of one of its files. Without a server, it opens once `ui_command` is running."""
-        page = f"{run_id}/artifacts/{artifact}" if artifact else run_id
-        return f"{self._runs_url(experiment_id)}/{page}?workflowType=machine_learning"
+        return links.run_url(self._ui(), experiment_id, run_id, artifact)
 
     def view_url(self, experiment_id: str) -> str:
-        """The table of an experiment's runs, as `flows.tracking.view` has arranged it."""
-        return f"{self._runs_url(experiment_id)}?viewStateShareKey={VIEW_KEY}&workflowType=machine_learning"
+        return links.view_url(self._ui(), experiment_id)
 
-    def _runs_url(self, experiment_id: str) -> str:
-        return f"{self._served_at() or f'http://127.0.0.1:{_UI_PORT}'}/#/experiments/{experiment_id}/runs"
+    def _ui(self) -> str:
+        """Without a server, it opens once `ui_command` is running."""
+        return self._served_at() or f"http://127.0.0.1:{_UI_PORT}"
 
     def ui_command(self) -> str | None:
         """A shell command that serves the UI, if no server does so already."""

@@ -6,7 +6,8 @@ from contextlib import suppress
 
 from mlflow.entities import Run
 
-from flows.tracking.store import VIEW_KEY, Store
+from flows.tracking.links import VIEW_KEY
+from flows.tracking.store import Store
 
 GROUP_TAG = "group"
 _TAG = f"mlflow.sharedViewState.{VIEW_KEY}"
@@ -14,7 +15,6 @@ _SCORE = "metrics.`score/return`"
 _ALWAYS = (_SCORE, "metrics.`score/train_seconds`", "params.`training.seed`")
 _MOST_COLUMNS = 12
 _UNTELLING = ("training.seed", "environment.path", "evaluation.every")
-_CURVES = ("evaluation/return", "train/return")
 
 
 def differing(run: Run, other: Run) -> list[str]:

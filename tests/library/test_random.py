@@ -70,8 +70,8 @@ def test_keys_differ_in_every_argument_and_not_in_the_type_of_an_integer():
     assert seeds.key(np.int64(1), seeds.Stream.ACTING, np.int32(2)) == seeds.key(1, seeds.Stream.ACTING, 2)
 
 
-def test_training_selection_and_scoring_share_no_episode():
+def test_training_selection_scoring_and_judging_share_no_episode():
     streams = [stream for stream in seeds.Stream if stream.name.endswith("EPISODES")]
     found = np.array([[seeds.episode_seed(0, stream, i) for i in range(200)] for stream in streams])
-    assert [set(row) for row in found % 4] == [{0}, {1}, {2}]
+    assert [set(row) for row in found % 4] == [{0}, {1}, {2}, {3}]
     assert 0 <= found.min() <= found.max() < 2**31

@@ -1,17 +1,34 @@
-"""Looks for a retraining in both UIs as a person would, from the addresses that `rlcore status` prints."""
+"""Looks at both UIs as a person would, from the addresses that the commands print."""
 
+import shutil
+from contextlib import contextmanager
+
+from pipeline.harness import need
 from playwright.sync_api import expect, sync_playwright
 
 _OFFLINE = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
 
 
-def find_the_promotion(chromium, printed, login, name, flow_run_id, version, screenshots):
+@contextmanager
+def new_page(width=1400, height=850):
+    """In a browser that has never been used."""
+    chromium = need(shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium")
     expect.set_options(timeout=120_000)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=_OFFLINE)
-        page = browser.new_page(viewport={"width": 1400, "height": 850})
+        page = browser.new_page(viewport={"width": width, "height": height})
         page.set_default_timeout(120_000)
+        yield page
 
+
+def open_mlflow(page, url):
+    """On a first visit, MLflow's assistant takes a quarter of the window."""
+    page.goto(url)
+    page.get_by_role("button", name="Close", exact=True).last.click()
+
+
+def find_the_promotion(printed, login, name, flow_run_id, version, screenshots):
+    with new_page() as page:
         page.goto(printed["Prefect"])
         page.locator("input[type=password]").fill(login)
         page.keyboard.press("Enter")
@@ -26,10 +43,13 @@ def find_the_promotion(chromium, printed, login, name, flow_run_id, version, scr
         expect(page.get_by_text(f"Promoted: version {version} of {name}").first).to_be_visible()
         page.screenshot(path=screenshots / "prefect.png")
 
-        page.goto(printed["MLflow"])
+        open_mlflow(page, printed["MLflow"])
+        expect(page.get_by_role("link", name="seed 1").first).to_be_visible()
+        page.get_by_role("link", name="Model registry").click()
         page.get_by_role("link", name=name).first.click()
-        expect(page.get_by_text("ppo seed 1").first).to_be_visible()
-        page.goto(printed["MLflow"].replace("#/experiments", f"#/models/{name}/versions/{version}"))
-        for text in ("@ champion", "promoted"):
-            expect(page.get_by_text(text, exact=True).first).to_be_attached()
-        page.screenshot(path=screenshots / "mlflow.png")
+        page.get_by_role("link", name=f"Version {version}", exact=True).first.click()
+        expect(page.get_by_text("@ champion", exact=True).first).to_be_visible()
+        page.get_by_test_id("descriptions-item").first.wait_for()
+        page.get_by_role("button", name="Tags").click()
+        expect(page.get_by_text("promoted", exact=True).first).to_be_visible()
+        page.screenshot(path=screenshots / "mlflow.png", full_page=True)

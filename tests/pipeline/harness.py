@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+import pytest
 from mlflow import MlflowClient
 
 PROGRAMS = Path(sys.executable).parent
@@ -179,6 +180,12 @@ class User:
                 if process.environ().get("RLCORE_HOME") == str(self.home):
                     found.append(process.cmdline())
         return found
+
+
+def need(found, what):
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+    return found
 
 
 def eventually(condition):

@@ -2,11 +2,14 @@
 
 import base64
 import json
+import tempfile
 import uuid
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
+import numpy as np
+from mlflow.artifacts import download_artifacts
 from pipeline.harness import User, eventually, request
 
 MARKET = '''
@@ -111,3 +114,21 @@ def services(user):
         user.run("down")
         for log in user.home.glob("*/*.log"):
             print(log.name, log.read_text()[-3000:], sep="\n")
+
+
+def weights(user, uri):
+    """The bytes of a model's policy."""
+    version = user.mlflow.get_model_version(*uri.removeprefix("models:/").rsplit("/", 1))
+    with tempfile.TemporaryDirectory() as folder:
+        location = user.mlflow.get_logged_model(version.source.removeprefix("models:/")).artifact_location
+        files = Path(download_artifacts(location, dst_path=folder, tracking_uri=user.store_uri))
+        (file,) = files.rglob("*.npz")
+        with np.load(file) as arrays:
+            return {name: array.tobytes() for name, array in arrays.items()}
+
+
+def runs_of(user, name):
+    """An experiment's MLflow runs that train, the oldest first."""
+    experiment = user.mlflow.get_experiment_by_name(name)
+    runs = user.mlflow.search_runs([experiment.experiment_id], order_by=["start_time"]) if experiment else []
+    return [run for run in runs if "rlcore.kind" not in run.data.tags]

@@ -1,7 +1,6 @@
 """The services left alone: a schedule fires, the monitor notices a change, and events retrain. On both databases."""
 
 import os
-import shutil
 import socket
 import stat
 import uuid
@@ -11,16 +10,10 @@ from types import SimpleNamespace
 import psutil
 import pytest
 from pipeline.browsing import find_the_promotion
-from pipeline.harness import eventually, request
+from pipeline.harness import eventually, need, request
 from pipeline.operations import NAME, market_user, services
 
 pytestmark = pytest.mark.slow
-
-
-def need(found, what):
-    if not found:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
-    return found
 
 
 class Night:
@@ -108,10 +101,9 @@ class TestOnSQLite(Night):
         assert "run `rlcore down` first" in user.run("up", "--mlflow-port", 1, code=2).stderr
 
     def test_both_uis_show_the_run_its_task_graph_and_the_verdict(self, user, watched, tmp_path):
-        chromium = need(shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium")
         printed = dict(line.split(maxsplit=1) for line in user.run("status").stdout.splitlines())
         version = watched.decisions[1]["champion_version"]
-        find_the_promotion(chromium, printed, user.prefect.login, NAME, watched.retraining["id"], version, tmp_path)
+        find_the_promotion(printed, user.prefect.login, NAME, watched.retraining["id"], version, tmp_path)
 
 
 class TestOnPostgreSQL(Night):

@@ -43,7 +43,7 @@ def test_prefect_has_every_task_run_in_order(first_runs):
         flow_run,
     )
     rounds = [f"{task} {steps}" for steps in (512, 1024) for task in ("train to", "evaluate at", "checkpoint at")]
-    names = ["set up environment", *rounds, "score", "register", "log pictures"]
+    names = ["set up environment", *rounds, "score", "register", "find champion", "log pictures"]
     assert tasks == [(name, "COMPLETED") for name in names]
 
 

@@ -1,0 +1,25 @@
+"""Runs the `rlcore` command in a home of its own, which is also its working folder."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+
+def start(home: Path, *arguments: str) -> "subprocess.Popen[str]":
+    own = {name: value for name, value in os.environ.items() if not name.startswith(("MLFLOW_", "PREFECT_"))}
+    command = [str(Path(sys.executable).with_name("rlcore")), *arguments, "--json"]
+    return subprocess.Popen(command, env=own | {"RLCORE_HOME": str(home)}, cwd=home, stdout=subprocess.PIPE, text=True)
+
+
+def timed(home: Path, *arguments: str) -> tuple[float, dict[str, Any]]:
+    """The seconds of the whole process, and what it printed."""
+    started = time.perf_counter()
+    with start(home, *arguments) as process:
+        printed = process.communicate()[0]
+    if process.returncode:
+        raise SystemExit(f"rlcore {' '.join(arguments)} failed: {printed}")
+    return time.perf_counter() - started, json.loads(printed)
