@@ -16,6 +16,7 @@ from rlcore.envs import Recipe
 from rlcore.plan import changed, effective
 
 _NAME_LENGTH = 90
+_READ_AT_A_GLANCE = 40
 _NO_PART: dict[str, dict[str, Any]] = {
     "environment": {"path": None, "workers": 0, "worker_timeout": 1.0},
     "training": {"seed": 0, "device": "auto", "recorder": None},
@@ -45,15 +46,23 @@ def group_of(experiment: Experiment) -> Group:
     data = redact(settings.model_dump(mode="json", include={"environment", "agent", "training", "evaluation"}))
     task = {key: value for key, value in data["environment"].items() if key in _TASK}
     changes = _changes(asked, settings) | ({"warm_start": asked.warm_start} if asked.warm_start else {})
-    words = [f"{_short(key)}={value}" for key, value in changes.items()]
     particulars = {key: value for key, value in task.items() if value and key != "id" and value != "error"}
     return Group(
-        _cut(" ".join([asked.agent.type, *words])),
+        _name(asked.agent.type, changes),
         digest(data | {"warm_start": asked.warm_start}),
         {"agent.type": asked.agent.type} | changes,
         _cut(" ".join([task["id"], *(f"{key}={text(value)}" for key, value in particulars.items())])),
         digest([task, settings.evaluation.max_steps]),
     )
+
+
+def short_name(group: Group, first: Group | None) -> str:
+    """Tables show only the start of a long name, so it keeps what differs from the experiment's `first` group."""
+    if len(group.name) <= _READ_AT_A_GLANCE:
+        return group.name
+    own, usual = group.changes, (first or group).changes
+    differences = {key: own.get(key, "preset") for key in own | usual if own.get(key) != usual.get(key)}
+    return _name(own["agent.type"], differences)
 
 
 def digest(data: Any) -> str:
@@ -89,6 +98,10 @@ def _differences(key: str, own: Any, usual: Any) -> Iterator[tuple[str, Any]]:
             yield from _differences(f"{key}.{name}", value, dict(usual).get(name))
     elif own != usual:
         yield key, brief(own)
+
+
+def _name(agent: str, changes: Mapping[str, str]) -> str:
+    return _cut(" ".join([agent, *(f"{_short(key)}={value}" for key, value in changes.items())]))
 
 
 def _short(key: str) -> str:

@@ -1,12 +1,12 @@
 """What makes a run readable in MLflow: its group, its name and its note."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
-from mlflow.entities import RunTag
+from mlflow.entities import Run, RunTag
 
 from flows.experiment import Experiment
-from flows.groups import group_of
+from flows.groups import Group, group_of, short_name
 from flows.tracking import view
 from flows.tracking.store import Store, store_lock
 from flows.wording import escaped
@@ -24,16 +24,23 @@ def label_run(store: Store, run_id: str, experiment: Experiment) -> None:
     """A resumed run with a larger budget moves to another group. A name or note that the user has edited stays."""
     client, group, seed = store.client, group_of(experiment), experiment.training.seed
     run = client.get_run(run_id)
-    tags, experiments = run.data.tags, [run.info.experiment_id]
+    tags = run.data.tags
     if tags.get(_DIGEST_TAG) == group.digest:
         return
     changes = dict(list(group.changes.items())[:_MOST_CHANGES])
+    others = f"tags.`{_DIGEST_TAG}` != '{group.digest}' and attributes.run_id != '{run_id}'"
+
+    def oldest(wanted: str) -> Run | None:
+        found = client.search_runs([run.info.experiment_id], wanted, max_results=1, order_by=["start_time"])
+        return found[0] if found else None
+
     with store_lock():
-        others = f"tags.`{_DIGEST_TAG}` != '{group.digest}' and attributes.run_id != '{run_id}'"
-        name = tags.get(TRIAL_TAG, group.name)
-        if namesakes := client.search_runs(experiments, f"tags.`{_DIGEST_TAG}` = '{group.digest}'", max_results=1):
-            name = name if TRIAL_TAG in tags else namesakes[0].data.tags.get(GROUP_TAG, name)
-        elif client.search_runs(experiments, f"{others} and tags.{GROUP_TAG} LIKE '{_pattern(name)}'", max_results=1):
+        sibling = oldest(f"{others} and params.`agent.type` LIKE '{_pattern(experiment.agent.type)}'")
+        first = Group(**json.loads(sibling.data.tags[GROUP_DETAILS_TAG])) if sibling else None
+        name = tags.get(TRIAL_TAG) or short_name(replace(group, changes=changes), first)
+        if namesake := oldest(f"tags.`{_DIGEST_TAG}` = '{group.digest}'"):
+            name = name if TRIAL_TAG in tags else namesake.data.tags.get(GROUP_TAG, name)
+        elif oldest(f"{others} and tags.{GROUP_TAG} LIKE '{_pattern(name)}'"):
             name = f"{name} #{group.digest[:4]}"
         details = json.dumps(asdict(group) | {"name": name, "changes": changes}, ensure_ascii=False)
         new = {GROUP_TAG: name, GROUP_DETAILS_TAG: details, _DIGEST_TAG: group.digest}
@@ -47,11 +54,9 @@ def label_run(store: Store, run_id: str, experiment: Experiment) -> None:
                 "`score/return` is the best policy's mean on fresh episodes. Compare groups of seeds, not single runs."
             )
         client.log_batch(run_id, tags=[RunTag(key, value) for key, value in new.items()])
-        neighbours = [
-            client.search_runs(experiments, wanted, max_results=1)
-            for wanted in (others, f"{others} and params.`agent.type` LIKE '{_pattern(experiment.agent.type)}'")
-        ]
-        view.show(store, run.info.experiment_id, [view.differing(run, found[0]) for found in neighbours if found])
+        view.show(
+            store, run.info.experiment_id, [view.differing(run, each) for each in (oldest(others), sibling) if each]
+        )
 
 
 def _pattern(value: str) -> str:

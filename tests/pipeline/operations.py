@@ -122,7 +122,7 @@ def weights(user, uri):
     with tempfile.TemporaryDirectory() as folder:
         location = user.mlflow.get_logged_model(version.source.removeprefix("models:/")).artifact_location
         files = Path(download_artifacts(location, dst_path=folder, tracking_uri=user.store_uri))
-        (file,) = files.rglob("*.npz")
+        (file,) = files.rglob("policy-*.npz")
         with np.load(file) as arrays:
             return {name: array.tobytes() for name, array in arrays.items()}
 

@@ -2,18 +2,24 @@
 
 import json
 import os
+import secrets
+import sys
 import tempfile
 from collections import Counter
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from subprocess import PIPE
 from types import SimpleNamespace
 
 import psutil
 import pytest
-from pipeline.harness import PROGRAMS, eventually, free_port, logged_steps, mlflow_server
+from pipeline.harness import eventually, free_port, logged_steps, mlflow_server
 from pipeline.operations import NAME, market_user, runs_of, weights
 
 pytestmark = pytest.mark.slow
+
+PRIVATE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+"""Ray stays on loopback, and lets in only these tests."""
 
 ON_A_NODE = '''
 
@@ -23,7 +29,7 @@ class Remote(Market):
     steps = 0
 
     def step(self, action):
-        if node := os.environ.get("NODE_HOME"):
+        if node := os.environ.get("NODE"):
             assert "mon projet" not in __file__
             self.steps += 1
             while self.steps == 200 and (Path(node) / "hold").exists():
@@ -33,44 +39,47 @@ class Remote(Market):
 '''
 
 
-def start_node(stack, *arguments):
+TWO_NODES = """
+import json, os, sys
+from ray.cluster_utils import Cluster
+
+cluster, size = Cluster(), dict(num_cpus=1, num_gpus=1, object_store_memory=10**8, node_ip_address="127.0.0.1")
+for name in ("first", "second"):
+    os.environ["NODE"] = os.path.abspath(name)
+    node = cluster.add_node(include_dashboard=False, **size)
+with open("nodes.tmp", "w") as file:
+    json.dump({"address": cluster.address, "second": node.all_processes["raylet"][0].process.pid}, file)
+os.rename("nodes.tmp", "nodes.json")
+sys.stdin.read()
+"""
+
+
+def kill_with_children(process):
+    with suppress(psutil.NoSuchProcess):
+        for each in [process, *process.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                each.kill()
+
+
+def start_cluster(stack):
     """With this file in its home, a head does not ask cloud metadata addresses where it is."""
     home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True)))
     (home / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
-    env = os.environ | {"HOME": str(home), "NODE_HOME": str(home), "RAY_TMPDIR": str(home)}
-    env |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    command = [PROGRAMS / "ray", "start", "--block", "--node-ip-address=127.0.0.1", "--disable-usage-stats"]
-    command += ["--num-cpus=1", "--num-gpus=1", "--object-store-memory=100000000", "--min-worker-port=0"]
-    command += ["--max-worker-port=0", "--dashboard-agent-listen-port=0", *arguments]
-    log = stack.enter_context((home / "log").open("w"))
-    process = psutil.Popen(command, env=env | {"PYTHONUNBUFFERED": "1"}, cwd=home, stdout=log, stderr=log)
-
-    def kill():
-        with suppress(psutil.NoSuchProcess):
-            for each in [process, *process.children(recursive=True)]:
-                with suppress(psutil.NoSuchProcess):
-                    each.kill()
-        process.wait()
-
-    def is_up():
-        assert process.poll() is None, (home / "log").read_text()
-        return "Ray runtime started" in (home / "log").read_text()
-
-    stack.callback(kill)
-    eventually(is_up)
-    return SimpleNamespace(home=home, kill=kill)
+    env = os.environ | PRIVATE | {"HOME": str(home), "RAY_TMPDIR": str(home), "RAY_USAGE_STATS_ENABLED": "0"}
+    process = stack.enter_context(psutil.Popen([sys.executable, "-c", TWO_NODES], env=env, cwd=home, stdin=PIPE))
+    stack.callback(kill_with_children, process)
+    eventually(lambda: process.poll() is not None or (home / "nodes.json").exists())
+    nodes = json.loads((home / "nodes.json").read_text())
+    (home / "second").mkdir()
+    return nodes["address"], SimpleNamespace(folder=home / "second", process=psutil.Process(nodes["second"]))
 
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     with ExitStack() as stack:
-        url, port = stack.enter_context(mlflow_server(tmp_path_factory.mktemp("team"), free_port())), free_port()
-        address = f"127.0.0.1:{port}"
-        start_node(stack, "--head", f"--port={port}", "--include-dashboard=false")
-        second = start_node(stack, f"--address={address}")
-        user = market_user(
-            tmp_path_factory.mktemp("ray"), MLFLOW_TRACKING_URI=url, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"
-        )
+        url = stack.enter_context(mlflow_server(tmp_path_factory.mktemp("team"), free_port()))
+        address, second = start_cluster(stack)
+        user = market_user(tmp_path_factory.mktemp("ray"), MLFLOW_TRACKING_URI=url, **PRIVATE)
         with (user.project / "market.py").open("a") as file:
             file.write(ON_A_NODE)
         small = ["--steps", 1024, "--set", "evaluation.every=512", "--set", "environment.id=market.py:Remote"]
@@ -81,19 +90,19 @@ def test_a_search_outlives_a_node_and_records_every_trial_once(cluster):
     user, node = cluster.user, cluster.second
     tuning = {"sampler": "grid", "space": {"agent.learning_rate": [0.01, 0.02, 0.03, 0.04]}}
     tuning |= {"seeds": 1, "finalists": 1, "final_seeds": 1}
-    (node.home / "hold").touch()
-    options = ["--set", f"tuning={json.dumps(tuning)}", "--set", "resources.gpus=0.5", "--set", "training.device=auto"]
-    command = user.start("tune", "market.yaml", *cluster.small, *cluster.ray, *options, "--json")
+    (node.folder / "hold").touch()
+    options = ["--set", f"tuning={json.dumps(tuning)}", "--json"]
+    command = user.start("tune", "market.yaml", *cluster.small, *cluster.ray, *options)
 
     def waiting_run():
         """The one on the second node, once the other node has had time to finish a run."""
         runs = runs_of(user, f"{NAME} tuning")
         held = [run for run in runs[:2] if run.info.status == "RUNNING" and "checkpoint_steps" in run.data.tags]
-        return (node.home / "held").exists() and len(runs) > 2 and len(held) == 1 and held[0]
+        return (node.folder / "held").exists() and len(runs) > 2 and len(held) == 1 and held[0]
 
     try:
         lost = command.wait_for(waiting_run)
-        node.kill()
+        kill_with_children(node.process)
         result = command.wait().json
     finally:
         command.process.kill()
@@ -111,7 +120,7 @@ def test_a_search_outlives_a_node_and_records_every_trial_once(cluster):
 def test_a_seed_on_the_cluster_learns_the_same_weights_as_here(cluster):
     user, train = cluster.user, ["train", "market.yaml", *cluster.small, "--json"]
     here = user.start(*train, "--name", "here", "--seed", 1)
-    there = user.run(*train, *cluster.ray, "--seeds", 2).json["runs"]
+    there = user.run(*train, *cluster.ray, "--seeds", 2, "--set", "resources.gpus=0.5").json["runs"]
     assert weights(user, here.wait().json["model_uri"]) == weights(user, there[1]["model_uri"])
     assert there[0]["champion_uri"] in {run["model_uri"] for run in there}
 
@@ -121,6 +130,7 @@ def test_a_seed_on_the_cluster_learns_the_same_weights_as_here(cluster):
     [
         (["--set", "resources.cpus=2"], {}, "a run needs 2 CPUs and 0 GPUs, and no node has that much"),
         ([], {"MLFLOW_TRACKING_URI": ""}, "must name an MLflow server"),
+        ([], {"RAY_AUTH_TOKEN": "wrong"}, "cannot join the Ray cluster"),
         (["--ray", "127.0.0.1:{free}"], {}, "no Ray cluster answers"),
     ],
 )

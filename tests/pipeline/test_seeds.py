@@ -83,6 +83,7 @@ def test_compare_names_the_winner_and_counts_the_failure(study):
     assert (found["verdict"], found["winner"]) == ("winner", good["name"])
     assert [(each["seeds"], each["failed"], each["steps"]) for each in (good, poor)] == [(5, 0, 1536), (4, 1, 1536)]
     assert [each["settings"] for each in (good, poor)] == [{"agent.learning_rate": rate} for rate in ("0.01", "1e-09")]
+    assert (good["name"], poor["name"]) == ("ppo", "ppo learning_rate=1e-09")
     assert good["return_iqm"] == pytest.approx(sum(scores[1:4]) / 3)
     assert found["environments"][0]["random_return"] == pytest.approx(1.6, abs=0.7)
     assert re.search(r"1e-09 +4 +1 failed", study.user.run("compare", NAME).stdout)
@@ -99,15 +100,15 @@ def test_the_links_open_the_groups_their_curves_and_the_report(study, tmp_path):
     with serving(["sh", "-c", command], f"http://127.0.0.1:{port}/health", env=user.environ()), new_page(1700) as page:
         open_mlflow(page, view)
         expect(page.get_by_text("Group: ppo")).to_have_count(2)
-        expect(page.get_by_role("columnheader").filter(has_text="agent.learning_rate")).to_be_visible()
+        expect(page.get_by_role("columnheader").filter(has_text="agent.learning_rate").first).to_be_visible()
         expect(page.get_by_role("columnheader").filter(has_text="agent.discount")).to_have_count(0)
-        cells = page.locator("[role=gridcell][col-id$='score/return']")
+        cells = page.locator("[role=gridcell][col-id*='score/return']")
         expect(cells).to_have_count(12)
         shown = [cell.inner_text() for cell in sorted(cells.all(), key=lambda cell: cell.bounding_box()["y"])]
         assert [float(text) for text in shown[1:6] + shown[7:11]] == pytest.approx(scores[0] + scores[1])
         page.screenshot(path=tmp_path / "table.png")
 
-        page.get_by_test_id("experiment-runs-mode-switch-combined").click()
+        page.locator("label:has(input[value=CHART])").click()
         chart = page.locator(".js-plotly-plot").first
         expect(chart.locator("path.js-fill")).to_have_count(2)  # a band for each group
         page.screenshot(path=tmp_path / "curves.png")

@@ -7,7 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from pipeline.harness import eventually
+from pipeline.harness import eventually, logged_steps
 from pipeline.operations import NAME, market_user, runs_of
 
 from flows.experiment import load_experiment
@@ -65,7 +65,8 @@ def test_a_killed_search_goes_on_without_repeating_a_run(search):
 def test_poor_trials_are_pruned_and_one_that_diverges_fails_alone(search):
     assert [trial["state"] for trial in search.result["trials"]] == ["complete"] * 5 + ["pruned"] * 2 + ["failed"]
     pruned = [run for run in runs_of(search.user, f"{NAME} tuning") if run.data.tags["trial"] == "trial 5"]
-    assert [(run.info.status, run.data.tags["checkpoint_steps"]) for run in pruned] == [("KILLED", "512")]
+    assert [run.info.status for run in pruned] == ["KILLED"]
+    assert logged_steps(search.user.mlflow, pruned[0].info.run_id, "evaluation/return") == [512]
     assert search.user.mlflow.search_registered_models() == []
 
 
