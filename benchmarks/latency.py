@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.speed import PEERS, peer_python
+from benchmarks.peers import FOLDER, PEERS, peer_python
 from rlcore import Agent
 
 CALLS, TARGET = 10_000, 0.5
@@ -36,9 +36,9 @@ def pair_seconds() -> float:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--peer-venv", type=Path, default=Path(".venv-sb3"))
+    parser.add_argument("--peers", type=Path, default=FOLDER)
     arguments = parser.parse_args()
-    command = [peer_python(arguments.peer_venv), PEERS / "sb3_predict.py", str(CALLS)]
+    command = [peer_python("sb3", arguments.peers), PEERS / "sb3_predict.py", str(CALLS)]
     rounds = [(float(subprocess.check_output(command)), pair_seconds()) for _ in range(arguments.repeats)]
     medians = []
     for name, times in zip(

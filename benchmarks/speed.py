@@ -1,76 +1,105 @@
-"""Times rlcore beside Stable-Baselines3, with the same settings and the same number of gradient steps.
+"""Times rlcore beside other libraries, with the same settings and the same number of gradient steps.
 
-    python -m benchmarks.speed [JOB ...] [--repeats 3]
+    python -m benchmarks.speed [JOB ...] [--repeats 3] [--device cpu] [--results FILE] [--chart FILE]
 
 Every run is a new process. Its time runs from building the agent to the last update: compiling is included and
-imports are not. The runs are interleaved, and repeat i has seed i. Use a quiet machine. The first use installs
-the peer into `.venv-sb3`. The exit code is 1 if a target is missed.
+imports are not. The runs are interleaved, and repeat i has seed i. A peer gets one core or all, whichever was faster
+in a short trial. Use a quiet machine. Runs that `--results` holds already are not repeated. The exit code is 1 if a
+target is missed.
 """
 
 import argparse
 import json
 import os
-import statistics
 import subprocess
 import sys
-import venv
-from dataclasses import asdict
+import tempfile
+import time
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
-from benchmarks.jobs import JOBS
+import numpy as np
+from threadpoolctl import threadpool_limits
 
-PEERS = Path(__file__).parent / "peers"
-PEER = "Stable-Baselines3"
+from benchmarks.jobs import JOBS, Job
+from benchmarks.peers import FOLDER, PEERS, peer_python
+from benchmarks.standings import Results, chart, rows_of, table
 
-
-def peer_python(folder: Path) -> Path:
-    python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-    if not python.exists():
-        venv.create(folder, with_pip=True)
-    subprocess.run([python, "-m", "pip", "install", "-q", "-r", PEERS / "requirements.txt"], check=True, stdout=2)
-    return python
+_TRIAL_SHARE = 0.1
 
 
-def measure(name: str, python: Path, repeats: int) -> dict[str, list[dict[str, float]]]:
-    job = JOBS[name]
-    commands = {PEER: [str(python), str(PEERS / "sb3.py"), json.dumps(asdict(job))]}
-    commands |= {driver: [sys.executable, "-m", "benchmarks.timed", name, driver] for driver in job.targets}
-    runs: dict[str, list[dict[str, float]]] = {who: [] for who in commands}
-    for seed in range(repeats):
-        for who, command in commands.items():
-            output = subprocess.run([*command, str(seed)], check=True, stdout=subprocess.PIPE, text=True).stdout
-            runs[who].append(json.loads(output.splitlines()[-1]))
-            print(name, who, runs[who][-1], file=sys.stderr, flush=True)
-    return runs
+def _run(command: list[Any], variables: dict[str, str], cores: int) -> dict[str, float]:
+    def pin() -> None:
+        if hasattr(os, "sched_setaffinity"):
+            os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+
+    printed = subprocess.check_output(list(map(str, command)), env=os.environ | variables, preexec_fn=pin)
+    return dict(json.loads(printed.splitlines()[-1]), cores=cores)
+
+
+def _peer(peer: str, job: Job, seed: int, cores: int, options: argparse.Namespace) -> dict[str, float]:
+    script = PEERS / ("rejax_ppo.py" if peer == "rejax" else "sb3.py")
+    command = [peer_python(peer, options.peers), script, peer, json.dumps(asdict(job)), seed, options.device, cores]
+    return _run(command, {"JAX_PLATFORMS": "cuda" if options.device == "gpu" else "cpu"}, cores)
+
+
+def _best_cores(peer: str, job: Job, options: argparse.Namespace) -> int:
+    trial = replace(job, steps=round(job.steps * _TRIAL_SHARE), episodes=1)
+    return min({1, os.cpu_count() or 1}, key=lambda cores: _peer(peer, trial, 0, cores, options)["seconds"])
+
+
+def measure(name: str, seed: int, results: Results, options: argparse.Namespace) -> None:
+    """One run of each contender. `again` follows `compiled` and finds its compile cache; all others start without."""
+    job, runs = JOBS[name], results["runs"].setdefault(name, {})
+    with tempfile.TemporaryDirectory() as cache:
+        for who in (*job.peers, *job.targets):
+            if len(own := runs.setdefault(who, [])) > seed:
+                continue
+            if who in job.peers:
+                own.append(_peer(who, job, seed, own[0]["cores"] if own else _best_cores(who, job, options), options))
+            else:
+                command = [sys.executable, "-m", "benchmarks.timed", name, who.replace("again", "compiled"), seed]
+                own.append(_run([*command, options.device], {"RLCORE_COMPILE_CACHE": cache}, os.cpu_count() or 1))
+            print(name, who, own[-1], file=sys.stderr, flush=True)
+
+
+def products_per_second() -> float:
+    """The most multiplications that one core does in a large product of matrices."""
+    matrix, seconds = np.ones((1024, 1024), np.float32), []
+    with threadpool_limits(1):
+        for _ in range(20):
+            started = time.perf_counter()
+            matrix @ matrix
+            seconds.append(time.perf_counter() - started)
+    return 1024**3 / min(seconds)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"of {', '.join(JOBS)}; all by default")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--peer-venv", type=Path, default=Path(".venv-sb3"))
-    arguments = parser.parse_args()
-    if unknown := set(arguments.jobs) - set(JOBS):
+    parser.add_argument("--device", choices=("cpu", "gpu"), default="cpu")
+    parser.add_argument("--peers", type=Path, default=FOLDER, help="the folder of the peers' virtual environments")
+    parser.add_argument("--results", type=Path, help="a JSON file, which is written as the runs end")
+    parser.add_argument("--chart", type=Path, help="an SVG or PNG file")
+    options = parser.parse_args()
+    if unknown := set(options.jobs) - set(JOBS):
         parser.error(f"no such job: {', '.join(unknown)}")
-    python, missed = peer_python(arguments.peer_venv), False
-    results = {name: measure(name, python, arguments.repeats) for name in arguments.jobs or JOBS}
-    print("| Job | Library | Seconds, median (range) | Speed-up | Target | Gradient steps | Final returns |")
-    print("|---|---|---|---|---|---|---|")
-    for name, runs in results.items():
-        seconds = {who: [run["seconds"] for run in found] for who, found in runs.items()}
-        for who, found in runs.items():
-            median, target = statistics.median(seconds[who]), JOBS[name].targets.get(who)
-            ratio = statistics.median(seconds[PEER]) / median
-            steps = found[0]["gradient_steps"]
-            short = target is not None and (ratio < target or steps < runs[PEER][0]["gradient_steps"])
-            missed |= short
-            returns = ", ".join(f"{run['return']:.0f}" for run in found)
-            print(
-                f"| {name} | {who if who == PEER else f'rlcore, {who}'} "
-                f"| {median:.1f} ({min(seconds[who]):.1f} to {max(seconds[who]):.1f}) | {ratio:.1f} "
-                f"| {target or ''}{' (missed)' if short else ''} | {steps:,} | {returns} |"
-            )
-    return int(missed)
+    results: Results = {"products_per_second": products_per_second(), "runs": {}}
+    if options.results and options.results.exists():
+        results = json.loads(options.results.read_text())
+    for name in options.jobs or JOBS:
+        for seed in range(options.repeats):
+            measure(name, seed, results, options)
+            if options.results:
+                options.results.write_text(json.dumps(results, indent=1))
+    rows = rows_of(results)
+    print(table(rows))
+    print(f"\nThe floor is at {2 * results['products_per_second'] / 1e9:.0f} GFLOP/s, one CPU core's peak.")
+    if options.chart:
+        chart(rows, options.chart)
+    return int(any(row.missed for row in rows))
 
 
 if __name__ == "__main__":

@@ -7,14 +7,17 @@ from benchmarks.jobs import JOBS
 from rlcore import Trainer, evaluate
 
 
-def main(name: str, driver: str, seed: int) -> None:
+def main(name: str, driver: str, seed: int, device: str) -> None:
     job = JOBS[name]
     environment = {"id": job.environment, "count": job.copies}
-    with Trainer(environment, job.agent, job.steps, seed, device="cpu", driver=driver, **job.agent_settings) as trainer:
+    with Trainer(
+        environment, job.agent, job.steps, seed, device=device, driver=driver, **job.agent_settings
+    ) as trainer:
         trainer.run(on_progress=lambda progress: None)
-        score = evaluate(trainer.policy(), job.environment, episodes=20).mean
+        played = trainer.settings.environment.model_dump()
+        score = evaluate(trainer.policy(), played, episodes=job.episodes).mean
         print(json.dumps({"seconds": trainer.train_seconds, "gradient_steps": trainer.gradient_steps, "return": score}))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], int(sys.argv[3]))
+    main(sys.argv[1], sys.argv[2], int(sys.argv[3]), sys.argv[4])

@@ -1,6 +1,5 @@
 """The home folder, which holds the databases, artifacts and checkpoints."""
 
-import os
 import re
 import tempfile
 from collections.abc import Iterator
@@ -8,11 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from rlcore.errors import InputError
-
-
-def home() -> Path:
-    """`RLCORE_HOME`, by default `~/.rlcore`. It need not exist."""
-    return Path(os.environ.get("RLCORE_HOME") or "~/.rlcore").expanduser().absolute()
+from rlcore.home import home
 
 
 def home_folder(*parts: str) -> Path:

@@ -6,8 +6,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
-from flows.home import home, home_folder, write_private
+from flows.home import home_folder, write_private
 from flows.processes import Process, identify
+from rlcore.home import home
 
 Kind = Literal["flow", "mlflow"]
 

@@ -225,7 +225,7 @@ class Agent:
         values = interface.to_environment(NUMPY, actions)
         if batched and not as_list:
             return interface.structure({name: np.array(value) for name, value in values.items()})
-        rows = [interface.action_at(values, row) for row in range(len(next(iter(values.values()))))]
+        rows = interface.each_action(values)
         rows = list(map(plain, rows)) if self.plain_scalars else rows
         return rows if batched else rows[0]
 

@@ -74,8 +74,12 @@ class Plan:
         return max(1, round(self.rollouts / REPORTS))
 
     @cached_property
+    def _runtime(self) -> dict[str, float | Schedule]:
+        return self.settings.agent.runtime_values()
+
+    @cached_property
     def schedules(self) -> dict[str, Schedule]:
-        return {k: v for k, v in self.settings.agent.runtime_values().items() if isinstance(v, Schedule)}
+        return {k: v for k, v in self._runtime.items() if isinstance(v, Schedule)}
 
     @cached_property
     def looks_ahead(self) -> bool:
@@ -97,7 +101,7 @@ class Plan:
         }
         values = {"timesteps": index * self.rollout_size} | {
             name: value.at(*clocks[value.unit]) if isinstance(value, Schedule) else np.full(rollouts, float(value))
-            for name, value in self.settings.agent.runtime_values().items()
+            for name, value in self._runtime.items()
         }
         if "learning_starts" in values:
             values["learning_starts"][:] = self.learning_starts

@@ -17,6 +17,7 @@ from rlcore.learners.cloning import Cloning
 from rlcore.memory.batch import Batch
 from rlcore.memory.demonstrations import Demonstrations
 from rlcore.ops import tf
+from rlcore.ops.functions import Function
 from rlcore.ops.initializers import initialize
 from rlcore.ops.optimizers import State
 from rlcore.policy.arrays import NUMPY, Arrays, NumpyRandom
@@ -78,8 +79,8 @@ def _clone(
     if not steps:
         return state, np.zeros(0)
 
-    def build() -> tf.types.experimental.PolymorphicFunction:
-        return tf.function(cloning.step, autograph=False, jit_compile=uses_xla(learner))
+    def build() -> Function:
+        return Function(cloning.step, uses_xla(learner))
 
     step, rng = shared_program(learner, learner.algorithm.interface, "cloning", build), _generator(seed)
     length = min(getattr(learner.algorithm.settings, "network").sequence_length, settings.batch_size)  # noqa: B009

@@ -7,6 +7,8 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+XLA_FOLDER = "ram://rlcore"
+"""Where TensorFlow leaves and looks for compiled programs. `rlcore.ops.compile_cache` takes them to the disk."""
 _NOISE = re.compile(rb"^(WARNING: All log messages before absl|[IWE]0000 00:00:).*\n", re.MULTILINE)
 
 
@@ -20,6 +22,9 @@ def quiet_tensorflow() -> Iterator[None]:
     # Handing the small products of an update to other threads costs several times what it saves. One thread also
     # keeps their rounding the same on any number of cores.
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+    if "persistent_cache" not in (flags := os.environ.get("TF_XLA_FLAGS", "")) and flags.strip()[:1] in ("", "-"):
+        cache = f"--tf_xla_persistent_cache_directory={XLA_FOLDER} --tf_xla_persistent_cache_device_types=CPU"
+        os.environ["TF_XLA_FLAGS"] = f"{flags} {cache}".strip()
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3" or "tensorflow" in sys.modules or not sys.stderr:
         yield
         return

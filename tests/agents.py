@@ -218,7 +218,7 @@ def state_value(trainer, observation):
 def traces(trainer):
     """How often the program that this trainer runs has been traced, by any trainer."""
     driver = driver_of(trainer)
-    return (driver._updater or driver).program.run.experimental_get_tracing_count()
+    return (driver._updater or driver).program.run.traced.experimental_get_tracing_count()
 
 
 def share_program(first, second):

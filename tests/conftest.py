@@ -1,7 +1,9 @@
 """Keeps every test away from the user's data, servers and screen."""
 
 import os
+import random
 
+import numpy as np
 import pytest
 
 # Set on import: libraries read these as test modules load them, and fixtures of a wider scope run first.
@@ -20,15 +22,25 @@ os.environ.update(
 
 @pytest.fixture(scope="session", autouse=True)
 def _session_home(tmp_path_factory):
-    """A home for fixtures that outlive one test."""
+    """A home for fixtures that outlive one test, and one compile cache for all homes."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RLCORE_HOME", str(tmp_path_factory.mktemp("home")))
+        patch.setenv(
+            "RLCORE_COMPILE_CACHE", os.environ.get("RLCORE_COMPILE_CACHE", str(tmp_path_factory.mktemp("xla")))
+        )
         yield
 
 
 @pytest.fixture(autouse=True)
 def _test_home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("RLCORE_HOME", str(tmp_path_factory.mktemp("home")))
+
+
+@pytest.fixture(autouse=True)
+def _same_luck():
+    """Some environments draw from the global generators, as users' do."""
+    random.seed(0)
+    np.random.seed(0)
 
 
 @pytest.fixture(autouse=True)

@@ -1,41 +1,77 @@
-"""Times one job in Stable-Baselines3. It runs in the peer's own environment, with the job as JSON."""
+"""Times one job in Stable-Baselines3, sb3-contrib or SBX, which share an interface.
+
+It runs in the peer's own environment. It takes the peer, the job as JSON, the seed, the device and the threads.
+"""
 
 import json
 import sys
 import time
+from importlib import import_module
 from typing import Any
 
-import stable_baselines3
+import gymnasium as gym
+import numpy as np
 import torch
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.noise import NormalActionNoise
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
+
+MODULES = {"sb3": "stable_baselines3", "sb3-contrib": "sb3_contrib", "sbx": "sbx"}
 
 
-def argument(value: Any) -> Any:
+def without_velocities() -> gym.Env:
+    space = gym.spaces.Box(-np.inf, np.inf, (2,))
+    return gym.wrappers.TransformObservation(gym.make("CartPole-v1"), lambda state: state[::2], space)
+
+
+def pong() -> gym.Env:
+    return gym.wrappers.ReshapeObservation(
+        gym.wrappers.ResizeObservation(gym.make("ale_py:ALE/Pong-v5", obs_type="grayscale"), (84, 84)), (84, 84, 1)
+    )
+
+
+def environments(name: str, count: int, seed: int) -> Any:
+    own = {"rlcore/CartPoleNoVelocity-v1": without_velocities, "ALE/Pong-v5": pong}
+    env = make_vec_env(own.get(name, name), count, seed=seed)
+    return VecFrameStack(env, 4) if name.startswith("ALE/") else env
+
+
+def argument(peer: str, name: str, value: Any) -> Any:
+    if name == "policy_kwargs" and "activation_fn" in value:
+        return value | {"activation_fn": getattr(torch.nn, value["activation_fn"])}
+    if name == "action_noise":
+        return NormalActionNoise(np.zeros(1), np.full(1, value))
     if isinstance(value, dict) and "linear" in value:
+        if peer == "sbx" and name == "clip_range":  # It would compile anew for every value.
+            return value["linear"]
         return lambda remaining: remaining * value["linear"]
     return value
 
 
-def main(job: dict[str, Any], seed: int) -> None:
-    torch.set_num_threads(1)  # the fastest setting for networks this small
-    steps = 0
+def main(peer: str, job: dict[str, Any], seed: int, device: str, threads: int) -> None:
+    torch.set_num_threads(threads)
     torch.optim.Adam([torch.zeros(1, requires_grad=True)])  # torch imports much on first use; leave that untimed
-
-    def count(*_: Any) -> None:
-        nonlocal steps
-        steps += 1
+    recurrent, atari = peer == "sb3-contrib", job["environment"].startswith("ALE/")
+    algorithm = getattr(import_module(MODULES[peer]), "Recurrent" * recurrent + job["agent"].upper())
+    policy = "MlpLstmPolicy" if recurrent else "CnnPolicy" if atari else "MlpPolicy"
+    arguments = {name: argument(peer, name, value) for name, value in job["sb3"].items()}
 
     started = time.perf_counter()
-    env = make_vec_env(job["environment"], job["copies"], seed=seed)
-    arguments = {name: argument(value) for name, value in job["sb3"].items()}
-    model = getattr(stable_baselines3, job["agent"].upper())("MlpPolicy", env, seed=seed, device="cpu", **arguments)
-    getattr(model, "critic", model.policy).optimizer.register_step_post_hook(count)
+    env = environments(job["environment"], job["copies"], seed)
+    env = VecNormalize(env, gamma=arguments.get("gamma", 0.99)) if job["normalize"] else env
+    model = algorithm(policy, env, seed=seed, device="cuda" if device == "gpu" else device, **arguments)
     model.learn(job["steps"])
     seconds = time.perf_counter() - started
-    score, _ = evaluate_policy(model, make_vec_env(job["environment"], 10, seed=10_000), n_eval_episodes=20)
+
+    steps = model._n_updates * (model.n_steps * job["copies"] // model.batch_size if job["agent"] == "ppo" else 1)
+    test = environments(job["environment"], min(10, job["episodes"]), 10_000)
+    if job["normalize"]:
+        test = VecNormalize(test, training=False, norm_reward=False)
+        test.obs_rms = env.obs_rms
+    score, _ = evaluate_policy(model, test, n_eval_episodes=job["episodes"])
     print(json.dumps({"seconds": seconds, "gradient_steps": steps, "return": float(score)}))
 
 
 if __name__ == "__main__":
-    main(json.loads(sys.argv[1]), int(sys.argv[2]))
+    main(sys.argv[1], json.loads(sys.argv[2]), int(sys.argv[3]), sys.argv[4], int(sys.argv[5]))

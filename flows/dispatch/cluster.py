@@ -28,12 +28,12 @@ from flows.dispatch.machine import cpus_for, fitting, gpus_for
 from flows.dispatch.orders import Lost, Order, Outcome, Unfinished, or_raise
 from flows.dispatch.shipping import copy_project
 from flows.experiment import Experiment
-from flows.home import home
 from flows.interrupts import stop_on_signals
 from flows.recovery import MAX_RESUMES
 from flows.tracking.store import open_store
 from rlcore.envs.importing import COPY_VARIABLE
 from rlcore.errors import InputError, TrainingError
+from rlcore.home import home
 
 _PROJECT = "project"
 """Ray puts the top of what it is sent first on `sys.path`, where the user's modules would hide installed ones."""

@@ -15,13 +15,14 @@ from urllib.parse import urlencode
 from filelock import FileLock
 
 from flows import NO_TELEMETRY, presence, processes
-from flows.home import home, home_folder
+from flows.home import home_folder
 from flows.redaction import redact_text
 from flows.services import record
 from flows.services.leases import HOST, ServerFiles, running_server, wait_until_stopped
 from flows.services.record import Services
 from flows.tracking import links
 from rlcore.errors import InputError, RlcoreError
+from rlcore.home import home
 
 START_SECONDS = 300
 CHECKPOINT_SECONDS = 60

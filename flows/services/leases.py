@@ -22,9 +22,10 @@ import psutil
 from filelock import FileLock, Timeout
 
 from flows import NO_TELEMETRY
-from flows.home import home, home_folder, write_private
+from flows.home import home_folder, write_private
 from flows.processes import Process
 from rlcore.errors import RlcoreError
+from rlcore.home import home
 
 HOST = "127.0.0.1"
 OWN_SERVER = "RLCORE_OWN_PREFECT"

@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
-from flows.home import creating, home
+from flows.home import creating
 from flows.services.leases import HOST, ServerFiles
+from rlcore.home import home
 
 if TYPE_CHECKING:
     import uvicorn

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from flows.home import home, write_private
+from flows.home import write_private
 from flows.processes import Process
+from rlcore.home import home
 
 POOL = "rlcore"
 

@@ -15,12 +15,12 @@ from dataclasses import replace
 from itertools import count
 
 from flows import processes
-from flows.home import home
 from flows.redaction import redact_text
 from flows.services import control, record
 from flows.services.leases import HOST, ServerFiles, ensure_server, prefect_server
 from flows.services.record import POOL, Services
 from rlcore.errors import RlcoreError
+from rlcore.home import home
 
 _TURN_SECONDS = 3
 _TURNS_BETWEEN_FULL_SWEEPS = 20

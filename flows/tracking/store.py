@@ -19,11 +19,12 @@ from mlflow import MlflowClient, MlflowException
 from requests import HTTPError, RequestException
 
 from flows import NO_TELEMETRY
-from flows.home import creating, home, home_folder
+from flows.home import creating, home_folder
 from flows.redaction import redact_text
 from flows.services import record
 from flows.tracking import links
 from rlcore.errors import InputError
+from rlcore.home import home
 
 T = TypeVar("T")
 

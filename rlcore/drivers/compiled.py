@@ -16,6 +16,7 @@ from rlcore.learners import Learner
 from rlcore.memory.batch import Batch
 from rlcore.memory.replay import Variables
 from rlcore.ops import tf
+from rlcore.ops.functions import Function
 from rlcore.ops.loops import MAX_METRICS, Metrics, pack, scan
 from rlcore.ops.optimizers import State
 from rlcore.ops.random import TensorRandom
@@ -39,9 +40,9 @@ class _Program:
         self.env, self.limit, self.count = source.tensor_env(), source.limit, learner.count
         self.template = self.env.reset(self.count, TensorRandom(0))
         self.columns: list[str] = []
-        self.run = tf.function(self._run, autograph=False, jit_compile=uses_xla(learner))
-        self.run_once = tf.function(self._run_once, autograph=False, jit_compile=uses_xla(learner))
-        self.collect = tf.function(self._collect_once, autograph=False, jit_compile=uses_xla(learner))
+        self.run, self.run_once, self.collect = (
+            Function(function, uses_xla(learner)) for function in (self._run, self._run_once, self._collect_once)
+        )
 
     def stored(self, env_state: Any) -> State:
         """The environments' state as named tensors. int32 is widened, as it would stay off the GPU."""

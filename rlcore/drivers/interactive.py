@@ -272,7 +272,7 @@ class InteractiveDriver:
         if self.learns and not self.program.columns:
             batch = stacked(self.learner, [()] * self.learner.columns, self._settings.rollout_steps + 1)
             arguments = self.engine.state, self.engine.memory, batch, self._values(), np.zeros(2, np.int64)
-            self.program.run.get_concrete_function(*arguments)
+            self.program.run.trace(*arguments)
         return self.program.columns
 
     def _notice_strays(self, batch: Batch) -> None:

@@ -11,6 +11,7 @@ from rlcore.memory.batch import Batch
 from rlcore.memory.queue import EpisodeQueue
 from rlcore.memory.replay import Variables
 from rlcore.ops import tf
+from rlcore.ops.functions import Function
 from rlcore.ops.loops import pack
 from rlcore.ops.optimizers import State
 from rlcore.ops.random import TensorRandom
@@ -30,8 +31,7 @@ class _Program:
         self.learner = learner
         self.columns: list[str] = []
         self.run, self.track, self.store = (
-            tf.function(function, autograph=False, jit_compile=uses_xla(learner))
-            for function in (self._run, self._track, learner.store)
+            Function(function, uses_xla(learner)) for function in (self._run, self._track, learner.store)
         )
 
     def _hyper(self, values: Array) -> Arrays:

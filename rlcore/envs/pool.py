@@ -15,6 +15,9 @@ from rlcore.policy.interface import Interface, follow
 
 Columns = dict[str, np.ndarray]
 
+_AS_IS = {"float32": "fd", "int64": "l", "uint8": "B", "bool": "?"}
+"""For a state's dtype, the codes of the arrays that need no check."""
+
 
 class Seen(NamedTuple):
     """What some copies show, with one row for each."""
@@ -95,40 +98,51 @@ class LocalPool:
             raise
         by_method = any(source.place == "method" for source in interface.masks.values())
         self._methods = [mask_method(env) if by_method else None for env in self.envs]
+        self._readers = [
+            (name, leaf.path, interface.states[name].shape, "" if leaf.start else _AS_IS[interface.states[name].dtype])
+            for name, leaf in interface.state_leaves.items()
+        ]
         self._ends_when_empty = recipe.settings.empty_mask == "terminate"
         self._ignores_info = not interface.masks and any(spec.choices for spec in interface.actions.values())
 
-    def _read(self, copy: int, observation: Any, info: Any) -> tuple[Columns, Columns]:
-        states = self.interface.read_states(observation)
+    def _empty(self, rows: int) -> Columns:
+        return {name: np.empty((rows, *spec.shape), spec.dtype) for name, spec in self.interface.states.items()}
+
+    def _read(self, copy: int, observation: Any, info: Any, states: Columns, row: int) -> Columns:
+        """Writes the states to their `row`, and returns the masks."""
+        for name, path, shape, as_is in self._readers:
+            value = follow(observation, path) if path else observation
+            fits = type(value) is np.ndarray and value.shape == shape and value.dtype.char in as_is
+            states[name][row] = value if fits else self.interface.read_state(name, value)
         if self.interface.masks:
             method = self._methods[copy]
-            places = {"observation": observation, "info": info, "method": method and method()}
-            return states, self.interface.read_masks(places)
+            return self.interface.read_masks({"observation": observation, "info": info, "method": method and method()})
         if self._ignores_info and info and follow(info, ("action_mask",)) is not None:
             self._ignores_info = False
             message = 'info["action_mask"] is ignored, because reset() does not return one too.'
             warnings.warn(message, RlcoreWarning, stacklevel=1)
-        return states, {}
+        return {}
 
     def reset(self, copies: Sequence[int], seeds: Sequence[int]) -> Seen:
-        rows = [self._read(c, *_reset(self.envs[c], int(seed))) for c, seed in zip(copies, seeds, strict=True)]
-        return Seen(*map(stack, zip(*rows, strict=True)))
+        states, pairs = self._empty(len(copies)), enumerate(zip(copies, seeds, strict=True))
+        masks = [self._read(copy, *_reset(self.envs[copy], int(seed)), states, row) for row, (copy, seed) in pairs]
+        return Seen(states, stack(masks))
 
     def step(self, copies: Sequence[int], actions: Arrays) -> Outcome:
-        rows = []
-        for row, copy in enumerate(copies):
-            result = self.envs[copy].step(self.interface.action_at(actions, row))
+        states, rows = self._empty(len(copies)), []
+        for row, (copy, action) in enumerate(zip(copies, self.interface.each_action(actions), strict=True)):
+            result = self.envs[copy].step(action)
             if not isinstance(result, tuple | list) or len(result) != 5:
                 raise InputError(
                     "The environment's step() must return (observation, reward, terminated, truncated, info)."
                 )
             observation, reward, terminated, truncated, info = result
-            states, masks = self._read(copy, observation, info)
+            masks = self._read(copy, observation, info, states, row)
             if self._ends_when_empty and not all(mask.any(-1).all() for mask in masks.values()):
                 terminated = True
-            rows.append((states, masks, _number(reward), bool(terminated), bool(truncated)))
-        all_states, all_masks, *scalars = zip(*rows, strict=True)
-        return Outcome(Seen(stack(all_states), stack(all_masks)), *map(np.array, scalars))
+            rows.append((masks, _number(reward), bool(terminated), bool(truncated)))
+        all_masks, *scalars = zip(*rows, strict=True)
+        return Outcome(Seen(states, stack(all_masks)), *map(np.array, scalars))
 
     def close(self) -> None:
         while self.envs and not self.recipe.is_instance:
@@ -137,6 +151,6 @@ class LocalPool:
 
 def _number(reward: Any) -> float:
     try:
-        return reward if type(reward) is float else float(np.asarray(reward).item())
+        return float(reward if isinstance(reward, float) else np.asarray(reward).item())
     except (TypeError, ValueError):
         raise InputError(f"The environment's reward must be one number, not {reward!r}.") from None

@@ -210,6 +210,13 @@ class Interface:
         leaves = self.action_leaves
         return self.structure({n: v[row] if leaves[n].scalar else v[row, ...].copy() for n, v in values.items()})
 
+    def each_action(self, values: Arrays) -> list[Any]:
+        """`action_at` for every row."""
+        first = next(iter(values.values()))
+        if isinstance(self.action_tree, str) and (first.ndim > 1 or self.action_leaves[self.action_tree].scalar):
+            return list(first.copy())
+        return [self.action_at(values, row) for row in range(len(first))]
+
     def mismatch(self, other: "Interface") -> str | None:
         """How the environment `other` differs, so that weights made for this one do not fit it."""
         for kind, mine, theirs in (

@@ -74,7 +74,7 @@ def test_a_saver_keeps_its_latest_checkpoints(plant, tmp_path):
 
 
 def test_act_experience_and_update_learn_without_observe(plant):
-    agent = Agent.create(environment=plant, **PPO)
+    agent = Agent.create(environment=plant, **PPO | {"learning_rate": 0.005})  # It updates four times as often.
     for _ in range(60):
         states, internals, terminal, steps = plant.reset(), agent.initial_internals(), False, []
         while not terminal:

@@ -71,7 +71,7 @@ def test_the_compiled_program_copies_no_part_of_the_memory(driver, prioritized):
     program = driver_of(trainer).program
     with mock.patch.object(program, "run", side_effect=InterruptedError) as run, pytest.raises(InterruptedError):
         trainer.run()
-    text = program.run.experimental_get_compiler_ir(*run.call_args.args)(stage="optimized_hlo")
+    text = program.run.traced.experimental_get_compiler_ir(*run.call_args.args)(stage="optimized_hlo")
     assert len(rows) == 1 + prioritized
     for count in rows:
         operations = re.findall(rf"= \w+\[(?:\d+,)*{count}[],]\S* ([\w-]+)\(", text)

@@ -1,0 +1,92 @@
+"""The results of `benchmarks.speed`, as a table and as a chart."""
+
+import statistics
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from benchmarks.jobs import JOBS, Job
+from benchmarks.peers import NAMES
+
+Results = dict[str, Any]
+"""`runs` by job and contender, and the machine's `products_per_second`."""
+
+_WAYS = {"compiled": "rlcore", "again": "rlcore, run again", "host": "rlcore, host driver"}
+
+
+@dataclass(frozen=True)
+class Row:
+    job: Job
+    who: str
+    runs: list[dict[str, float]]
+    speed_ups: dict[str, float]
+    """Over each peer, if this is rlcore."""
+    floor: float
+
+    @property
+    def seconds(self) -> float:
+        return _median(self.runs)
+
+    @property
+    def label(self) -> str:
+        return (NAMES | _WAYS)[self.who]
+
+    @property
+    def missed(self) -> list[str]:
+        return [peer for peer, target in self.job.targets.get(self.who, {}).items() if self.speed_ups[peer] < target]
+
+
+def _median(runs: list[dict[str, float]]) -> float:
+    return statistics.median(run["seconds"] for run in runs)
+
+
+def rows_of(results: Results) -> list[Row]:
+    rows = []
+    for job, runs in ((job, results["runs"][name]) for name, job in JOBS.items() if name in results["runs"]):
+        for who, own in runs.items():
+            speed_ups = {peer: _median(runs[peer]) / _median(own) for peer in job.peers if who in job.targets}
+            products = job.products[0] * job.steps + job.products[1] * own[0]["gradient_steps"]
+            rows.append(Row(job, who, own, speed_ups, products / results["products_per_second"]))
+    return rows
+
+
+def _speed_up(row: Row, peer: str) -> str:
+    target = row.job.targets[row.who].get(peer)
+    note = "" if target is None else f" (**missed** {target:g})" if peer in row.missed else f" ({target:g})"
+    return f"{row.speed_ups[peer]:.2f}x {NAMES[peer].replace('Stable-Baselines3', 'SB3')}{note}"
+
+
+def table(rows: list[Row]) -> str:
+    lines = [
+        "| Job | Library | Cores | Seconds, median (range) | Speed-up (target) | Gradient steps | Final returns |",
+        "|---|---|---|---|---|---|---|",
+    ]
+    for row in rows:
+        seconds, first = [run["seconds"] for run in row.runs], row.runs[0]
+        title = f"{row.job.title}, {row.job.steps:,} steps; floor {row.floor:.1f} s" * (row.who == row.job.peers[0])
+        cells = [
+            *(title, row.label, str(first["cores"]), f"{row.seconds:.1f} ({min(seconds):.1f} to {max(seconds):.1f})"),
+            ", ".join(_speed_up(row, peer) for peer in row.speed_ups),
+            f"{first['gradient_steps']:,}",
+            ", ".join(f"{run['return']:.0f}" for run in row.runs),
+        ]
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def chart(rows: list[Row], file: Path) -> None:
+    """A panel for each job, with a bar for each contender and the floor as a dashed line."""
+    from matplotlib.figure import Figure
+
+    titles = list(dict.fromkeys(row.job.title for row in rows))
+    figure = Figure(figsize=(12, 1.9 * -(-len(titles) // 3)), layout="constrained")
+    for place, title in enumerate(titles, 1):
+        own = sorted((row for row in rows if row.job.title == title), key=lambda row: -row.seconds)
+        axes = figure.add_subplot(-(-len(titles) // 3), 3, place)
+        colors = ["#0072b2" if row.speed_ups else "#b0b7c0" for row in own]
+        axes.bar_label(axes.barh([r.label for r in own], [r.seconds for r in own], color=colors), fmt=" %.1f s")
+        axes.axvline(own[0].floor, color="#333333", linestyle="--", linewidth=1)
+        axes.set(xticks=[], xlim=(0, 1.3 * own[0].seconds))
+        axes.set_title(title, fontsize=10, loc="left")
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.savefig(file)
