@@ -9,13 +9,12 @@ drawn scores. Times are the median of three whole processes. The exit code is 1 
 import argparse
 import json
 import random
+import sqlite3
 import statistics
 import sys
 import tempfile
+from contextlib import closing
 from pathlib import Path
-
-from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, Run, RunTag
 
 from benchmarks.command import timed
 from flows.tracking.labels import GROUP_DETAILS_TAG, GROUP_TAG
@@ -24,22 +23,22 @@ SECONDS_FOR_500 = 10
 _TRAIN = "train", "CartPole-v1", "--steps", "20k", "--set", "tracking.video=false"
 
 
-def copy_run(client: MlflowClient, run: Run, index: int) -> None:
-    group, seed = divmod(index, 5)
-    rate, tags = f"{(group + 1) * 1e-5:.6g}", run.data.tags
-    details = json.loads(tags[GROUP_DETAILS_TAG]) | {"digest": str(group), "name": f"ppo learning_rate={rate}"}
-    details["changes"]["agent.learning_rate"] = rate
-    tags = tags | {GROUP_TAG: details["name"], GROUP_DETAILS_TAG: json.dumps(details)}
-    params = run.data.params | {"training.seed": str(seed), "agent.learning_rate": rate}
-    metrics = run.data.metrics | {"score/return": random.Random(index).gauss(400, 30)}
-    copy = client.create_run(run.info.experiment_id, run.info.start_time - index - 1).info.run_id
-    client.log_batch(
-        copy,
-        [Metric(key, value, 0, 0) for key, value in metrics.items()],
-        [Param(*item) for item in params.items()],
-        [RunTag(*item) for item in tags.items()],
-    )
-    client.set_terminated(copy)
+def copy_run(database: sqlite3.Connection, original: str, index: int) -> None:
+    """In SQL, as MLflow's client would take ten minutes over 5,000 runs. Older runs have lost their checkpoint."""
+    copy, (group, seed) = f"{index:032x}", divmod(index, 5)
+    rate = f"{(group + 1) * 1e-5:.6g}"
+    name, score = f"ppo learning_rate={rate}", random.Random(index).gauss(400, 30)
+    values = {GROUP_TAG: name, "training.seed": str(seed), "agent.learning_rate": rate, "score/return": score}
+    for table in ("runs", "params", "tags", "latest_metrics"):
+        for found in database.execute(f"select * from {table} where run_uuid = ?", [original]).fetchall():
+            row = dict(found) | {"run_uuid": copy}
+            if (key := row.get("key")) == GROUP_DETAILS_TAG:
+                changes = {"agent.type": "ppo", "agent.learning_rate": rate}
+                row["value"] = json.dumps(json.loads(row["value"]) | {"digest": name, "changes": changes})
+            elif key in values:
+                row["value"] = values[key]
+            if key != "checkpoint_steps":
+                database.execute(f"insert into {table} values ({', '.join('?' * len(row))})", list(row.values()))
 
 
 def main() -> int:
@@ -49,12 +48,13 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         home = Path(folder)
         run_id = timed(home, *_TRAIN)[1]["run_id"]
-        client = MlflowClient(f"sqlite:///{home / 'mlflow.db'}")
-        run, alone = client.get_run(run_id), timed(home, *_TRAIN)[0]
+        alone = timed(home, *_TRAIN)[0]
         print(f"Beside one run, a training takes {alone:.1f} s.")
         for count in sorted(parser.parse_args().runs):
-            for index in range(made, count):
-                copy_run(client, run, index)
+            with closing(sqlite3.connect(home / "mlflow.db")) as database, database:
+                database.row_factory = sqlite3.Row
+                for index in range(made, count):
+                    copy_run(database, run_id, index)
             made, looks = count, [timed(home, "compare", "CartPole-v1") for _ in range(3)]
             seconds[count] = statistics.median(took for took, _ in looks)
             print(
