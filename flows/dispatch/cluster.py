@@ -28,15 +28,18 @@ from flows.dispatch.machine import cpus_for, fitting, gpus_for
 from flows.dispatch.orders import Lost, Order, Outcome, Unfinished, or_raise
 from flows.dispatch.shipping import copy_project
 from flows.experiment import Experiment
+from flows.home import home_folder
 from flows.interrupts import stop_on_signals
 from flows.recovery import MAX_RESUMES
-from flows.tracking.store import open_store
+from flows.tracking.store import Store, open_store
 from rlcore.envs.importing import COPY_VARIABLE
 from rlcore.errors import InputError, TrainingError
 from rlcore.home import home
 
 _PROJECT = "project"
 """Ray puts the top of what it is sent first on `sys.path`, where the user's modules would hide installed ones."""
+_SHARED_HOME = "RLCORE_SHARED_HOME"
+"""Set where the store needs this machine's folders, which will do for a cluster on this machine."""
 _SHRUNK_SECONDS = 300
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
@@ -46,8 +49,10 @@ def _run(order: Order) -> Outcome:
     """On a worker, in a home that is gone afterwards: all that counts goes through the MLflow server."""
     from flows.dispatch.work import work
 
+    if (shared := os.environ.get(_SHARED_HOME)) and not Path(shared).is_dir():
+        raise TrainingError(f"{socket.gethostname()} cannot see {shared}, so MLFLOW_TRACKING_URI must name a server")
     with stop_on_signals() as stop, tempfile.TemporaryDirectory(prefix="rlcore-") as scratch:
-        os.environ.update({"RLCORE_HOME": scratch, COPY_VARIABLE: str(Path(_PROJECT).absolute())})
+        os.environ.update({"RLCORE_HOME": shared or scratch, COPY_VARIABLE: str(Path(_PROJECT).absolute())})
         return or_raise(work(order, stop))
 
 
@@ -59,7 +64,7 @@ class RayCrew:
         self._halted = False
         self._endings: dict[UUID, State[Any]] = {}
         address = str(experiment.resources.ray)
-        _require_artifact_server(experiment.name)
+        needs_folders = why_folders_are_needed(open_store(), experiment.name)
         _require_listener(address)
         with ExitStack() as stack:
             parcel = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -67,13 +72,16 @@ class RayCrew:
             (parcel / _PROJECT / "rlcore-parcel").touch()  # Ray drops empty folders.
             if experiment.environment.path:
                 copy_project(Path(experiment.environment.path), parcel / _PROJECT, home())
-            runtime = {"working_dir": str(parcel), "env_vars": self._variables()}
+            shared = {_SHARED_HOME: str(home_folder())} if needs_folders else {}
+            runtime = {"working_dir": str(parcel), "env_vars": self._variables() | shared}
             options = {"runtime_env": runtime, "log_to_driver": False, "logging_level": logging.ERROR}
             try:
                 self._runner: Any = stack.enter_context(RayTaskRunner(address, options))
             except Exception as error:
                 raise InputError(f"cannot join the Ray cluster at {address}: {error}") from None
-            _require_reachable_servers()
+            machines = {node["NodeManagerHostname"] for node in ray.nodes() if node["Alive"]}
+            if machines != {socket.gethostname()}:
+                require_servers(open_store(), needs_folders)
             if not (room := self._room()):
                 nodes = "; ".join(_described(node["Resources"]) for node in ray.nodes() if node["Alive"])
                 raise InputError(
@@ -151,21 +159,24 @@ def _require_listener(address: str) -> None:
         raise InputError(f"no Ray cluster answers at {address}: {error.strerror or error}") from None
 
 
-def _require_artifact_server(name: str) -> None:
-    store = open_store()
+def why_folders_are_needed(store: Store, name: str) -> str | None:
+    """What keeps another machine from logging to this store."""
     if not store.is_server:
-        raise InputError("Ray's workers share no folder, so MLFLOW_TRACKING_URI must name an MLflow server")
+        return "MLFLOW_TRACKING_URI must name an MLflow server"
     experiment = store.client.get_experiment_by_name(name) or store.client.get_experiment("0")
     if urlsplit(experiment.artifact_location).scheme in ("", "file"):
-        raise InputError(
-            f"Ray's workers share no folder, but MLflow keeps artifacts in {experiment.artifact_location}. "
-            "Use a server that serves them, as `mlflow server` does by default, or an object store."
+        return (
+            f"MLflow cannot keep artifacts in {experiment.artifact_location}. "
+            "Use a server that serves them, as `mlflow server` does by default, or an object store"
         )
+    return None
 
 
-def _require_reachable_servers() -> None:
-    machines = {node["NodeManagerAddress"] for node in ray.nodes() if node["Alive"]}
-    servers = {"MLFLOW_TRACKING_URI": open_store().uri, "PREFECT_API_URL": get_current_settings().api.url or ""}
+def require_servers(store: Store, needs_folders: str | None) -> None:
+    """For a cluster that has other machines."""
+    if needs_folders:
+        raise InputError(f"the cluster's machines share no folder, so {needs_folders}")
+    servers = {"MLFLOW_TRACKING_URI": store.uri, "PREFECT_API_URL": get_current_settings().api.url or ""}
     for variable, url in servers.items():
-        if len(machines) > 1 and urlsplit(url).hostname in _LOOPBACK:
-            raise InputError(f"the cluster has several machines, so {variable} must name a server that all can reach")
+        if urlsplit(url).hostname in _LOOPBACK:
+            raise InputError(f"the cluster has other machines, so {variable} must name a server that all can reach")

@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections import Counter
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from subprocess import PIPE
 from types import SimpleNamespace
@@ -15,6 +16,9 @@ import psutil
 import pytest
 from pipeline.harness import eventually, free_port, logged_steps, mlflow_server
 from pipeline.operations import NAME, market_user, runs_of, weights
+
+from flows.tracking.store import Store
+from rlcore.errors import InputError
 
 pytestmark = pytest.mark.slow
 
@@ -125,11 +129,22 @@ def test_a_seed_on_the_cluster_learns_the_same_weights_as_here(cluster):
     assert there[0]["champion_uri"] in {run["model_uri"] for run in there}
 
 
+def test_a_cluster_on_this_machine_needs_no_server_and_any_other_does(cluster):
+    from flows.dispatch.cluster import require_servers, why_folders_are_needed
+
+    user = replace(cluster.user, env=PRIVATE)
+    result = user.run("train", "market.yaml", *cluster.small, *cluster.ray, "--json").json
+    assert user.mlflow.get_run(result["run_id"]).info.status == "FINISHED" and weights(user, result["model_uri"])
+    for each, message in ((user, "must name an MLflow server"), (cluster.user, "a server that all can reach")):
+        store = Store(each.store_uri, each.mlflow)
+        with pytest.raises(InputError, match=message):
+            require_servers(store, why_folders_are_needed(store, NAME))
+
+
 @pytest.mark.parametrize(
     ("options", "variables", "message"),
     [
         (["--set", "resources.cpus=2"], {}, "a run needs 2 CPUs and 0 GPUs, and no node has that much"),
-        ([], {"MLFLOW_TRACKING_URI": ""}, "must name an MLflow server"),
         ([], {"RAY_AUTH_TOKEN": "wrong"}, "cannot join the Ray cluster"),
         (["--ray", "127.0.0.1:{free}"], {}, "no Ray cluster answers"),
     ],

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -162,6 +163,28 @@ def test_a_teams_prefect_yaml_deploys_and_its_event_retrains_on_a_plain_worker(u
     worker = [PROGRAMS / "prefect", "worker", "start", "--pool", "rlcore-cpu", "--run-once"]
     subprocess.run(worker, cwd=tmp_path, env=env, check=True, timeout=400)
     assert user.prefect.state(flow_run) in ("Refused", "Promoted", "Merged")
+
+
+def test_a_run_on_a_machine_that_has_gone_silent_is_found_by_the_recover_flow_and_goes_on(user):
+    deployment = user.prefect.call("/deployments/name/compare/default")["id"]
+    flow_run = user.prefect.call(
+        f"/deployments/{deployment}/create_flow_run", {"parameters": {"name": NAME}, "state": {"type": "RUNNING"}}
+    )
+    recover = "import datetime, flows.recovery as r; r._SILENCE = datetime.timedelta(seconds={}); r.recover()"
+    team = {"PREFECT_API_URL": f"{user.prefect.url}/api", "PREFECT_API_AUTH_STRING": user.prefect.login}
+    env = user.environ(PREFECT_HOME=str(user.home / "team"), no_proxy="127.0.0.1", **team)
+    subprocess.run([sys.executable, "-P", "-c", recover.format(900)], env=env, check=True)
+    assert user.prefect.state(flow_run) == "Running"
+    subprocess.run([sys.executable, "-P", "-c", recover.format(1)], env=env, check=True)
+    assert user.prefect.wait_for("compare", "Winner", "Undecided")["id"] == flow_run["id"]
+
+
+def test_a_paused_schedule_can_be_resumed_and_the_monitor_runs_by_hand(user):
+    user.run("schedule", NAME, "--flow", "monitor", "--cron", "0 2 29 2 *")
+    for option, paused in (("--pause", True), ("--resume", False)):
+        listed = user.run("schedule", option, f"monitor/{NAME}", "--json").json["schedules"]
+        assert [each["paused"] for each in listed if each["id"] == f"monitor/{NAME}"] == [paused]
+    assert user.run("monitor", NAME, "--json").json["shifted"] is False
 
 
 def test_down_clears_away_what_a_killed_supervisor_left(user):

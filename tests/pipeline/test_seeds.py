@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import psutil
 import pytest
 from pipeline.browsing import new_page, open_mlflow
 from pipeline.harness import eventually, free_port, logged_steps, serving
@@ -130,6 +131,30 @@ def test_a_seed_in_a_group_learns_the_same_weights_as_alone(study):
     alone = study.user.run(*study.train, "--name", "alone", "--seed", 3, "--json").json
     found = [weights(study.user, run["model_uri"]) for run in (alone, *study.good["runs"][3:])]
     assert found[0] == found[1] != found[2]
+
+
+def test_a_run_whose_process_is_killed_goes_on_in_another_and_learns_the_same(study):
+    user, slow = study.user, study.user.project / "slow"
+    slow.touch()
+    try:
+        command = user.start(*study.train, "--name", "killed", "--seed", 3, "--seeds", 1, "--json")
+        command.wait_for(lambda: any("checkpoint_steps" in run.data.tags for run in runs_of(user, "killed")))
+        children = psutil.Process(command.process.pid).children()
+        next(child for child in children if "flows.dispatch.worker" in child.cmdline()).kill()
+    finally:
+        slow.unlink()
+    (run,) = command.wait().json["runs"]
+    assert "goes on from its latest checkpoint" in command.stderr and len(runs_of(user, "killed")) == 1
+    assert weights(user, run["model_uri"]) == weights(user, study.good["runs"][3]["model_uri"])
+
+
+@pytest.mark.parametrize("score", ["nan", "inf"])
+def test_a_score_that_is_not_finite_counts_as_a_failure(study, score):
+    run_id = study.poor.json["runs"][["nan", "inf"].index(score)]["run_id"]
+    study.user.mlflow.log_metric(run_id, "score/return", float(score), step=10**6)
+    found = study.user.run("compare", NAME, "--json").json
+    assert found["groups"][0]["name"] == "ppo" and run_id not in found["groups"][1]["run_ids"]
+    assert found["groups"][1]["failed"] + found["groups"][1]["seeds"] == 5
 
 
 def test_ctrl_c_saves_the_runs_under_way_and_starts_no_more(study):
