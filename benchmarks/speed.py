@@ -11,42 +11,18 @@ target is missed.
 import argparse
 import json
 import os
-import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmarks.jobs import JOBS, Job
-from benchmarks.peers import FOLDER, PEERS, peer_python
+from benchmarks.jobs import JOBS
+from benchmarks.peers import FOLDER, best_cores, run_peer
+from benchmarks.pinned import run_pinned
 from benchmarks.standings import Results, chart, rows_of, table
-
-_TRIAL_SHARE = 0.1
-
-
-def _run(command: list[Any], variables: dict[str, str], cores: int) -> dict[str, float]:
-    def pin() -> None:
-        if hasattr(os, "sched_setaffinity"):
-            os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
-
-    printed = subprocess.check_output(list(map(str, command)), env=os.environ | variables, preexec_fn=pin)
-    return dict(json.loads(printed.splitlines()[-1]), cores=cores)
-
-
-def _peer(peer: str, job: Job, seed: int, cores: int, options: argparse.Namespace) -> dict[str, float]:
-    script = PEERS / ("rejax_ppo.py" if peer == "rejax" else "sb3.py")
-    command = [peer_python(peer, options.peers), script, peer, json.dumps(asdict(job)), seed, options.device, cores]
-    return _run(command, {"JAX_PLATFORMS": "cuda" if options.device == "gpu" else "cpu"}, cores)
-
-
-def _best_cores(peer: str, job: Job, options: argparse.Namespace) -> int:
-    trial = replace(job, steps=round(job.steps * _TRIAL_SHARE), episodes=1)
-    return min({1, os.cpu_count() or 1}, key=lambda cores: _peer(peer, trial, 0, cores, options)["seconds"])
 
 
 def measure(name: str, seed: int, results: Results, options: argparse.Namespace) -> None:
@@ -57,10 +33,11 @@ def measure(name: str, seed: int, results: Results, options: argparse.Namespace)
             if len(own := runs.setdefault(who, [])) > seed:
                 continue
             if who in job.peers:
-                own.append(_peer(who, job, seed, own[0]["cores"] if own else _best_cores(who, job, options), options))
+                cores = own[0]["cores"] if own else best_cores(who, job, options.peers, options.device)
+                own.append(run_peer(who, job, seed, cores, options.peers, options.device))
             else:
                 command = [sys.executable, "-m", "benchmarks.timed", name, who.replace("again", "compiled"), seed]
-                own.append(_run([*command, options.device], {"RLCORE_COMPILE_CACHE": cache}, os.cpu_count() or 1))
+                own.append(run_pinned([*command, options.device], {"RLCORE_COMPILE_CACHE": cache}, os.cpu_count() or 1))
             print(name, who, own[-1], file=sys.stderr, flush=True)
 
 

@@ -1,14 +1,20 @@
 """Other libraries, each in a virtual environment of its own. The scripts here run in those."""
 
+import json
 import os
 import subprocess
 import venv
+from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
+
+from benchmarks.jobs import Job
+from benchmarks.pinned import run_pinned
 
 PEERS = Path(__file__).parent
 NAMES = {"sb3": "Stable-Baselines3", "sb3-contrib": "sb3-contrib", "sbx": "SBX", "rejax": "Rejax"}
 FOLDER = Path(".venv-peers")
+_TRIAL_SHARE = 0.1
 
 
 @cache
@@ -22,3 +28,15 @@ def peer_python(peer: str, folder: Path) -> Path:
         subprocess.run([python, "-m", "pip", "install", "-q", "-r", PEERS / f"{name}.txt"], check=True, stdout=2)
         installed.write_text(wanted)
     return python
+
+
+def run_peer(peer: str, job: Job, seed: int, cores: int, folder: Path, device: str = "cpu") -> dict[str, float]:
+    script = PEERS / ("rejax_ppo.py" if peer == "rejax" else "sb3.py")
+    command = [peer_python(peer, folder), script, peer, json.dumps(asdict(job)), seed, device, cores]
+    return run_pinned(command, {"JAX_PLATFORMS": "cuda" if device == "gpu" else "cpu"}, cores)
+
+
+def best_cores(peer: str, job: Job, folder: Path, device: str = "cpu") -> int:
+    """One or all, whichever is faster in a short trial."""
+    trial = replace(job, steps=round(job.steps * _TRIAL_SHARE), episodes=1)
+    return min({1, os.cpu_count() or 1}, key=lambda cores: run_peer(peer, trial, 0, cores, folder, device)["seconds"])
