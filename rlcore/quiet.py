@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 XLA_FOLDER = "ram://rlcore"
 """Where TensorFlow leaves and looks for compiled programs. `rlcore.ops.compile_cache` takes them to the disk."""
+_KERAS_PROBE = "keras.src.optimizers"
 _NOISE = re.compile(rb"^(WARNING: All log messages before absl|[IWE]0000 00:00:).*\n", re.MULTILINE)
 
 
@@ -38,3 +39,16 @@ def quiet_tensorflow() -> Iterator[None]:
             os.dup2(real.fileno(), 2)
             held.seek(0)
             real.write(_NOISE.sub(b"", held.read()))
+
+
+@contextmanager
+def deferring_keras() -> Iterator[None]:
+    """TensorFlow imports Keras if it can, which takes a third of its time. This leaves that to Keras's first use."""
+    if "keras" in sys.modules:
+        yield
+        return
+    sys.modules[_KERAS_PROBE] = None  # type: ignore[assignment]  # Importing it now raises ImportError.
+    try:
+        yield
+    finally:
+        del sys.modules[_KERAS_PROBE]

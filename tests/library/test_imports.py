@@ -52,6 +52,17 @@ print(json.dumps([bare, list(sys.modules)]))
     assert {"gymnasium", "tensorflow", "keras", "mlflow", "prefect", "flows"} & set(used) == {"gymnasium"}
 
 
+def test_keras_is_imported_at_its_first_use():
+    code = """
+import json, sys, rlcore.trainer
+before = "keras" in sys.modules
+import tensorflow as tf
+from tensorflow.keras.optimizers import Adam
+print(json.dumps([before, tf.keras.optimizers.Adam is Adam]))
+"""
+    assert output(code, cwd=PACKAGE.parent) == [False, True]
+
+
 def test_library_imports_nothing_of_the_pipeline():
     nodes = [node for file in PACKAGE.rglob("*.py") for node in ast.walk(ast.parse(file.read_bytes()))]
     names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
