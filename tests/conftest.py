@@ -1,5 +1,6 @@
 """Keeps every test away from the user's data, servers and screen."""
 
+import gc
 import os
 import random
 
@@ -18,6 +19,10 @@ os.environ.update(
     SDL_AUDIODRIVER="dummy",
     SDL_VIDEODRIVER="dummy",
 )
+# Most tests run a tiny program briefly, and LLVM's optimiser would take half of their time. The graph and XLA's own
+# passes stay the same. The commands that `tests/pipeline` runs compile as they do for users.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+gc.set_threshold(50_000)  # Tracing makes many objects and little garbage.
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -48,6 +53,14 @@ def _keep_programs(request, monkeypatch):
     """The tests that train come back to the same few shapes, so their compiled programs are all kept."""
     if request.path.parent.name in ("training", "own_loop", "migration"):
         monkeypatch.setattr("rlcore.drivers.base.MAX_PROGRAMS", 1000)
+
+
+@pytest.fixture(autouse=True)
+def _short_collections():
+    """Kept programs are millions of objects. Each test's garbage goes, and what it leaves is not searched again."""
+    yield
+    gc.collect()
+    gc.freeze()
 
 
 _OWN_SERVERS = tuple(f"test_{name}.py" for name in "overnight recovery promotion resume seeds tune ray".split())  # noqa: SIM905

@@ -144,7 +144,7 @@ class User:
         return cls(folder / "données rl", project, env)
 
     def environ(self, **extra):
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("MLFLOW_", "PREFECT_"))}
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("MLFLOW_", "PREFECT_", "XLA_FLAGS"))}
         quiet = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
         path = {"PATH": f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}"}
         return inherited | quiet | path | {"RLCORE_HOME": str(self.home)} | self.env | extra
