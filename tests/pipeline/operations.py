@@ -24,7 +24,7 @@ HERE = Path(__file__).parent
 
 
 class Market(gym.Env):
-    """Pays about 1 for the product that the file `demand` names. It is slow while the file `slow` exists."""
+    """Pays about 1 for the product that the file `demand` names. The files `slow`, `closed` and `fatal` hinder it."""
 
     observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(4)
 
@@ -36,6 +36,8 @@ class Market(gym.Env):
     def step(self, action):
         if (HERE / "slow").exists():
             time.sleep(0.02)
+        while (HERE / "closed").exists():
+            time.sleep(0.1)
         if (HERE / "fatal").exists():
             os._exit(9)
         self.day += 1

@@ -1,7 +1,6 @@
 """A search from the command line that is killed half way. `benchmarks.tuning` does the same at full size."""
 
 import json
-import signal
 from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
@@ -39,14 +38,14 @@ def search(tmp_path_factory):
     user = market_user(tmp_path_factory.mktemp("tune"))
     (user.project / "poor.yaml").write_text(POOR)
     command = "tune", "poor.yaml", "--parallel", 1
-    first = user.start(*command)
+    first, closed = user.start(*command), user.project / "closed"
     try:
         first.wait_for(lambda: "trial 2 " in first.stderr)
-        twin = user.start(*command)
-        first.process.send_signal(signal.SIGSTOP)  # It holds the search, and gets no further.
-        twin.wait(2)
+        closed.touch()  # It holds the search, and gets no further.
+        twin = user.run(*command, code=2)
     finally:
         first.process.kill()
+        closed.unlink(missing_ok=True)
     eventually(lambda: not user.processes())
     before = ended_runs(user)
     second = user.run(*command, "--json")
