@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 # Set on import: libraries read these as test modules load them, and fixtures of a wider scope run first.
-for name in [name for name in os.environ if name.startswith(("MLFLOW_", "PREFECT_"))]:
+for name in [name for name in os.environ if name.startswith(("MLFLOW_", "PREFECT_", "TF_CPP_"))]:
     del os.environ[name]
 os.environ.update(
     DO_NOT_TRACK="1",

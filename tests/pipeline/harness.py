@@ -144,7 +144,9 @@ class User:
         return cls(folder / "données rl", project, env)
 
     def environ(self, **extra):
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("MLFLOW_", "PREFECT_", "XLA_FLAGS"))}
+        inherited = {
+            k: v for k, v in os.environ.items() if not k.startswith(("MLFLOW_", "PREFECT_", "TF_CPP_", "XLA_"))
+        }
         quiet = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
         path = {"PATH": f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}"}
         return inherited | quiet | path | {"RLCORE_HOME": str(self.home)} | self.env | extra

@@ -16,6 +16,7 @@ MEGABYTE = 2**20
 def usage():
     """Resident bytes, and Python's blocks, which show a leak that is too small for those."""
     gc.collect()
+    sys._clear_type_cache()  # It holds on to thousands of attribute names that nothing else needs.
     return psutil.Process().memory_info().rss, sys.getallocatedblocks()
 
 
