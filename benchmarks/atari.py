@@ -8,12 +8,13 @@ exit code is 1 if a case goes over the limit, or if its environments are not res
 
 import logging
 import multiprocessing
-import resource
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 from unittest import mock
+
+from benchmarks.peak import peak_bytes
 
 LIMIT_GB = 3.5
 CASES: dict[str, tuple[int, dict[str, Any]]] = {
@@ -33,7 +34,7 @@ def part(case: str, folder: str, resume: bool) -> dict[str, float]:
     with trainer:
         trainer.run(None if resume else pause)
         trainer.save(folder)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = peak_bytes()
     counts = {"steps": trainer.steps, "gradient_steps": trainer.gradient_steps, "notices": notices.call_count}
     return counts | {"gigabytes": peak / 1e9}
 

@@ -9,10 +9,15 @@ from pathlib import Path
 from typing import Any
 
 
-def start(home: Path, *arguments: str) -> "subprocess.Popen[str]":
+def variables(home: Path) -> dict[str, str]:
+    """This process's, without those that name other stores and servers."""
     own = {name: value for name, value in os.environ.items() if not name.startswith(("MLFLOW_", "PREFECT_"))}
+    return own | {"RLCORE_HOME": str(home)}
+
+
+def start(home: Path, *arguments: str) -> "subprocess.Popen[str]":
     command = [str(Path(sys.executable).with_name("rlcore")), *arguments, "--json"]
-    return subprocess.Popen(command, env=own | {"RLCORE_HOME": str(home)}, cwd=home, stdout=subprocess.PIPE, text=True)
+    return subprocess.Popen(command, env=variables(home), cwd=home, stdout=subprocess.PIPE, text=True)
 
 
 def timed(home: Path, *arguments: str) -> tuple[float, dict[str, Any]]:

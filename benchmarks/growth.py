@@ -9,11 +9,11 @@ own. It needs Unix.
 import argparse
 import multiprocessing
 import os
-import resource
 import statistics
-import sys
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
+
+from benchmarks.peak import peak_bytes
 
 _PPO: dict[str, Any] = {"agent": "ppo", "steps": 100_000, "count": 8}
 _DQN: dict[str, Any] = {"agent": "dqn", "steps": 50_000, "count": 1, "memory": {"capacity": 1_000_000}}
@@ -36,7 +36,7 @@ def trained(arguments: dict[str, Any], seed: int, device: str) -> tuple[float, f
     environment = {"id": "CartPole-v1", "count": arguments.pop("count")}
     with Trainer(environment, seed=seed, device=device, **arguments) as trainer:
         trainer.run()
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = peak_bytes()
     return trainer.train_seconds, peak / 1e9, trainer.gradient_steps
 
 

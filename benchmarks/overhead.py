@@ -15,8 +15,11 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, redirect_stdout
+from pathlib import Path
 from typing import Any
 from unittest import mock
+
+from benchmarks.command import variables
 
 TARGET = 0.03
 _TRAINERS_OWN = ("_advance", "evaluate", "save")
@@ -38,9 +41,8 @@ def main() -> int:
     steps = parser.parse_args().steps
     spans: list[tuple[float, float]] = []
     with ExitStack() as stack:
-        own = {name: value for name, value in os.environ.items() if not name.startswith(("MLFLOW_", "PREFECT_"))}
         home = stack.enter_context(tempfile.TemporaryDirectory())
-        stack.enter_context(mock.patch.dict(os.environ, own | {"RLCORE_HOME": home}, clear=True))
+        stack.enter_context(mock.patch.dict(os.environ, variables(Path(home)), clear=True))
 
         from flows import cli
         from rlcore import Trainer

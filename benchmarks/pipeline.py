@@ -19,6 +19,7 @@ from pathlib import Path
 from benchmarks.command import timed
 from benchmarks.jobs import JOBS
 from benchmarks.peers import FOLDER, best_cores, run_peer
+from benchmarks.standings import spread
 
 JOB = JOBS["ppo-cartpole"]
 PEER, NEW, USED, UP = "Stable-Baselines3", "rlcore, in a new home", "rlcore, run again", "rlcore, with `rlcore up`"
@@ -61,8 +62,7 @@ def main() -> int:
     print("| Process | Seconds, median (range) | Speed-up (target) | Returns |\n|---|---|---|---|")
     for who, own in seconds.items():
         ratio = f"{ratios[who]:.2f}x ({TARGETS[who]:g})" if who in TARGETS else ""
-        spread = f"{statistics.median(own):.1f} ({min(own):.1f} to {max(own):.1f})"
-        print(f"| {who} | {spread} | {ratio} | {', '.join(returns[who])} |")
+        print(f"| {who} | {spread(own)} | {ratio} | {', '.join(returns[who])} |")
     return int(any(ratios[who] < target for who, target in TARGETS.items()))
 
 

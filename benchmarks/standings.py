@@ -56,6 +56,10 @@ def _speed_up(row: Row, peer: str) -> str:
     return f"{row.speed_ups[peer]:.2f}x {NAMES[peer].replace('Stable-Baselines3', 'SB3')}{note}"
 
 
+def spread(seconds: list[float]) -> str:
+    return f"{statistics.median(seconds):.1f} ({min(seconds):.1f} to {max(seconds):.1f})"
+
+
 def table(rows: list[Row]) -> str:
     lines = [
         "| Job | Library | Cores | Seconds, median (range) | Speed-up (target) | Gradient steps | Final returns |",
@@ -65,7 +69,7 @@ def table(rows: list[Row]) -> str:
         seconds, first = [run["seconds"] for run in row.runs], row.runs[0]
         title = f"{row.job.title}, {row.job.steps:,} steps; floor {row.floor:.1f} s" * (row.who == row.job.peers[0])
         cells = [
-            *(title, row.label, str(first["cores"]), f"{row.seconds:.1f} ({min(seconds):.1f} to {max(seconds):.1f})"),
+            *(title, row.label, str(first["cores"]), spread(seconds)),
             ", ".join(_speed_up(row, peer) for peer in row.speed_ups),
             f"{first['gradient_steps']:,}",
             ", ".join(f"{run['return']:.0f}" for run in row.runs),

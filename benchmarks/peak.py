@@ -1,0 +1,8 @@
+"""The most memory that this process has held. It needs Unix."""
+
+import resource
+import sys
+
+
+def peak_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
