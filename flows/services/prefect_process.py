@@ -79,7 +79,9 @@ async def _serve(listener: socket.socket, hosts: set[str], unused: threading.Eve
     from prefect.server.api.server import create_app
     from prefect.server.database import provide_database_interface
 
-    api = create_app(final=True)
+    from flows.services.middleware import refusing_strangers, repeating_collisions
+
+    api = repeating_collisions(create_app(final=True))
     with creating(home() / "prefect.db") as new:
         if not new:
             has_data.set()
@@ -88,7 +90,7 @@ async def _serve(listener: socket.socket, hosts: set[str], unused: threading.Eve
     gc.enable()
 
     server = uvicorn.Server(
-        uvicorn.Config(_refusing_strangers(api, hosts), log_level="warning", timeout_graceful_shutdown=5)
+        uvicorn.Config(refusing_strangers(api, hosts), log_level="warning", timeout_graceful_shutdown=5)
     )
     serving = asyncio.create_task(server.serve([listener]))
     public = asyncio.create_task(_serve_publicly(api, server))
@@ -104,6 +106,8 @@ async def _serve_publicly(api: "ASGIApp", private: "uvicorn.Server") -> None:
     """While `rlcore up` asks for it, serve the API and the UI on its port too. So it can join a running server."""
     import uvicorn
 
+    from flows.services.middleware import refusing_strangers
+
     files = ServerFiles.of_home()
     while True:
         await asyncio.sleep(0.2)
@@ -115,7 +119,7 @@ async def _serve_publicly(api: "ASGIApp", private: "uvicorn.Server") -> None:
             print(f"Cannot listen on port {port}: {error}", file=sys.stderr, flush=True)
             await asyncio.sleep(5)
             continue
-        app = _refusing_strangers(_with_ui(api), {f"{HOST}:{port}", f"localhost:{port}"})
+        app = refusing_strangers(_with_ui(api), {f"{HOST}:{port}", f"localhost:{port}"})
         server = uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off", timeout_graceful_shutdown=1))
         serving = asyncio.create_task(server.serve([listener]))
         while not serving.done():
@@ -135,26 +139,6 @@ def _with_ui(api: "ASGIApp") -> "ASGIApp":
         await (api if scope["path"].startswith("/api/") else ui)(scope, receive, send)
 
     return routed
-
-
-def _refusing_strangers(app: "ASGIApp", hosts: set[str]) -> "ASGIApp":
-    """Refuse requests from other web pages and for other host names, since a deployment runs code."""
-    from starlette.datastructures import Headers
-    from starlette.responses import PlainTextResponse
-    from starlette.websockets import WebSocketClose
-
-    origins = {None, *(f"http://{host}" for host in hosts)}
-
-    async def guarded(scope: "Scope", receive: "Receive", send: "Send") -> None:
-        handler = app
-        if scope["type"] != "lifespan":
-            headers = Headers(scope=scope)
-            if headers.get("host") not in hosts or headers.get("origin") not in origins:
-                refusal = PlainTextResponse("Foreign host or origin", 403)
-                handler = refusal if scope["type"] == "http" else WebSocketClose()
-        await handler(scope, receive, send)
-
-    return guarded
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import json
 import stat
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import psutil
@@ -68,6 +69,17 @@ def test_a_server_that_is_killed_while_it_creates_its_database_is_replaced(newco
         with holding(newcomer) as second:
             assert second.server != first.server
             assert request(f"{second.url}/flow_runs/count", {}, login(second.credentials)) == (200, "0")
+
+
+def test_requests_that_read_and_then_write_all_succeed_at_once_and_only_once(newcomer):
+    with holding(newcomer) as server, ThreadPoolExecutor(8) as senders:
+
+        def post(path, body):
+            return request(f"{server.url}/{path}", body, login(server.credentials))
+
+        flow = json.loads(post("flows/", {"name": "busy"})[1])["id"]
+        assert set(senders.map(lambda _: post("flow_runs/", {"flow_id": flow})[0], range(40))) == {201}
+        assert post("flow_runs/count", {}) == (200, "40")
 
 
 def test_a_teams_prefect_server_takes_the_place_of_the_homes(first_runs, newcomer):

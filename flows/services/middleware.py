@@ -1,0 +1,78 @@
+"""What the home's Prefect server does to a request before Prefect sees it."""
+
+import asyncio
+import random
+import sqlite3
+import time
+
+from starlette.datastructures import Headers
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.websockets import WebSocketClose
+
+_REPEAT_SECONDS = 30
+
+
+def refusing_strangers(app: ASGIApp, hosts: set[str]) -> ASGIApp:
+    """Refuse requests from other web pages and for other host names, since a deployment runs code."""
+    origins = {None, *(f"http://{host}" for host in hosts)}
+
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        handler = app
+        if scope["type"] != "lifespan":
+            headers = Headers(scope=scope)
+            if headers.get("host") not in hosts or headers.get("origin") not in origins:
+                refusal = PlainTextResponse("Foreign host or origin", 403)
+                handler = refusal if scope["type"] == "http" else WebSocketClose()
+        await handler(scope, receive, send)
+
+    return guarded
+
+
+def repeating_collisions(app: ASGIApp) -> ASGIApp:
+    """Repeat a request that collided with another one's write.
+
+    SQLite does not wait when a transaction that has read goes on to write: it fails at once and is rolled back.
+    Prefect answers 503, which its client repeats a few times and seconds apart, and other senders not at all.
+    """
+
+    async def repeated(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await app(scope, receive, send)
+        request: list[Message] = []
+        deadline, pause = time.monotonic() + _REPEAT_SECONDS, 0.02
+        while not await _answered(app, scope, request, receive, send, last=time.monotonic() > deadline):
+            await asyncio.sleep(random.uniform(0, pause))
+            pause = min(2 * pause, 1)
+
+    return repeated
+
+
+async def _answered(
+    app: ASGIApp, scope: Scope, request: list[Message], receive: Receive, send: Send, last: bool
+) -> bool:
+    """One try. `request` gathers what the client has sent, for the next."""
+    again, held = request.copy(), list[Message]()
+
+    async def replay() -> Message:
+        if again:
+            return again.pop(0)
+        request.append(message := await receive())
+        return message
+
+    async def hold_refusal(message: Message) -> None:
+        if held or message.get("status") == 503:
+            held.append(message)
+        else:
+            await send(message)
+
+    try:
+        await app(dict(scope), replay, hold_refusal)
+    except Exception as error:  # Prefect raises it again after its answer.
+        if not held:
+            raise
+        if not last and isinstance(getattr(error, "orig", None), sqlite3.OperationalError):
+            return False
+    for message in held:
+        await send(message)
+    return True
