@@ -1,13 +1,20 @@
 """The array namespace on TensorFlow, and helpers for weighted means and flat vectors."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from tensorflow.compiler.tf2xla.python.xla import optimization_barrier
 
 from rlcore.ops import loops, tf
 from rlcore.policy.arrays import Array, Arrays, Axis, Namespace, Shape
 from rlcore.policy.specs import Specs
+
+_PIECE_ELEMENTS = 400_000
+_MOST_PIECES = 4
+
+
+def _in_xla() -> bool:
+    return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None
 
 
 class TensorFlow(Namespace):
@@ -41,6 +48,14 @@ class TensorFlow(Namespace):
 
     def cast(self, x: Array, dtype: str) -> Array:
         return tf.cast(x, dtype)
+
+    def by_rows(self, function: Callable[[Array], Array], x: Array) -> Array:
+        """Outside XLA, TensorFlow runs the pieces on all cores. They depend on the shape alone, and so do the bits."""
+        rows = x.shape[0] or 0
+        count = min(rows * x.shape[1:].num_elements() // _PIECE_ELEMENTS, rows, _MOST_PIECES)
+        if count < 2 or tf.executing_eagerly() or _in_xla():
+            return function(x)
+        return tf.concat([function(piece) for piece in tf.split(x, [(rows + i) // count for i in range(count)])], 0)
 
     def convolve(self, x: Array, kernel: Array, bias: Array, stride: int, padding: str) -> Array:
         return tf.nn.bias_add(tf.nn.conv2d(x, kernel, stride, padding.upper()), bias)
@@ -78,9 +93,7 @@ TENSORFLOW: Namespace = TensorFlow()
 
 def computed_once(x: Array) -> Array:
     """`x`, which XLA may not fuse into a larger array, where it would repeat the work for every element."""
-    if tf.executing_eagerly() or tf.__internal__.get_enclosing_xla_context() is None:
-        return x
-    return optimization_barrier(x)[0]
+    return optimization_barrier(x)[0] if _in_xla() else x
 
 
 def weighted_mean(x: Array, weights: Array) -> Array:

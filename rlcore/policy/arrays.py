@@ -60,6 +60,10 @@ class Namespace:
     def transpose(self, x: Array, axes: Sequence[int]) -> Array:
         return x.transpose(axes)
 
+    def by_rows(self, function: Callable[[Array], Array], x: Array) -> Array:
+        """`function(x)`, for a costly function that treats each row by itself."""
+        return function(x)
+
     def convolve(self, x: Array, kernel: Array, bias: Array, stride: int, padding: str) -> Array:
         """`[rows, height, width, channels]` with a `[height, width, channels, outputs]` kernel."""
         if padding == "same":

@@ -6,6 +6,8 @@ With `"keras": JSON`, that model takes all states in place of the branches.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from .arrays import Array, Arrays, Shape
@@ -22,6 +24,7 @@ LAYERS: dict[str, Callable[..., Module]] = {
     layer.__name__: layer
     for layer in (dense, conv1d, conv2d, pooling, flatten, channels_last, embedding, layer_norm, dropout, lstm, gru)
 }
+_SPATIAL = {layer.__name__ for layer in (conv1d, conv2d, pooling, channels_last)}
 
 
 def chain(path: str, shape: Shape, layers: Sequence[Definition]) -> Module:
@@ -36,10 +39,17 @@ def chain(path: str, shape: Shape, layers: Sequence[Definition]) -> Module:
         shape = parts[-1].shape
     parts.append(flatten(path, shape))
 
-    def apply(p: Pass, x: Array) -> Array:
-        for part in parts:
+    spatial = len(list(takewhile(lambda layer: layer["type"] in _SPATIAL, layers)))
+
+    def through(some: Sequence[Module], p: Pass, x: Array) -> Array:
+        for part in some:
             x = part.apply(p, x)
         return x
+
+    def apply(p: Pass, x: Array) -> Array:
+        if spatial:
+            x = p.xp.by_rows(partial(through, parts[:spatial], p), x)
+        return through(parts[spatial:], p, x)
 
     return combine(apply, parts[-1].shape, *parts)
 

@@ -175,3 +175,21 @@ def test_noisy_layer_adds_factorised_noise_only_when_it_has_random_numbers(xp):
     np.testing.assert_allclose(
         layer.apply(Pass(xp, params, (1,), {}, random=Drawn()), x)[0], np.add(noise, [31, 42]), 1e-6
     )
+
+
+def test_a_large_batch_of_images_goes_in_pieces_that_give_the_same_gradient():
+    layers = [{"type": "conv2d", "size": 2, "window": 8, "stride": 8}, {"type": "pooling", "window": 2}]
+    module = torso("torso", {"image": Spec("float", (64, 64, 4))}, {"branches": {"image": layers}, "layers": []})
+    params = {name: tf.constant(value) for name, value in initialize(module.weights, 0).items()}
+    images = tf.constant(np.random.default_rng(0).random((101, 64, 64, 4), np.float32))
+
+    def features_and_gradient():
+        with tf.GradientTape() as tape:
+            tape.watch(params)
+            features = module.apply(Pass(TENSORFLOW, params, (101,), {}), {"image": images})
+        return features, tape.gradient(features, params)
+
+    traced = tf.function(features_and_gradient, autograph=False).get_concrete_function()
+    assert [op.outputs[0].shape[0] for op in traced.graph.get_operations() if op.type == "Conv2D"] == [25, 25, 25, 26]
+    for found, whole in zip(*map(tf.nest.flatten, (traced(), features_and_gradient())), strict=True):
+        np.testing.assert_allclose(found, whole, rtol=1e-3, atol=1e-5)
