@@ -6,6 +6,7 @@
 exit code is 1 if a case goes over the limit, or if its environments are not restored exactly. It needs Unix.
 """
 
+import argparse
 import logging
 import multiprocessing
 import sys
@@ -40,10 +41,14 @@ def part(case: str, folder: str, resume: bool) -> dict[str, float]:
 
 
 def main() -> int:
-    failed = False
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(CASES)}; all by default")
+    cases, failed = parser.parse_args().cases, False
+    if unknown := set(cases) - set(CASES):
+        parser.error(f"no such case: {', '.join(unknown)}")
     print("| Case | Steps | Gradient steps | Peak GB before the resume | After | Environments restored |")
     print("|---|---|---|---|---|---|")
-    for case in sys.argv[1:] or CASES:
+    for case in cases or CASES:
         new_processes = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
         with tempfile.TemporaryDirectory() as folder, new_processes as pool:
             first, second = (pool.submit(part, case, folder, resume).result() for resume in (False, True))

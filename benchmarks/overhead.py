@@ -12,34 +12,22 @@ import argparse
 import os
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
-from typing import Any
 from unittest import mock
 
+from benchmarks.clock import Spans, clocking, total
 from benchmarks.command import variables
 
 TARGET = 0.03
 _TRAINERS_OWN = ("_advance", "evaluate", "save")
 
 
-def clocked(method: Callable[..., Any], spans: list[tuple[float, float]]) -> Callable[..., Any]:
-    def call(*arguments: Any, **keywords: Any) -> Any:
-        started = time.perf_counter()
-        result = method(*arguments, **keywords)
-        spans.append((started, time.perf_counter()))
-        return result
-
-    return call
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--steps", default="4M")
     steps = parser.parse_args().steps
-    spans: list[tuple[float, float]] = []
+    spans = Spans()
     with ExitStack() as stack:
         home = stack.enter_context(tempfile.TemporaryDirectory())
         stack.enter_context(mock.patch.dict(os.environ, variables(Path(home)), clear=True))
@@ -48,7 +36,7 @@ def main() -> int:
         from rlcore import Trainer
 
         for name in _TRAINERS_OWN:
-            stack.enter_context(mock.patch.object(Trainer, name, clocked(getattr(Trainer, name), spans)))
+            stack.enter_context(clocking(Trainer, name, spans))
         stack.enter_context(mock.patch.object(sys, "argv", ["rlcore", "train", "CartPole-v1", "--steps", steps]))
         try:
             with redirect_stdout(sys.stderr):
@@ -57,7 +45,7 @@ def main() -> int:
             if ended.code:
                 raise
     whole = spans[-1][1] - spans[0][0]
-    rest = whole - sum(end - start for start, end in spans)
+    rest = whole - total(spans)
     print(f"Tracking and orchestration took {rest:.1f} s of {whole:.0f} s: {rest / whole:.1%}, against {TARGET:.0%}.")
     return int(rest > TARGET * whole)
 

@@ -3,16 +3,18 @@
 import json
 import sys
 
-from benchmarks.jobs import JOBS
+from benchmarks.jobs import JOBS, Job
 from rlcore import Trainer, evaluate
+
+
+def trainer_for(job: Job, driver: str, seed: int, device: str) -> Trainer:
+    environment = {"id": job.environment, "count": job.copies}
+    return Trainer(environment, job.agent, job.steps, seed, device=device, driver=driver, **job.agent_settings)
 
 
 def main(name: str, driver: str, seed: int, device: str) -> None:
     job = JOBS[name]
-    environment = {"id": job.environment, "count": job.copies}
-    with Trainer(
-        environment, job.agent, job.steps, seed, device=device, driver=driver, **job.agent_settings
-    ) as trainer:
+    with trainer_for(job, driver, seed, device) as trainer:
         trainer.run(on_progress=lambda progress: None)
         played = trainer.settings.environment.model_dump()
         score = evaluate(trainer.policy(), played, episodes=job.episodes).mean
