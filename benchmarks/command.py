@@ -15,15 +15,19 @@ def variables(home: Path) -> dict[str, str]:
     return own | {"RLCORE_HOME": str(home)}
 
 
-def start(home: Path, *arguments: str) -> "subprocess.Popen[str]":
+def start(home: Path, *arguments: str, quiet: bool = False, **more: str) -> "subprocess.Popen[str]":
+    """`more` are further variables. A `quiet` command shows no progress."""
     command = [str(Path(sys.executable).with_name("rlcore")), *arguments, "--json"]
-    return subprocess.Popen(command, env=variables(home), cwd=home, stdout=subprocess.PIPE, text=True)
+    progress = subprocess.DEVNULL if quiet else None
+    return subprocess.Popen(
+        command, env=variables(home) | more, cwd=home, stdout=subprocess.PIPE, stderr=progress, text=True
+    )
 
 
-def timed(home: Path, *arguments: str) -> tuple[float, dict[str, Any]]:
+def timed(home: Path, *arguments: str, quiet: bool = False) -> tuple[float, dict[str, Any]]:
     """The seconds of the whole process, and what it printed."""
     started = time.perf_counter()
-    with start(home, *arguments) as process:
+    with start(home, *arguments, quiet=quiet) as process:
         printed = process.communicate()[0]
     if process.returncode:
         raise SystemExit(f"rlcore {' '.join(arguments)} failed: {printed}")

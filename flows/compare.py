@@ -6,7 +6,7 @@ from prefect import flow
 from prefect.artifacts import create_markdown_artifact
 from prefect.states import Completed
 
-from flows.wording import escaped, number
+from flows.support.wording import escaped, number
 
 
 @flow(name="compare", flow_run_name="compare {name}", persist_result=False)

@@ -10,7 +10,8 @@ from prefect.states import Completed
 from flows import triggers
 from flows.experiment import Experiment, MonitorSettings, parse_overrides, with_overrides
 from flows.promotion import Model, environment_digest, fetch, play
-from flows.statistics import Sample, shift_p_value
+from flows.sealing import unsealed
+from flows.support.statistics import Sample, shift_p_value
 from flows.tasks.base import step
 from flows.tracking import decisions
 from flows.tracking.registry import require_champion
@@ -52,7 +53,7 @@ def monitor(name: str, overrides: list[str] | None = None) -> Any:
     store = open_store()
     version = require_champion(store, name)
     name, champion = version.name, fetch(version)
-    experiment = with_overrides(champion.experiment, parse_overrides(overrides or ()))
+    experiment = with_overrides(champion.experiment, parse_overrides(unsealed(overrides or [])))
     decided, known = len(decisions.history(store, name)), decisions.baselines(store, name, version)
     digests = environment_digest(experiment), environment_digest(champion.experiment)
     baseline = next((each for digest in digests for each in known if each.environment == digest), None)
@@ -64,6 +65,6 @@ def monitor(name: str, overrides: list[str] | None = None) -> Any:
     before, event_id = baseline.returns, None
     message = f"The champion earns {now.mean:.6g}, against a baseline of {before.mean:.6g}."
     if shifted := has_shifted(before, now, experiment.monitor):
-        event_id = triggers.raise_event(name, overrides=overrides or [], reason=message, after_decision=decided)
+        event_id = triggers.raise_event(name, overrides or [], reason=message, after_decision=decided)
     look = Look(name, version.number, shifted, now.mean, before.mean, shift_p_value(before, now), event_id)
     return Completed(name="Shifted" if shifted else "Steady", message=message, data=look)

@@ -14,9 +14,9 @@ from typing import Any
 from filelock import FileLock
 
 from flows.experiment import Experiment
-from flows.home import home_folder
-from flows.redaction import redact_text
-from flows.statistics import Sample, paired_interval
+from flows.support.home import home_folder
+from flows.support.redaction import redact_text
+from flows.support.statistics import Sample, paired_interval
 from flows.tracking import decisions
 from flows.tracking.decisions import Baseline, Decision, Verdict
 from flows.tracking.fresh import problem_in_fresh_process

@@ -15,7 +15,7 @@ from prefect.client.schemas.sorting import FlowRunSort
 from prefect.exceptions import ObjectNotFound
 from prefect.states import AwaitingRetry, Cancelled, Crashed
 
-from flows import presence
+from flows.support import presence
 from flows.tracking.abandoned import close_abandoned, close_silent
 from flows.tracking.store import open_store
 

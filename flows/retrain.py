@@ -11,17 +11,18 @@ from prefect.states import Completed
 
 from flows.events import RetrainingResult, announce
 from flows.experiment import Experiment, parse_overrides, with_overrides
-from flows.interrupts import stop_on_signals
 from flows.promotion import Model, fetch
-from flows.rounds import carry_out, stopped
+from flows.sealing import unsealed
+from flows.support.interrupts import stop_on_signals
 from flows.tasks.base import Scope
 from flows.tasks.environment import earlier_attempt, restore, set_up
 from flows.tasks.judging import evaluate_champion, judge, report
+from flows.tasks.rounds import carry_out, stopped
+from flows.tasks.turns import take_turn
 from flows.tracking import decisions
 from flows.tracking.decisions import Decision
 from flows.tracking.registry import require_champion, version_of
 from flows.tracking.store import open_store
-from flows.turns import take_turn
 from rlcore.errors import InputError
 
 
@@ -45,7 +46,7 @@ def retrain(
         after_decision: Do nothing if there has been a decision since the one with this number. The monitor sets it.
     """
     store, deployed = open_store(), bool(deployment.id)
-    name = require_champion(store, name).name
+    name, overrides = require_champion(store, name).name, unsealed(overrides)
     request = hashlib.sha256(json.dumps([steps, overrides or [], from_scratch]).encode()).hexdigest()[:16]
     with stop_on_signals() as stop, Scope(stop) as scope:
         if not take_turn(scope, name, request if deployed and flow_run.run_count <= 1 else None, stop):

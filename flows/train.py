@@ -7,13 +7,14 @@ from prefect.runtime import flow_run
 from prefect.states import Completed, Failed
 from pydantic import BeforeValidator
 
+from flows.dispatch.seeds import train_seeds
 from flows.events import GroupResult, announce
 from flows.experiment import Experiment, from_sections, load_experiment, parse_overrides
-from flows.interrupts import stop_on_signals
-from flows.rounds import carry_out, stopped
-from flows.seeds import train_seeds
+from flows.sealing import unsealed
+from flows.support.interrupts import stop_on_signals
 from flows.tasks.base import Job, Scope
 from flows.tasks.environment import earlier_attempt, restore, set_up
+from flows.tasks.rounds import carry_out, stopped
 from flows.tracking.store import open_store
 from rlcore.errors import TrainingError
 
@@ -27,7 +28,7 @@ GivenExperiment = Annotated[str | dict[str, Any], BeforeValidator(_as_sections)]
 
 def loaded(experiment: str | dict[str, Any], overrides: list[str] | None) -> Experiment:
     """The experiment that a flow's two parameters stand for."""
-    changes = parse_overrides(overrides or ())
+    experiment, changes = unsealed(experiment), parse_overrides(unsealed(overrides or []))
     return load_experiment(experiment, changes) if isinstance(experiment, str) else from_sections(experiment, changes)
 
 

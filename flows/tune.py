@@ -10,13 +10,14 @@ from prefect.runtime import flow_run
 from prefect.states import Completed
 
 from flows.dispatch.dispatcher import dispatching
+from flows.dispatch.seeds import pinned
 from flows.experiment import Experiment, dump_experiment
-from flows.groups import digest, group_of
-from flows.interrupts import stop_on_signals
-from flows.rounds import stopped
-from flows.sections import ResourceSettings, TuningSettings
-from flows.seeds import pinned
+from flows.experiment.groups import digest, group_of
+from flows.experiment.sections import ResourceSettings, TuningSettings
+from flows.support.interrupts import stop_on_signals
+from flows.support.wording import number
 from flows.tasks.base import Scope
+from flows.tasks.rounds import stopped
 from flows.tracking import searches
 from flows.tracking.runs import TrackedRun
 from flows.tracking.store import open_store, patiently
@@ -24,7 +25,6 @@ from flows.train import GivenExperiment, loaded, run_name
 from flows.tuning.search import UNTUNED, Finalist, Search
 from flows.tuning.space import Space, space_of, with_params
 from flows.tuning.trials import Trial
-from flows.wording import number
 from rlcore.errors import TrainingError
 
 RESULT_FILE = "tuned.yaml"

@@ -1,5 +1,6 @@
 """The formats of a checkpoint, and of the learner's state from which a warm start begins."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -15,6 +16,7 @@ from rlcore.traces import TraceFile
 
 FORMAT_VERSION = 1
 Named = dict[str, np.ndarray]
+logger = logging.getLogger("rlcore")
 
 
 @dataclass(frozen=True)
@@ -98,3 +100,9 @@ def load_learned(folder: Folder, interface: Interface, design: Mapping[str, Any]
 def require_fit(folder: Folder, saved: Interface, current: Interface) -> None:
     if mismatch := saved.mismatch(current):
         raise CheckpointError(f"{folder} was made for other specs: {mismatch}.")
+    for name, spec in saved.actions.items():
+        if spec.type == "float" and spec != (now := current.actions[name]):
+            logger.warning(
+                f"The bounds of action {name!r} have changed, from {spec.describe()} to {now.describe()}. "
+                "What was learned is stretched over the new range."
+            )

@@ -8,8 +8,8 @@ import numpy as np
 from rlcore import seeds, traces
 from rlcore.config.run import DemonstrationSettings
 from rlcore.drivers.base import Downloaded, shared_program, uses_xla
+from rlcore.drivers.engine import Engine
 from rlcore.drivers.updates import Updater
-from rlcore.engine import Engine
 from rlcore.errors import InputError
 from rlcore.learners import Learner
 from rlcore.learners.base import RUNNING_RETURN

@@ -1,12 +1,6 @@
 """The format of traces: compressed NumPy files of whole episodes, end to end. Tensorforce's own load too.
 
-| Key                                  | Rows     | Content                                                  |
-|--------------------------------------|----------|----------------------------------------------------------|
-| `version`                            |          | The format version                                       |
-| `states/NAME`, `actions/NAME`        | steps    | The environment's values. A state is the one acted on.   |
-| `masks/NAME`                         | steps    | For an action that has one                               |
-| `reward`, `terminal`                 | steps    | 0 goes on, 1 ended, 2 cut short                          |
-| `last_states/NAME`, `last_masks/NAME`| episodes | What followed the last step, or else that step's state   |
+`docs/formats.md` lists the keys.
 """
 
 import hashlib
@@ -19,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.npyio import NpzFile
 
 from rlcore.calls import agent_actions, require_allowed
 from rlcore.envs.pool import Columns, Seen
@@ -26,9 +21,14 @@ from rlcore.errors import InputError
 from rlcore.policy.arrays import NUMPY
 from rlcore.policy.faults import first_fault
 from rlcore.policy.interface import Interface
+from rlcore.policy.limits import unpacked_bytes
 from rlcore.policy.storage import Folder, durable
+from rlcore.ram import require_room
 
 FORMAT_VERSION = 1
+_COPIES = 2
+"""As it was read, and in the agent's units."""
+_SMALLER = "Learn from fewer or smaller traces."
 
 
 @dataclass(frozen=True)
@@ -68,12 +68,17 @@ def write(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
 def trace_paths(folder: Folder) -> list[Path]:
     """The folder's `.npz` files in the order of the numbers in their names, or the one file that it is."""
     root = Path(folder).expanduser()
-    paths = [root] if root.is_file() else [path for path in root.glob("*.npz") if not path.name.startswith(".")]
+    paths = [root] if root.is_file() else [path for path in root.glob("[!.]*.npz") if not _is_special(path)]
     if not paths:
         raise InputError(
             f"There are no traces in {root}: " + ("no file ends in .npz." if root.is_dir() else "no folder.")
         )
     return sorted(paths, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name))
+
+
+def _is_special(path: Path) -> bool:
+    """Reading a pipe or a device may never end. A broken link is left for the reader to report."""
+    return path.exists() and not path.is_file()
 
 
 def describe(folder: Folder) -> list[TraceFile]:
@@ -93,11 +98,13 @@ def _problem(path: Folder, key: str, problem: object) -> InputError:
 def _arrays(path: Path, content: bytes) -> Columns:
     arrays, key = {}, ""
     try:
-        with np.load(io.BytesIO(content), allow_pickle=False) as file:
+        with NpzFile(io.BytesIO(content), allow_pickle=False) as file:
+            assert file.zip is not None
+            require_room(f"The trace {path}", _COPIES * unpacked_bytes(file.zip), _SMALLER)
             for key in file.files:
                 arrays[key] = np.asarray(file[key])
-    except MemoryError:
-        raise _problem(path, key, "It does not fit into memory.") from None
+    except InputError:
+        raise
     except Exception as error:  # one changed byte can make zipfile and NumPy raise nearly anything
         begun = re.findall(rb"PK\x03\x04.{26}([^\x00-\x1f]+?)\.npy", content, re.DOTALL)
         key = key or (begun[-1].decode(errors="replace") if begun else "")
@@ -107,6 +114,7 @@ def _arrays(path: Path, content: bytes) -> Columns:
 
 def _open(path: Path) -> tuple[TraceFile, Columns]:
     try:
+        require_room(f"The trace {path}", _COPIES * path.stat().st_size, _SMALLER)
         content = path.read_bytes()
     except OSError as error:
         raise InputError(f"The trace {path} cannot be read: {error.strerror}.") from None

@@ -15,7 +15,7 @@ from rlcore.algorithms.custom import with_custom_settings
 from rlcore.config import AgentSettings, Settings, resolve
 from rlcore.devices import choose_device
 from rlcore.drivers.choice import build_driver
-from rlcore.engine import Engine
+from rlcore.drivers.engine import Engine
 from rlcore.envs import Recipe, Source, inspect_with_driver
 from rlcore.envs.loading import locate, source_name
 from rlcore.errors import InputError

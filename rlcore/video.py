@@ -11,7 +11,7 @@ from PIL import Image
 
 from rlcore import seeds
 from rlcore.config import EnvironmentSettings
-from rlcore.envs import Source, recipe_for
+from rlcore.envs import Recipe, Source, recipe_for
 from rlcore.envs.pool import Columns, LocalPool
 from rlcore.errors import InputError
 from rlcore.evaluation import fitting_interface, play
@@ -24,13 +24,31 @@ MAX_RENDER_SECONDS = 5.0
 """Drawing stops after this long, for environments that plot each frame."""
 
 
+def may_draw(environment: EnvironmentSettings) -> bool:
+    """Whether a recording is worth a try. Nothing is rendered to find out."""
+    metadata, draws = _rendering(recipe_for(environment))
+    return draws or _offers_frames(metadata)
+
+
+def _rendering(recipe: Recipe) -> tuple[dict[str, Any], bool]:
+    """A plain copy's metadata, and whether it draws frames as it is."""
+    env = recipe.build()
+    try:
+        return env.metadata, env.render_mode == "rgb_array"
+    finally:
+        if not recipe.is_instance:
+            env.close()
+
+
+def _offers_frames(metadata: dict[str, Any]) -> bool:
+    return "rgb_array" in metadata.get("render_modes", ())
+
+
 def record(policy: Policy, environment: Source | EnvironmentSettings, path: str | Path, seed: int = 0) -> bool:
     """Write the start of the first scored episode to `path`. False if the environment draws no `rgb_array`."""
     recipe = recipe_for(environment)
-    interface = fitting_interface(policy, recipe)
-    with contextlib.closing(LocalPool(recipe, interface, 1)) as plain:
-        metadata, draws = plain.envs[0].metadata, plain.envs[0].render_mode == "rgb_array"
-    if not draws and (recipe.is_instance or "rgb_array" not in metadata.get("render_modes", ())):
+    interface, (metadata, draws) = fitting_interface(policy, recipe), _rendering(recipe)
+    if not draws and (recipe.is_instance or not _offers_frames(metadata)):
         return False
     try:
         pool = LocalPool(recipe, interface, 1, render=not draws)

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from flows.experiment import Experiment
-from flows.reading import write_text
+from flows.experiment.reading import write_text
 from rlcore.config import AGENTS, AgentSettings
 from rlcore.config.fields import accepted, brief, either, is_model, keys, type_names
 from rlcore.config.schedules import Schedule

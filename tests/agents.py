@@ -120,10 +120,18 @@ AGENTS = {
 }
 
 
-def cases(*pairs, extra=(), where=lambda agent: True):
-    """Parametrises `agent, driver, recurrent` over `pairs` of the last two, and `extra` ones if thorough."""
+def tiered(agent, *values):
+    """A row of parameters. Each agent costs a compile, so those that are not thorough wait for the long tests."""
+    return pytest.param(agent, *values, marks=() if AGENTS[agent].thorough else pytest.mark.long)
+
+
+def cases(*pairs, extra=(), where=lambda agent: True, always=False):
+    """Parametrises `agent, driver, recurrent` over `pairs` of the last two, and `extra` ones if thorough.
+
+    With `always`, no agent waits for the long tests.
+    """
     rows = [
-        (name, driver, recurrent if agent.learns else None)
+        (pytest.param if always else tiered)(name, driver, recurrent if agent.learns else None)
         for name, agent in AGENTS.items()
         if where(agent)
         for driver, recurrent in (*pairs, *(extra if agent.thorough else ()))

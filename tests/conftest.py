@@ -3,9 +3,11 @@
 import gc
 import os
 import random
+import re
 
 import numpy as np
 import pytest
+from hypothesis import HealthCheck, settings
 
 # Set on import: libraries read these as test modules load them, and fixtures of a wider scope run first.
 for name in [name for name in os.environ if name.startswith(("MLFLOW_", "PREFECT_", "TF_CPP_"))]:
@@ -23,16 +25,18 @@ os.environ.update(
 # passes stay the same. The commands that `tests/pipeline` runs compile as they do for users.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 gc.set_threshold(50_000)  # Tracing makes many objects and little garbage.
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
+settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _session_home(tmp_path_factory):
-    """A home for fixtures that outlive one test, and one compile cache for all homes."""
+    """A home for fixtures that outlive one test, and one compile cache for all homes and workers."""
+    own = tmp_path_factory.getbasetemp()
+    cache = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "xla"
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RLCORE_HOME", str(tmp_path_factory.mktemp("home")))
-        patch.setenv(
-            "RLCORE_COMPILE_CACHE", os.environ.get("RLCORE_COMPILE_CACHE", str(tmp_path_factory.mktemp("xla")))
-        )
+        patch.setenv("RLCORE_COMPILE_CACHE", os.environ.get("RLCORE_COMPILE_CACHE", str(cache)))
         yield
 
 
@@ -63,7 +67,7 @@ def _short_collections():
     gc.freeze()
 
 
-_OWN_SERVERS = tuple(f"test_{name}.py" for name in "overnight recovery promotion resume seeds tune ray".split())  # noqa: SIM905
+_OWN_SERVERS = "overnight|recovery|promotion|resume|seeds|tune|ray|disk|soak|tutorial"
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -71,5 +75,5 @@ def pytest_collection_modifyitems(items):
     """Tests that share compiled programs or servers stay in one process."""
     for item in items:
         folder = item.path.parent.name
-        own = item.path.name if folder == "pipeline" and item.path.name in _OWN_SERVERS else ""
-        item.add_marker(pytest.mark.xdist_group(folder + own.removesuffix(".py")))
+        own = item.path.stem if folder == "pipeline" and re.fullmatch(f"test_({_OWN_SERVERS})", item.path.stem) else ""
+        item.add_marker(pytest.mark.xdist_group(folder + own))

@@ -6,12 +6,14 @@ import signal
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 
 import typer
 
-from flows.cli import comparing, convert, models, project, retraining, scheduling, services, training, tuning
+from flows.cli import comparing, convert, models, project, retraining, scheduling, services, serving, training, tuning
 from flows.cli.output import Failure, output
+from flows.support.home import full_disk
 from rlcore import __version__
 from rlcore.errors import InputError, RlcoreError
 
@@ -23,20 +25,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (
-    *(training.train, training.resume, models.evaluate, project.check, project.init, models.export, convert.convert),
-    *(comparing.compare, tuning.tune),
-    *(services.up, services.status, services.down, scheduling.schedule),
-    *(
-        retraining.retrain,
-        retraining.trigger,
-        retraining.monitor,
-        retraining.promote,
-        retraining.rollback,
-        retraining.history,
-    ),
-):
-    app.command()(command)
+_PANELS: dict[str, tuple[Callable[..., None], ...]] = {
+    "Begin": (project.check, project.init, convert.convert),
+    "Train": (training.train, training.resume, comparing.compare, tuning.tune),
+    "Use a model": (models.evaluate, models.export, serving.serve),
+    "Run unattended": (services.up, services.status, services.down, scheduling.schedule),
+    "Retrain": (retraining.retrain, retraining.trigger, retraining.monitor),
+    "Choose the champion": (retraining.promote, retraining.rollback, retraining.history),
+}
+for panel, commands in _PANELS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
 
 
 @app.callback(invoke_without_command=True)
@@ -51,6 +50,7 @@ def _without_command(
 def main() -> None:
     """Exit with 0 for success, 2 for bad input and 1 for a run that failed or was interrupted."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    gc.set_threshold(50_000)  # Imports and tracing make many objects and little garbage.
     arguments = sys.argv[1:]
     output.open(as_json="--json" in arguments and not {"-h", "--help"} & set(arguments))
     code = 0
@@ -78,6 +78,8 @@ def _explain(error: BaseException) -> Failure:
         return Failure(cause.message, run_id=error.run_id, details=cause.details, data=error.data)
     if isinstance(error, KeyboardInterrupt | typer.Abort):
         return Failure("interrupted")
+    if not isinstance(error, InputError) and (full := full_disk(error)):
+        return Failure(full)
     if isinstance(error, RlcoreError):
         return Failure(str(error), exit_code=2 if isinstance(error, InputError) else 1)
     if isinstance(error, typer.TyperException):

@@ -11,7 +11,7 @@ from typer import Argument, Option
 from flows.cli.options import Json
 from flows.cli.output import output, table, view_rows
 from flows.cli.running import without_collection
-from flows.wording import number
+from flows.support.wording import number
 from rlcore.errors import InputError
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def compare(
     if len(rankings) > 1:
         parts.append(Text(f"These {len(rankings)} environments differ, and are not ranked against each other.\n"))
     rows = [("Report", str(found.report)), *([("In MLflow", found.report_url)] if found.report_url else [])]
-    output.result(data, [*rows, *view_rows(found.view_url, open_store().ui_command())], parts)
+    output.result(data, [*rows, *view_rows(found.view_url, not open_store().ui_command())], parts)
 
 
 def _shown(ranking: "Ranking") -> list[RenderableType]:

@@ -21,7 +21,7 @@ def convert(
     _json: Json = False,
 ) -> None:
     """Turn a Tensorforce agent file into an experiment file, and say what differs. It never replaces one."""
-    from flows.reading import read_file, write_text
+    from flows.experiment.reading import read_file, write_text
     from rlcore import tensorforce
 
     config = read_file(file.expanduser())

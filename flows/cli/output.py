@@ -16,8 +16,8 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from flows.redaction import redact_text
-from flows.wording import number
+from flows.support.redaction import redact_text
+from flows.support.wording import number
 from rlcore.errors import RlcoreWarning
 
 _LIBRARIES = ("mlflow", "prefect", "alembic", "urllib3", "matplotlib", "tensorflow", "absl")
@@ -133,10 +133,10 @@ def table(rows: Sequence[Mapping[str, str]], text_columns: int) -> Table:
     return shown
 
 
-def view_rows(view_url: str, ui_command: str | None) -> list[tuple[str, str]]:
+def view_rows(view_url: str, is_served: bool) -> list[tuple[str, str]]:
     """The links to an experiment in MLflow."""
     links = [("All runs", view_url), ("Curves", f"{view_url}&compareRunsMode=CHART")]
-    return [*links, ("Open it with", ui_command)] if ui_command else links
+    return links if is_served else [*links, ("To open them", "rlcore up")]
 
 
 def score(mean: float, interval: tuple[float, float], episodes: int) -> str:

@@ -7,7 +7,7 @@ from rich import progress
 
 from flows.cli.output import output
 from flows.events import Evaluated, Event, GroupResult, RetrainingResult, Started, Tally, TrainingResult
-from flows.wording import number
+from flows.support.wording import number
 
 
 class ProgressDisplay:

@@ -10,7 +10,7 @@ from typer import Argument, Option
 import rlcore
 from flows.cli.options import Assignments, Json, Target
 from flows.cli.output import output
-from flows.wording import number
+from flows.support.wording import number
 from rlcore.errors import InputError
 
 

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from flows.cli.options import Assignments, Json, Name, read_steps
 from flows.cli.output import Failure, output
 from flows.cli.running import run_flow
-from flows.wording import number
+from flows.support.wording import number
 from rlcore.errors import InputError
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 Steps = Annotated[str | None, Option(metavar="N", help="New steps. By default as many as the champion had.")]
 FromScratch = Annotated[bool, Option("--from-scratch", help="Start from new weights instead of the champion's.")]
+_SAID = {"first": "is the first champion"}
 _PATHS = "environment.path", "training.demonstrations", "training.recorder"
 
 
@@ -88,7 +89,7 @@ def trigger(
         raise InputError("no worker would answer. Start one with `rlcore up`, or use `rlcore retrain`")
     with prefect_server() as server:
         from flows import triggers
-        from flows.launch import require_server
+        from flows.cli.launch import require_server
 
         output.silence_libraries()
         if server:
@@ -96,8 +97,8 @@ def trigger(
         require_server()
         if not triggers.is_heard():
             raise InputError(f"no automation on the Prefect server waits for {triggers.EVENT}; deploy the flows first")
-        payload = {"steps": budget, "overrides": overrides, "from_scratch": from_scratch, "reason": reason}
-        event_id = triggers.raise_event(registered, **payload)
+        payload = {"steps": budget, "from_scratch": from_scratch, "reason": reason}
+        event_id = triggers.raise_event(registered, overrides, **payload)
     rows = [("Asked", f"for a retraining of {registered}"), ("Verdict", "will be in `rlcore history`")]
     output.result({"name": registered, "event_id": event_id}, rows)
 
@@ -162,7 +163,7 @@ def history(name: Name, _json: Json = False) -> None:
     rows = [
         (
             f"{each.number}  {each.time[:16].replace('T', ' ')} UTC",
-            f"version {each.challenger_version or each.previous_version} {each.verdict}. {each.why}"
+            f"version {each.challenger_version or each.previous_version} {_SAID.get(each.verdict, each.verdict)}. {each.why}"
             + (f" Asked for by: {each.reason}" if each.reason else ""),
         )
         for each in past

@@ -21,7 +21,7 @@ def run_flow(name: str, prepare: Callable[[], dict[str, Any]], trains_here: bool
 
             from prefect.exceptions import CancelledRun
 
-            from flows.launch import launch
+            from flows.cli.launch import launch
 
             flow = getattr(import_module("flows.train" if name == "resume" else f"flows.{name}"), name)
             if trains_here:

@@ -20,7 +20,7 @@ def up(
     _json: Json = False,
 ) -> None:
     """Start a Prefect server, an MLflow server and a worker in the background, on this machine only."""
-    from flows.services import control
+    from flows.operations import control
 
     with output.console.status("Starting Prefect, MLflow and the worker"):
         control.up({"prefect": prefect_port, "mlflow": mlflow_port}, limit or (os.cpu_count() or 1) + 1)
@@ -29,8 +29,9 @@ def up(
 
 def status(_json: Json = False) -> None:
     """Show whether the services are up, and their addresses."""
-    from flows import presence
-    from flows.services import control, record
+    from flows.operations import control
+    from flows.services import record
+    from flows.support import presence
 
     services = record.running()
     health, where = control.health(services), control.describe(services)
@@ -63,7 +64,7 @@ def status(_json: Json = False) -> None:
 
 def down(_json: Json = False) -> None:
     """Stop what `up` started. Its runs save a checkpoint, and go on after the next `up`."""
-    from flows.services import control
+    from flows.operations import control
 
     stopped = control.down()
     output.result({"stopped": stopped}, [("Services", "stopped" if stopped else "were not up")])

@@ -22,7 +22,7 @@ from flows.cli.options import (
 )
 from flows.cli.output import Failure, output, score, table, view_rows
 from flows.cli.running import run_flow
-from flows.wording import number
+from flows.support.wording import number
 
 if TYPE_CHECKING:
     from flows.events import GroupResult, TrainingResult
@@ -121,7 +121,7 @@ def _show(result: "TrainingResult") -> None:
     ]
     if result.flow_run_url:
         rows.append(("Flow run", result.flow_run_url))
-    output.result(asdict(result), rows + view_rows(result.view_url, result.ui_command))
+    output.result(asdict(result), rows + view_rows(result.view_url, not result.ui_command))
 
 
 def _show_group(group: "GroupResult", listed: bool) -> None:
@@ -142,7 +142,7 @@ def _show_group(group: "GroupResult", listed: bool) -> None:
             }
         )
     if runs:
-        rows += [("Next", f"rlcore compare {shlex.quote(run.name)}"), *view_rows(run.view_url, run.ui_command)]
+        rows += [("Next", f"rlcore compare {shlex.quote(run.name)}"), *view_rows(run.view_url, not run.ui_command)]
     above = [table(lines, text_columns=2)] if lines else []
     if not missing:
         return output.result(data, rows, above)

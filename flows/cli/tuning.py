@@ -16,7 +16,7 @@ from flows.cli.output import output, table, view_rows
 from flows.cli.project import create_file
 from flows.cli.running import run_flow
 from flows.cli.training import checked_experiment
-from flows.wording import number
+from flows.support.wording import number
 from rlcore.errors import InputError
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def _free_name(result: "TuningResult") -> Path:
 
 
 def _show(result: "TuningResult", file: Path) -> None:
-    from flows.groups import text
+    from flows.experiment.groups import text
 
     finalists = [
         {
@@ -82,7 +82,7 @@ def _show(result: "TuningResult", file: Path) -> None:
         ("Trials", ", ".join(f"{count} {state}" for state, count in sorted(states.items()))),
         ("Best", f"trial {result.best_trial}. {result.why}"),
         ("Next", f"rlcore train {shlex.quote(str(file))}"),
-        *view_rows(result.view_url, result.ui_command),
+        *view_rows(result.view_url, not result.ui_command),
     ]
     data: dict[str, Any] = asdict(result) | {"path": str(file.absolute())}
     data["trials"] = [asdict(trial) | {"score": trial.score} for trial in result.trials]

@@ -37,8 +37,8 @@ class Standing:
     @property
     def mishaps(self) -> str:
         """The runs that have no score, in words."""
-        kinds = ("failed", "stopped", "running", "unscored", "repeats")
-        return ", ".join(f"{count} {kind}" for kind in kinds if (count := getattr(self, kind)))
+        counts = {kind: getattr(self, kind) for kind in ("failed", "stopped", "running", "unscored")}
+        return ", ".join(f"{count} {kind}" for kind, count in (counts | {"repeated": self.repeats}).items() if count)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from jinja2 import Environment, StrictUndefined
 from flows.comparison import charts
 from flows.comparison.evidence import LEVEL, MIN_SEEDS, chance_of_improvement
 from flows.comparison.ranking import Ranking
-from flows.wording import number
+from flows.support.wording import number
 
 _MOST_CHARTS = 6
 

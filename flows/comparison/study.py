@@ -6,7 +6,7 @@ from pathlib import Path
 
 from flows.comparison.ranking import Ranking, rank
 from flows.comparison.report import render
-from flows.home import home_folder
+from flows.support.home import home_folder
 from flows.tracking import results
 from flows.tracking.abandoned import close_abandoned
 from flows.tracking.registry import model_name

@@ -28,9 +28,9 @@ from flows.dispatch.machine import cpus_for, fitting, gpus_for
 from flows.dispatch.orders import Lost, Order, Outcome, Unfinished, or_raise
 from flows.dispatch.shipping import copy_project
 from flows.experiment import Experiment
-from flows.home import home_folder
-from flows.interrupts import stop_on_signals
 from flows.recovery import MAX_RESUMES
+from flows.support.home import home_folder
+from flows.support.interrupts import stop_on_signals
 from flows.tracking.store import Store, open_store
 from rlcore.envs.importing import COPY_VARIABLE
 from rlcore.errors import InputError, TrainingError

@@ -9,8 +9,8 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 
-from flows import processes
 from flows.dispatch.orders import Lost, Order, Outcome, or_raise
+from flows.support import processes
 from flows.tasks.base import step
 
 logger = logging.getLogger(__name__)

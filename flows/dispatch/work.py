@@ -6,11 +6,11 @@ from contextlib import suppress
 
 from flows.dispatch.orders import OUTCOME_TAG, Order, Outcome, run_of
 from flows.experiment import Experiment
-from flows.redaction import redact_text
-from flows.rounds import deliver, ending_on_error, train_in_rounds
+from flows.support.redaction import redact_text
 from flows.tasks.base import Job, Scope, as_one_task
 from flows.tasks.environment import restore, set_up
 from flows.tasks.evaluation import score_best
+from flows.tasks.rounds import deliver, ending_on_error, train_in_rounds
 from flows.tracking.pruning import drop_checkpoint
 from flows.tracking.runs import ORDER_TAG, is_resumable
 from flows.tracking.store import open_store

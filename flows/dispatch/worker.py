@@ -13,7 +13,7 @@ from importlib import import_module
 from typing import IO, Any
 
 from flows.events import Event, watching
-from flows.interrupts import stop_on_signals
+from flows.support.interrupts import stop_on_signals
 from rlcore.errors import RlcoreWarning
 from rlcore.progress import Progress
 

@@ -1,4 +1,4 @@
-"""The home's Prefect server, and what `rlcore up` keeps running around it."""
+"""The home's Prefect server, and the record by which commands find what `rlcore up` has started."""
 
 from flows.services.leases import prefect_server
 

@@ -22,8 +22,8 @@ import psutil
 from filelock import FileLock, Timeout
 
 from flows import NO_TELEMETRY
-from flows.home import home_folder, write_private
-from flows.processes import Process
+from flows.support.home import full_disk, home_folder, write_private
+from flows.support.processes import Process
 from rlcore.errors import RlcoreError
 from rlcore.home import home
 
@@ -116,6 +116,8 @@ def prefect_server() -> Iterator[Server | None]:
 
     Yields None, and changes nothing, when `PREFECT_API_URL` names a team's server.
     """
+    if full := full_disk():
+        raise RlcoreError(full)
     if os.environ.get("PREFECT_API_URL"):
         yield None
         return

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
-from flows.home import creating
 from flows.services.leases import HOST, ServerFiles
+from flows.support.home import creating
 from rlcore.home import home
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from flows.home import write_private
-from flows.processes import Process
+from flows.support.home import write_private
+from flows.support.processes import Process
 from rlcore.home import home
 
 POOL = "rlcore"

@@ -15,6 +15,7 @@ from prefect.context import TaskRunContext
 from prefect.exceptions import MissingContextError
 from prefect.runtime import flow_run
 
+from flows.support.redaction import redact_error
 from flows.tracking.store import is_transient, patiently
 
 if TYPE_CHECKING:
@@ -43,7 +44,11 @@ def step(name: str, patient: bool = False, **options: Any) -> Callable[[Callable
         def noted(*arguments: P.args, **keywords: P.kwargs) -> R:
             if context := TaskRunContext.get():
                 started_task_runs[context.task_run.flow_run_id].add(context.task_run.id)
-            return function(*arguments, **keywords)
+            try:
+                return function(*arguments, **keywords)
+            except Exception as error:
+                redact_error(error)  # Prefect stores its text, and logs its traceback.
+                raise
 
         named: dict[str, Any] = {"task_run_name": name} | (_RETRIES if patient else {}) | options
         recorded = task(name=name, cache_policy=NO_CACHE, persist_result=False, **named)(noted)

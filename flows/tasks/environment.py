@@ -50,7 +50,10 @@ def restore(run_id: str, steps: int | None, scope: Scope) -> Job:
         scope.enter_context(trainer)
     else:
         trainer = _new_trainer(experiment, scope)
-    return _started(experiment, trainer, run, scope)
+    job = _started(experiment, trainer, run, scope)
+    if checkpoint:
+        run.catch_up_store(trainer.steps)
+    return job
 
 
 def earlier_attempt(store: Store) -> StoredRun | None:

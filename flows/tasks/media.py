@@ -1,23 +1,23 @@
 """The learning curve and the video. Neither can fail a run."""
 
 import logging
-import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
-from flows.recorder import Recording
 from flows.tasks.base import Job, step
+from flows.tasks.video import Recording
+from rlcore.video import may_draw
 
 logger = logging.getLogger(__name__)
 
 
 def start_recording(job: Job) -> Recording | None:
     """Begin the video on another core, while this process scores and registers the policy."""
-    if not job.experiment.tracking.video:
-        return None
     try:
+        if not (job.experiment.tracking.video and may_draw(job.experiment.environment)):
+            return None
         recording = Recording(job.trainer.best_policy(), job.experiment)
-    except (OSError, subprocess.SubprocessError) as error:
+    except Exception as error:
         logger.warning("There is no video: %s", error)
         return None
     job.scope.callback(recording.close)

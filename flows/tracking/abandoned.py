@@ -4,9 +4,10 @@ import time
 
 from filelock import FileLock, Timeout
 
-from flows import presence
-from flows.home import home_folder
+from flows.support import presence
+from flows.support.home import home_folder
 from flows.tracking.claim import HOLDER_TAG, holder
+from flows.tracking.runs import ORDER_TAG, is_resumable
 from flows.tracking.store import Store, if_exists
 
 
@@ -27,6 +28,8 @@ def close_abandoned(store: Store) -> None:
                 is_live = run and run.info.status == "RUNNING" and run.info.lifecycle_stage == "active"
                 if run and is_live and holder(run)[0] in ("", token.read_text() if token.exists() else ""):
                     _close(store, mark.run_id, "Its process ended without a word.")
+                    if not (holder(run)[0] or ORDER_TAG in run.data.tags or is_resumable(store, mark.run_id)):
+                        store.client.delete_run(mark.run_id)  # It died before it had stored its settings.
                 mark.remove()
         except Timeout:  # It is being resumed.
             pass

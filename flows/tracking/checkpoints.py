@@ -12,6 +12,7 @@ from flows.tracking.store import Store
 
 _ARTIFACT = "checkpoint"
 _MANIFEST = "checkpoint.json"
+STEPS_TAG = "checkpoint_steps"
 PRUNED_TAG = "checkpoint_pruned"
 
 

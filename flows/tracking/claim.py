@@ -10,7 +10,7 @@ import uuid
 from filelock import FileLock, Timeout
 from mlflow.entities import Run
 
-from flows.home import home_folder
+from flows.support.home import home_folder, write_private
 from flows.tracking.store import Store
 from rlcore.errors import InputError, TrainingError
 
@@ -36,7 +36,7 @@ class Claim:
         try:
             token = self.folder / "token"
             if not token.exists():
-                token.write_text(uuid.uuid4().hex)
+                write_private(token, uuid.uuid4().hex)
             self._token = token.read_text()
             run = store.client.get_run(run_id)
             self._previous, seen = holder(run)

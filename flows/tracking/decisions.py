@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
-from flows.statistics import Sample
+from flows.support.statistics import Sample
 from flows.tracking.registry import CHAMPION, Version
 from flows.tracking.store import Store, if_exists
 

@@ -15,6 +15,7 @@ from rlcore.policy import Policy
 
 _SECONDS = 300
 _ACT = """
+import gc; gc.disable()
 import json, sys, mlflow.pyfunc, numpy
 model = mlflow.pyfunc.load_model(sys.argv[1], suppress_warnings=True)
 answer = model.predict({name: numpy.array(column) for name, column in json.load(sys.stdin).items()})

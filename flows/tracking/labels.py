@@ -6,10 +6,10 @@ from dataclasses import asdict, replace
 from mlflow.entities import Run, RunTag
 
 from flows.experiment import Experiment
-from flows.groups import Group, group_of, short_name
+from flows.experiment.groups import Group, group_of, short_name
+from flows.support.wording import escaped
 from flows.tracking import view
 from flows.tracking.store import Store, store_lock
-from flows.wording import escaped
 
 GROUP_TAG = view.GROUP_TAG
 GROUP_DETAILS_TAG = "mlflow.rlcore.group"

@@ -10,7 +10,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-from flows.redaction import redact
+from flows.support.redaction import redact
 from flows.tracking.metrics import valid_key
 from rlcore.config import Settings
 

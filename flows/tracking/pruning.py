@@ -4,9 +4,9 @@ import shutil
 
 from filelock import FileLock, Timeout
 
-from flows.home import home_folder
+from flows.support.home import home_folder
 from flows.tracking import decisions
-from flows.tracking.checkpoints import PRUNED_TAG, delete_stored
+from flows.tracking.checkpoints import PRUNED_TAG, STEPS_TAG, delete_stored
 from flows.tracking.registry import champion_of, model_name, versions
 from flows.tracking.store import Store, if_exists
 
@@ -23,7 +23,7 @@ def _needed(store: Store, name: str) -> set[str]:
 def prune(store: Store, name: str, keep: int) -> list[str]:
     """Keep those of the latest `keep` finished runs, and of as many unfinished ones. Returns the pruned runs."""
     client, needed, pruned = store.client, _needed(store, model_name(name)), []
-    runs = client.search_runs([store.experiment_id(name)], "tags.checkpoint_steps != ''", order_by=["end_time DESC"])
+    runs = client.search_runs([store.experiment_id(name)], f"tags.{STEPS_TAG} != ''", order_by=["end_time DESC"])
     for statuses in (("FINISHED",), ("FAILED", "KILLED")):
         for run in [run.info.run_id for run in runs if run.info.status in statuses][keep:]:
             if run not in needed and drop_checkpoint(store, run):
@@ -39,7 +39,7 @@ def drop_checkpoint(store: Store, run_id: str) -> bool:
             store.client.set_tag(run_id, PRUNED_TAG, "true")
             delete_stored(store, run_id)
             shutil.rmtree(folder, ignore_errors=True)
-            if_exists(lambda: store.client.delete_tag(run_id, "checkpoint_steps"))
+            if_exists(lambda: store.client.delete_tag(run_id, STEPS_TAG))
     except Timeout:
         return False
     return True

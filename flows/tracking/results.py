@@ -8,7 +8,7 @@ from typing import Literal
 
 from mlflow.entities import Run
 
-from flows.groups import Group
+from flows.experiment.groups import Group
 from flows.tracking.labels import GROUP_DETAILS_TAG, GROUP_TAG
 from flows.tracking.registry import model_name
 from flows.tracking.runs import CURVE_TAG, KIND_TAG

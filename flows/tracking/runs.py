@@ -15,10 +15,10 @@ from typing import Literal
 
 from mlflow.entities import Param, RunTag
 
-from flows import presence
 from flows.experiment import Experiment, dump_experiment, load_experiment
-from flows.redaction import redact_text
-from flows.tracking.checkpoints import PRUNED_TAG, Checkpoints
+from flows.support import presence
+from flows.support.redaction import redact_text
+from flows.tracking.checkpoints import PRUNED_TAG, STEPS_TAG, Checkpoints
 from flows.tracking.claim import Claim
 from flows.tracking.metrics import MetricLog
 from flows.tracking.store import OUTAGE_SECONDS, Store, if_exists
@@ -85,6 +85,7 @@ def create_run(
     name = f"{experiment.agent.type} seed {experiment.training.seed}"
     run_id = run_id or str(store.client.create_run(store.experiment_id(experiment.name), None, tags, name).info.run_id)
     try:
+        presence.place("mlflow", run_id, store.digest)
         params = (Param(key, value) for key, value in parameters.items())
         while batch := list(islice(params, 100)):
             store.client.log_batch(run_id, params=batch)
@@ -154,12 +155,19 @@ class TrackedRun:
 
     def save_checkpoint(self, save: Callable[[Path], None], steps: int) -> None:
         """Write a checkpoint to the home now, and to the store soon."""
+        self.checkpoints.write(save)
+        self._upload_checkpoint(steps)
 
+    def catch_up_store(self, steps: int) -> None:
+        """Upload the home's checkpoint, of so many steps, if its process died before it could."""
+        if self.store.client.get_run(self.id).data.tags.get(STEPS_TAG) != str(steps):
+            self._upload_checkpoint(steps)
+
+    def _upload_checkpoint(self, steps: int) -> None:
         def upload() -> None:
             self.checkpoints.upload(self._uploader.send_metrics)
-            self.store.client.set_tag(self.id, "checkpoint_steps", steps)
+            self.store.client.set_tag(self.id, STEPS_TAG, steps)
 
-        self.checkpoints.write(save)
         self._uploader.add_job("the checkpoint", upload)
 
     def flush(self, give_up: Callable[[], bool]) -> None:

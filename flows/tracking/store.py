@@ -19,10 +19,11 @@ from mlflow import MlflowClient, MlflowException
 from requests import HTTPError, RequestException
 
 from flows import NO_TELEMETRY
-from flows.home import creating, home_folder
-from flows.redaction import redact_text
 from flows.services import record
+from flows.support.home import creating, home_folder, is_out_of_space
+from flows.support.redaction import redact_text
 from flows.tracking import links
+from flows.tracking.schema import upgrade
 from rlcore.errors import InputError
 from rlcore.home import home
 
@@ -113,6 +114,12 @@ def open_store() -> Store:
             reason = "it does not answer" if is_transient(error) else error
             raise InputError(f"cannot use MLFLOW_TRACKING_URI={uri}: {reason}") from None
     with store_lock(), creating(home_folder() / "mlflow.db"):
+        try:
+            return _connect(_home_uri())
+        except MlflowException as error:
+            if "out-of-date database schema" not in str(error):
+                raise
+        upgrade(home() / "mlflow.db")
         return _connect(_home_uri())
 
 
@@ -136,7 +143,7 @@ def is_transient(error: BaseException) -> bool:
     elif isinstance(error, HTTPError) and error.response is not None:  # From the artifact service.
         status = error.response.status_code
     else:
-        return isinstance(error, RequestException)
+        return isinstance(error, RequestException) or is_out_of_space(error)
     return bool(status >= 500 or status == 429)
 
 

@@ -9,16 +9,16 @@ from pydantic import TypeAdapter
 
 from flows.dispatch.dispatcher import Dispatcher
 from flows.dispatch.orders import Order, Outcome
+from flows.dispatch.seeds import with_seed
 from flows.events import Tally, announce
 from flows.experiment import Experiment
-from flows.groups import text
-from flows.seeds import with_seed
+from flows.experiment.groups import text
+from flows.support.wording import number
 from flows.tracking import searches
 from flows.tracking.labels import TRIAL_TAG
 from flows.tracking.runs import TrackedRun
 from flows.tuning.space import Space, trial_count, with_params
 from flows.tuning.trials import STARTUP_TRIALS, Trial, finalists, halfway_bar, propose, should_prune
-from flows.wording import number
 from rlcore.errors import InputError, TrainingError
 
 UNTUNED = "untuned"

@@ -6,7 +6,7 @@ from functools import reduce
 from typing import Any
 
 from flows.experiment import Experiment, nested, with_overrides
-from flows.sections import Dimension
+from flows.experiment.sections import Dimension
 from rlcore.config.base import read_number
 from rlcore.config.fields import alternatives, keys
 from rlcore.config.schedules import Ramp

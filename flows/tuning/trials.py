@@ -11,7 +11,7 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
 
-from flows.sections import Dimension
+from flows.experiment.sections import Dimension
 from flows.tuning.space import Space, combinations
 from rlcore import seeds
 

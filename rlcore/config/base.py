@@ -53,4 +53,5 @@ Number = Annotated[float, BeforeValidator(read_number)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(read_number)]
 Natural = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(read_number)]
 Count = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(read_number)]
+Episodes = Annotated[Count, Field(le=1_000_000)]
 AnyCase = BeforeValidator(lower)

@@ -57,7 +57,7 @@ class NetworkSettings(Section):
     """A recurrent layer after the branches, before the other layers."""
     recurrent_size: Size = 64
     """Units of the recurrent layer."""
-    sequence_length: Count = 16
+    sequence_length: Annotated[Count, Field(le=4096)] = 16
     """Steps through which a recurrent layer's gradient flows."""
     branches: dict[str, Layers] = Field(default_factory=dict)
     """Layers for each state by name. Without its own, an image gets convolutions and a wide int an embedding."""

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, JsonValue, SerializeAsAny, field_validator, model_validator
 
 from rlcore.config.agents import AgentSettings
-from rlcore.config.base import AnyCase, Count, Natural, Number, Positive, Section, lower
+from rlcore.config.base import AnyCase, Count, Episodes, Natural, Number, Positive, Section, lower
 from rlcore.config.custom import CustomSettings
 from rlcore.config.on_policy import PPOSettings
 from rlcore.config.registry import AGENTS
@@ -122,15 +122,15 @@ class TrainingSettings(Section):
 class EvaluationSettings(Section):
     """How policies are chosen and scored."""
 
-    episodes: Count = 20
+    episodes: Episodes = 20
     """Fresh episodes for the reported score."""
-    selection_episodes: Count = 10
+    selection_episodes: Episodes = 10
     """Episodes after each round, which choose the best policy."""
     every: Count | None = None
     """Steps in a round of training, evaluation and checkpoint. By default a tenth of the budget."""
     max_steps: Count = 30_000
     """An evaluation episode is cut off after this many steps."""
-    count: Count = 10
+    count: Annotated[Count, Field(le=65_536)] = 10
     """Copies stepped together. The result does not depend on it."""
 
 

@@ -11,9 +11,9 @@ from rlcore.calls import Given
 from rlcore.config import Settings
 from rlcore.drivers.base import Downloaded, Table
 from rlcore.drivers.clock import Clock
+from rlcore.drivers.engine import Engine
 from rlcore.drivers.lanes import Lane, Phase, Step, lane_arrays, lane_from, stacked
 from rlcore.drivers.updates import Updater
-from rlcore.engine import Engine
 from rlcore.envs.pool import Columns, Seen
 from rlcore.errors import InputError, RlcoreWarning
 from rlcore.interrupts import deferred_interrupt

@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from rlcore.errors import InputError, RlcoreWarning
 from rlcore.policy.interface import Interface, Leaf, MaskSource, Path, Tree, follow
+from rlcore.policy.limits import MAX_DEPTH, require_small_specs
 from rlcore.policy.masks import read_masks
 from rlcore.policy.specs import Spec, Specs, elementwise
 
@@ -21,6 +22,8 @@ ActionRange = tuple[float, float] | Mapping[str, tuple[float, float]] | None
 
 
 def _leaves(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, spaces.Space]]:
+    if len(path) > MAX_DEPTH:
+        raise InputError(f"A space is nested deeper than the limit of {MAX_DEPTH} levels.")
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
             yield from _leaves(part, (*path, key))
@@ -119,6 +122,7 @@ def interface_of(
     actions, action_leaves = _named([_convert(*part, True) for part in _leaves(action_space)], "action")
     if not actions:
         raise InputError("The action space is empty.")
+    require_small_specs({}, actions)  # before any mask is read
     parts = list(_leaves(observation_space))
     masks = _mask_sources(actions, [path for path, _ in parts], places)
     mask_paths = [source.path for source in masks.values() if source.place == "observation"]

@@ -1,5 +1,6 @@
 """Spaces and interfaces from specs that are written as dicts, in Tensorforce's form."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -10,11 +11,11 @@ from gymnasium import spaces
 from rlcore.envs.spaces import interface_of
 from rlcore.errors import InputError
 from rlcore.policy.interface import Interface, MaskSource
+from rlcore.policy.limits import MAX_DEPTH, MAX_STATE_SIZE
 from rlcore.policy.specs import Spec, spread
 
 _KEYS = "type", "shape", "num_values", "min_value", "max_value"
 _KINDS = {"b": "bool", "i": "int", "u": "int", "f": "float"}
-MAX_DEPTH = 32
 
 
 def is_one_spec(spec: Any) -> bool:
@@ -26,7 +27,9 @@ def space_of(spec: Any, where: str) -> spaces.Space:
     """The space of a spec, or of specs by name. `where` is `states` or `actions`. A space stays as it is."""
     if isinstance(spec, spaces.Space):
         return spec
-    if not isinstance(spec, Mapping) or not spec or where.count("/") > MAX_DEPTH:
+    if where.count("/") > MAX_DEPTH:
+        raise InputError(f"The {where.partition('/')[0]} are nested deeper than the limit of {MAX_DEPTH} levels.")
+    if not isinstance(spec, Mapping) or not spec:
         raise InputError(f"{where} must be a dict with a type and a shape, or such dicts by name, not {spec!r:.80}.")
     if is_one_spec(spec):
         try:
@@ -36,7 +39,13 @@ def space_of(spec: Any, where: str) -> spaces.Space:
     nested: dict[str, Any] = {}
     for key, part in spec.items():
         name, _, rest = str(key).partition("/")
-        nested[name] = {**nested.get(name, {}), rest: part} if rest else part
+        part = {rest: part} if rest else part
+        if name in nested:
+            both = nested[name], part
+            if not all(isinstance(each, Mapping) and not is_one_spec(each) for each in both) or both[0].keys() & part:
+                raise InputError(f"{where} has more than one spec under the name {name!r}.")
+            part = {**nested[name], **part}
+        nested[name] = part
     return spaces.Dict({name: space_of(part, f"{where}/{name}") for name, part in nested.items()})
 
 
@@ -65,6 +74,8 @@ def _tensor(spec: Mapping[str, Any], is_action: bool) -> spaces.Space:
         raise ValueError(f"a spec has no {unknown[0]!r}; its keys are {', '.join(_KEYS)}")
     kind, given = _kind(spec.get("type", None if is_action else "float")), spec.get("shape")
     shape = tuple(_whole(side, "shape") for side in (() if given is None else np.array(given, object).ravel()))
+    if math.prod(shape) > MAX_STATE_SIZE:
+        raise ValueError(f"the shape {shape} has more elements than the limit of {MAX_STATE_SIZE:,}")
     bounded = any(spec.get(key) is not None for key in ("min_value", "max_value"))
     if spec.get("num_values") is not None:
         if kind != "int" or bounded:

@@ -1,16 +1,14 @@
 """Allocates a replay memory's variables, and moves their content to and from checkpoints."""
 
-import contextlib
 import math
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
-import psutil
 
 from rlcore.errors import InputError
 from rlcore.memory.replay import Layout, Variables
 from rlcore.ops import tf
+from rlcore.ram import require_room
 
 _CHUNK_BYTES = 2**26
 
@@ -19,26 +17,18 @@ def size_in_bytes(layout: Layout) -> int:
     return sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in layout.values())
 
 
-def free_bytes() -> int:
-    """The main memory that is free now, within the container's limit if there is one."""
-    free = psutil.virtual_memory().available
-    with contextlib.suppress(OSError, ValueError):
-        limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
-        free = min(free, limit - psutil.Process().memory_info().rss)
-    return free
-
-
 def allocate(layout: Layout, on_cpu: bool) -> Variables:
     """Zeroed variables on the current device, or an error if they do not fit."""
     needed = size_in_bytes(layout)
-    problem = f"The replay memory needs {needed / 1e9:,.1f} GB"
     advice = "Lower agent.memory.capacity, or shrink the states with a resize step in agent.preprocessing."
-    if on_cpu and needed > (free := free_bytes()):
-        raise InputError(f"{problem}, but {free / 1e9:,.1f} GB are free. {advice}")
+    if on_cpu:
+        require_room("The replay memory", needed, advice)
     try:
         return {name: tf.Variable(tf.zeros(shape, dtype), trainable=False) for name, (shape, dtype) in layout.items()}
     except tf.errors.ResourceExhaustedError:
-        raise InputError(f"{problem}, which is more than the GPU has free. {advice}") from None
+        raise InputError(
+            f"The replay memory needs {needed / 1e9:,.1f} GB, more than the GPU has free. {advice}"
+        ) from None
 
 
 def content(variables: Variables, rows: int) -> dict[str, np.ndarray]:

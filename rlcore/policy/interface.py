@@ -12,6 +12,7 @@ import numpy as np
 
 from .arrays import Array, Arrays, Namespace
 from .errors import InputError
+from .limits import require_small_specs
 from .masks import read_mask, read_masks
 from .specs import Spec, Specs, spread
 
@@ -88,6 +89,9 @@ class Interface:
     action_leaves: Mapping[str, Leaf]
     action_tree: Tree
     masks: Mapping[str, MaskSource]
+
+    def __post_init__(self) -> None:
+        require_small_specs(self.states, self.actions)
 
     def read_state(self, name: str, value: Any, lead: tuple[int, ...] = ()) -> np.ndarray:
         """A copy of one state's value, with `lead` as its leading axes."""

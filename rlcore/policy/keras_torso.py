@@ -1,5 +1,7 @@
 """A user's `keras.Model` as a torso. Unlike the rest of a policy, it needs TensorFlow to run."""
 
+import json
+import sys
 import warnings
 from typing import Any
 
@@ -38,12 +40,21 @@ def model_from(text: str) -> Any:
     except ImportError:
         raise InputError("This policy has a Keras torso, so it needs TensorFlow and Keras.") from None
     try:
+        json.loads(text, object_hook=_refuse_imports)
         return keras.models.model_from_json(text)
     except (TypeError, ValueError) as error:
         raise InputError(
             "Keras cannot rebuild the torso. Classes of your own must be imported, and registered with "
             f"@keras.saving.register_keras_serializable(). {str(error).splitlines()[0][:300]}"
         ) from error
+
+
+def _refuse_imports(part: dict[str, Any]) -> dict[str, Any]:
+    """Keras would import any module of its own, or of its sister packages, that a config names."""
+    module = part.get("module")
+    if isinstance(module, str) and module.startswith("keras") and module not in sys.modules:
+        raise ValueError(f"It names the module {module}, which has not been imported.")
+    return part
 
 
 def keras_torso(path: str, states: Specs, text: str) -> Module:

@@ -14,9 +14,11 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+from numpy.lib.npyio import NpzFile
 
 from .arrays import Arrays, Shape
 from .errors import CheckpointError, InputError, RlcoreError
+from .limits import MAX_JSON_BYTES, unpacked_bytes
 
 Folder = str | os.PathLike[str]
 
@@ -65,6 +67,8 @@ def load(folder: Folder, kind: str, version: int) -> tuple[dict[str, Any], dict[
     manifest = Path(folder) / f"{kind}.json"
     if not manifest.is_file():
         raise CheckpointError(f"There is no {kind} in {folder}: {manifest.name} is missing.")
+    if manifest.stat().st_size > MAX_JSON_BYTES:
+        raise CheckpointError(f"{manifest} is larger than the limit of {MAX_JSON_BYTES // 2**20} MiB.")
     with reading(manifest):
         data = json.loads(manifest.read_bytes())
         if data["format"] != f"rlcore-{kind}" or not re.fullmatch(rf"{kind}-\w+\.npz", data["arrays"]):
@@ -77,7 +81,10 @@ def load(folder: Folder, kind: str, version: int) -> tuple[dict[str, Any], dict[
     array_file = manifest.with_name(data["arrays"])
     if not array_file.is_file():
         raise CheckpointError(f"The {kind} in {folder} is incomplete: {array_file.name} is missing.")
-    with reading(array_file), array_file.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+    with reading(array_file), array_file.open("rb") as file, NpzFile(file, allow_pickle=False) as arrays:
+        assert arrays.zip is not None
+        if (size := unpacked_bytes(arrays.zip)) > array_file.stat().st_size:
+            raise CheckpointError(f"{array_file} unpacks to {size:,} bytes. A {kind}'s arrays are never compressed.")
         return data, dict(arrays)
 
 

@@ -3,7 +3,7 @@ import runpy
 from pathlib import Path
 
 from flows.experiment import load_experiment
-from flows.reading import read_text
+from flows.experiment.reading import read_text
 from rlcore.config import AGENTS, Settings, resolve
 from rlcore.config.fields import is_model, keys
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flows.reading import read_file, read_text, write_text
+from flows.experiment.reading import read_file, read_text, write_text
 from rlcore import InputError, RlcoreWarning
 
 

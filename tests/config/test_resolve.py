@@ -2,7 +2,7 @@ from importlib.resources import files
 
 import pytest
 
-from flows.reading import read_text
+from flows.experiment.reading import read_text
 from rlcore.config import AGENTS, PPOSettings, Settings, merge, resolve
 from rlcore.config.schedules import Cosine, Linear
 from rlcore.presets import preset

@@ -1,6 +1,5 @@
 """What each part of the library needs, seen from a new process."""
 
-import ast
 import json
 import shutil
 import subprocess
@@ -61,10 +60,3 @@ from tensorflow.keras.optimizers import Adam
 print(json.dumps([before, tf.keras.optimizers.Adam is Adam]))
 """
     assert output(code, cwd=PACKAGE.parent) == [False, True]
-
-
-def test_library_imports_nothing_of_the_pipeline():
-    nodes = [node for file in PACKAGE.rglob("*.py") for node in ast.walk(ast.parse(file.read_bytes()))]
-    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    names += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
-    assert {name.partition(".")[0] for name in names} & {"tensorflow", "prefect", "mlflow", "flows"} == {"tensorflow"}

@@ -102,6 +102,19 @@ def test_model_with_code_of_its_own_warns_early_and_loading_it_runs_none(tmp_pat
         Policy.load(tmp_path)
 
 
+def test_a_module_that_only_a_saved_model_names_is_not_imported(tmp_path, monkeypatch):
+    actor, _ = built(keras.Sequential([keras.layers.Dense(2)]))
+    params = initialize({**actor.weights, **actor.preprocessing.weights}, 0)
+    Policy(inspect_environment(Spaces), actor, params).save(tmp_path)
+    (tmp_path / "keras_hub.py").write_text(f"open({str(tmp_path / 'imported')!r}, 'w').close()")
+    monkeypatch.syspath_prepend(tmp_path)
+    manifest = tmp_path / "policy.json"
+    manifest.write_text(manifest.read_text().replace("keras.layers", "keras_hub"))
+    with pytest.raises(InputError, match="names the module keras_hub"):
+        Policy.load(tmp_path)
+    assert not (tmp_path / "imported").exists()
+
+
 RESUME = """
 import sys, rlcore
 from library.keras_kit import Robot

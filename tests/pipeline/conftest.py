@@ -1,10 +1,27 @@
-"""Training costs most of a minute, so the tests share one home in which four first runs started at once."""
+"""Training costs most of a minute, so the tests share one home in which eight first runs started at once."""
 
 import subprocess
 from types import SimpleNamespace
 
 import pytest
 from pipeline.harness import User, settings
+
+WATCH_CONNECTIONS = """
+import os, sys
+
+def note(event, arguments):
+    if event in ("socket.connect", "socket.sendto") and isinstance(arguments[1], tuple):
+        host = arguments[1][0]
+    elif event in ("socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr"):
+        host = arguments[0]
+    else:
+        return
+    with open(os.path.join(os.path.dirname(__file__), "hosts"), "a") as file:
+        print(host.decode() if isinstance(host, bytes) else host, file=file)
+
+sys.addaudithook(note)
+"""
+"""As `sitecustomize`, it notes every host that any Python process looks up or connects to."""
 
 
 @pytest.fixture
@@ -43,17 +60,32 @@ def first_runs(tmp_path_factory):
         environment__kwargs__api_key="hunter2",
         environment__kwargs__database="postgresql://shop:hunter2@db.invalid/stock",
     )
+    watcher = tmp_path_factory.mktemp("watcher")
+    (watcher / "sitecustomize.py").write_text(WATCH_CONNECTIONS)
+    shop = ["train", "shop.py:Shop", "--steps", 512, "--set", "evaluation.every=512", "--json"]
+    dqn = "agent={learning_starts: 64, discount: 0, gradient_steps: 32, learning_rate: 0.01, network: {hidden: [16]}}"
+    breaking = settings(
+        environment__kwargs__break_after=50,
+        environment__kwargs__api_key="hunter2",
+        evaluation__every=128,
+        evaluation__selection_episodes=1,
+    )
     commands = {
-        "cart": user.start(*cart, "--json"),
+        "random": user.start(*shop, "--agent", "random", "--name", "random shop"),
+        "constant": user.start(*shop, "--agent", "constant", "--name", "constant shop"),
+        "dqn": user.start(*shop, "--agent", "dqn", "--name", "dqn shop", "--set", dqn),
+        "broken": user.start(*shop, "--name", "broken", *breaking),
+        "cart": user.start(*cart, "--json", PYTHONPATH=str(watcher)),
         "rival": user.start(*cart, "--seed", "1", "--set", "tracking={video: false, system_metrics: false}"),
         "shop": user.start("train", "shop.py:Shop", "--name", odd_name, "--steps", "256", *secrets, "--json"),
         "crashing": user.start("train", "shop:Crashing", "--steps", "128", *settings(), "--json"),
     }
     try:
-        for command in commands.values():
-            command.wait()
+        for name, command in commands.items():
+            command.wait(1 if name == "broken" else 0)
     finally:
         for command in commands.values():
             command.process.kill()
     left = SimpleNamespace(processes=user.processes(), run_counts=user.run_counts())
+    left.hosts = set((watcher / "hosts").read_text().split())
     return SimpleNamespace(user=user, odd_name=odd_name, left=left, **commands)

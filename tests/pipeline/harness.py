@@ -42,7 +42,7 @@ class Shop(gym.Env):
     def __init__(self, price=1.0, api_key=None, database=None, break_after=None):
         print("opening the shop")
         os.write(1, b"and a C library says so too\\n")
-        self.price, self.break_after, self.steps = price, break_after, 0
+        self.price, self.break_after, self.steps, self.key = price, break_after, 0, api_key
 
     def observe(self):
         self.mask = self.np_random.permutation(np.int8([1, 1, 1, 0, 0]))
@@ -58,7 +58,7 @@ class Shop(gym.Env):
         time.sleep(float(os.environ.get("SHOP_DELAY", 0)))
         self.day, self.steps = self.day + 1, self.steps + 1
         if self.steps == self.break_after:
-            raise ZeroDivisionError("the till is broken")
+            raise ZeroDivisionError(f"the till is broken, and {self.key} does not open it")
         return self.observe(), self.price * float(action), self.day == 4, False, {}
 
 
@@ -89,10 +89,10 @@ def _refuse_constant(name):
 class Command:
     """A running or finished `rlcore` process."""
 
-    def __init__(self, arguments, cwd, env):
+    def __init__(self, arguments, cwd, env, prefix=()):
         self._files = [tempfile.TemporaryFile() for _ in range(2)]  # noqa: SIM115
         self.process = subprocess.Popen(
-            [PROGRAMS / "rlcore", *map(str, arguments)],
+            [*prefix, PROGRAMS / "rlcore", *map(str, arguments)],
             cwd=cwd,
             env=env,
             stdin=subprocess.DEVNULL,
@@ -134,6 +134,8 @@ class User:
     home: Path
     project: Path
     env: dict
+    prefix: tuple = ()
+    """A program through which the commands run."""
 
     @classmethod
     def create(cls, folder, **env):
@@ -152,7 +154,7 @@ class User:
         return inherited | quiet | path | {"RLCORE_HOME": str(self.home)} | self.env | extra
 
     def start(self, *arguments, cwd=None, **env):
-        return Command(arguments, cwd or self.project, self.environ(**env))
+        return Command(arguments, cwd or self.project, self.environ(**env), self.prefix)
 
     def run(self, *arguments, code=0, **options):
         return self.start(*arguments, **options).wait(code)
@@ -194,7 +196,7 @@ def eventually(condition):
     deadline = time.monotonic() + PATIENCE
     while not (result := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.3)
+        time.sleep(0.5)
     return result
 
 

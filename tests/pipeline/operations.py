@@ -28,6 +28,9 @@ class Market(gym.Env):
 
     observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(4)
 
+    def __init__(self, password="open sesame"):
+        assert password == "open sesame"
+
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.day, self.wanted = 0, int((HERE / "demand").read_text())

@@ -4,10 +4,6 @@ import json
 import subprocess
 import sys
 
-import pytest
-
-pytestmark = pytest.mark.slow
-
 ACT = """
 import json, sys
 import mlflow, numpy as np
@@ -24,12 +20,7 @@ print(json.dumps([
 
 
 def test_random_and_dqn_runs_register_models_that_load_and_act(first_runs):
-    user = first_runs.user
-    common = ["train", "shop.py:Shop", "--steps", 512, "--set", "evaluation.every=512", "--json"]
-    learning = ["--set", "agent={learning_starts: 64, discount: 0, gradient_steps: 32, network: {hidden: [16]}}"]
-    learning += ["--set", "agent.learning_rate=0.01"]
-    random = user.run(*common, "--agent", "random", "--name", "random shop").json
-    dqn = user.run(*common, "--agent", "dqn", "--name", "dqn shop", *learning).json
+    user, random, dqn = first_runs.user, first_runs.random.json, first_runs.dqn.json
     assert [random["model_uri"], dqn["model_uri"]] == ["models:/random shop/1", "models:/dqn shop/1"]
     assert dqn["return_mean"] > random["return_mean"]
 

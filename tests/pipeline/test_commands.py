@@ -53,7 +53,6 @@ def test_bad_input_gets_one_message_and_creates_nothing(newcomer, arguments, mes
     assert not newcomer.home.exists()
 
 
-@pytest.mark.slow
 def test_a_missing_gpu_is_refused_before_any_run_and_leaves_no_server(newcomer):
     refusal = newcomer.run("train", "CartPole-v1", "--set", "training.device=gpu:63", code=2)
     assert "gpu:63" in refusal.stderr

@@ -7,7 +7,7 @@ from scipy import stats
 from flows.comparison.evidence import chance_of_improvement, iqm, iqm_interval, verdict
 from flows.comparison.ranking import rank
 from flows.experiment import from_sections
-from flows.groups import group_of
+from flows.experiment.groups import group_of
 from flows.tracking.results import Result
 
 SCORES = {
@@ -92,8 +92,8 @@ def test_failed_runs_are_counted_and_a_repeated_seed_is_no_new_evidence():
     runs += [result(other, 0, np.nan, "failed"), *(result(other, seed, 10 + seed) for seed in range(3))]
     (ranking,) = rank(runs)
     first, second = ranking.groups
-    assert (first.returns, first.mishaps) == ((500,), "1 failed, 1 running, 2 repeats")
-    assert (second.returns, second.mishaps) == ((10, 11, 12), "1 repeats")
+    assert (first.returns, first.mishaps) == ((500,), "1 failed, 1 running, 2 repeated")
+    assert (second.returns, second.mishaps) == ((10, 11, 12), "1 repeated")
     assert [each.settings for each in ranking.groups] == [{"agent.discount": "0.98"}, {"agent.discount": "0.5"}]
     assert ranking.verdict.kind == "too few seeds"
 

@@ -1,16 +1,16 @@
 """The registered model: loaded by MLflow alone, served, evaluated and exported."""
 
 import json
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 from pipeline.harness import PROGRAMS, free_port, request, serving
 
 import rlcore
-
-pytestmark = pytest.mark.slow
 
 STATES = np.random.default_rng(0).normal(size=(50, 4))
 
@@ -90,6 +90,18 @@ def test_mlflow_serves_the_model(first_runs):
         assert ask([{"stock/level": [0.5, 1], "action_mask": only_third}] * 2) == {"action": [2, 2]}
         assert ask([[0.5, 1]]) == ask({"stock/level": [[0.5, 1]]})["action"]
         assert ask([[0.5, 1, 2]]) == 400
+
+
+def test_the_manuals_examples_load_the_model_and_run_its_export(first_runs, exported, tmp_path):
+    user, page = first_runs.user, (Path(__file__).parents[2] / "docs/serving.md").read_text()
+    loading, _, onnx = re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    rlcore.export(exported, tmp_path / "exported", "onnx")
+    check = f"states = np.array({STATES.tolist()}); print(model.predict(states).tolist())\n"
+    check += "print(predict({'state': states}, len(states))['action'].tolist())"
+    command = [sys.executable, "-P", "-c", "\n".join([loading.replace("CartPole-v1", "cart pole"), onnx, check])]
+    env = user.environ(MLFLOW_TRACKING_URI=user.store_uri, ORT_DISABLE_TELEMETRY="1")
+    printed = subprocess.check_output(command, env=env, cwd=tmp_path, text=True)
+    assert printed.splitlines() == [str([int(exported.act(state)) for state in STATES])] * 2
 
 
 def test_evaluate_repeats_the_score_of_training(first_runs):

@@ -13,7 +13,9 @@ from pipeline.browsing import find_the_promotion
 from pipeline.harness import eventually, need, request
 from pipeline.operations import NAME, market_user, services
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
+SECRET = "--set", "environment.kwargs.password=open sesame"
+"""The environment insists on it."""
 
 
 class Night:
@@ -21,7 +23,7 @@ class Night:
     @classmethod
     def trained(cls, user):
         """By a schedule, in a worker whose folder does not have the environment's file."""
-        user.run("schedule", "market.yaml", "--interval", "10s")
+        user.run("schedule", "market.yaml", "--interval", "10s", *SECRET)
         run = user.prefect.wait_for("train", "Running", "Registered")
         user.run("schedule", "--pause", NAME)
         eventually(lambda: all(each["state_type"] in ("COMPLETED", "CANCELLED") for each in user.prefect.runs("train")))
@@ -31,7 +33,7 @@ class Night:
     @classmethod
     def watched(cls, user, trained):
         prefect, seen = user.prefect, SimpleNamespace()
-        user.run("schedule", NAME, "--flow", "monitor", "--interval", "20s")
+        user.run("schedule", NAME, "--flow", "monitor", "--interval", "20s", *SECRET)
         seen.quiet = prefect.wait_for("monitor", "Steady", "Shifted")
         seen.retrainings_while_quiet = prefect.runs("retrain")
         (user.project / "demand").write_text("1")
@@ -94,6 +96,11 @@ class TestOnSQLite(Night):
         assert (
             request(f"{user.up['mlflow_url']}/api/2.0/mlflow/experiments/search", {"max_results": 1}, foreign)[0] == 403
         )
+
+    def test_a_password_reaches_the_runs_of_schedules_and_events_and_is_in_no_parameter_or_log(self, user, watched):
+        assert watched.retraining["parameters"]["overrides"][0].startswith("rlcore-sealed-")
+        for file in [*user.home.glob("*.db*"), *user.home.rglob("*.log")]:
+            assert b"sesame" not in file.read_bytes(), file
 
     def test_up_again_changes_nothing_and_status_agrees(self, user):
         again, status = (user.run(command, "--json").json for command in ("up", "status"))

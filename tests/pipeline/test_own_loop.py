@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from pipeline.harness import logged_steps
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 
 ROOT = Path(__file__).parents[2]
 WITHOUT_ENVIRONMENT = """

@@ -20,7 +20,7 @@ from pipeline.operations import NAME, market_user, runs_of, weights
 from flows.tracking.store import Store
 from rlcore.errors import InputError
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 
 PRIVATE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
 """Ray stays on loopback, and lets in only these tests."""

@@ -13,7 +13,7 @@ import pytest
 from pipeline.harness import PROGRAMS, eventually, logged_steps
 from pipeline.operations import NAME, market_user, services
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 
 DEPLOYMENTS = Path(__file__).parents[2] / "deployments"
 

@@ -1,6 +1,6 @@
 import pytest
 
-from flows.redaction import redact, redact_text
+from flows.support.redaction import redact, redact_error, redact_text, remember
 
 
 @pytest.mark.parametrize(
@@ -10,6 +10,7 @@ from flows.redaction import redact, redact_text
         ("https://ghp_abc@git.invalid/x", "https://***@git.invalid/x"),
         ("https://a.invalid/x?access_token=abc&page=2", "https://a.invalid/x?access_token=***&page=2"),
         ("with kwargs ({'apiKey': 'a b', 'size': 3})", "with kwargs ({'apiKey': ***, 'size': 3})"),
+        ("environment.kwargs={size: 3, db_password: abc}", "environment.kwargs={size: 3, db_password: ***}"),
         ("models:/cart@champion", "models:/cart@champion"),
         ("http://127.0.0.1:5000/#/runs", "http://127.0.0.1:5000/#/runs"),
         ("environment.kwargs.token: expected text", "environment.kwargs.token: expected text"),
@@ -25,3 +26,12 @@ def test_settings_lose_their_secrets_at_any_depth():
     assert redact({"wrappers": [{"kwargs": {"DB_PASSWORD": 1234, "credentials": {"user": "me"}}}]}) == {
         "wrappers": [{"kwargs": {"DB_PASSWORD": "***", "credentials": "***"}}]
     }
+
+
+def test_a_known_secret_is_hidden_in_any_message_and_in_an_errors_causes():
+    remember({"user": "visible", "login": {"password": "swordfish"}, "url": "ftp://me:opensesame@files.invalid"})
+    assert redact_text("visible gave swordfish, then opensesame") == "visible gave ***, then ***"
+    error = RuntimeError("no swordfish")
+    error.__cause__ = FileNotFoundError(2, "No such file", "/keys/opensesame")
+    redact_error(error)
+    assert (str(error), str(error.__cause__)) == ("no ***", "[Errno 2] No such file: '/keys/***'")

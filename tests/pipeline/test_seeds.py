@@ -15,7 +15,7 @@ from pipeline.harness import eventually, free_port, logged_steps, serving
 from pipeline.operations import market_user, runs_of, weights
 from playwright.sync_api import expect
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 
 NAME = "<img src=x onerror=document.title='run'> é"
 UNLUCKY = '''

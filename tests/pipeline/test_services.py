@@ -9,10 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import psutil
-import pytest
 from pipeline.harness import eventually, request, settings
-
-pytestmark = pytest.mark.slow
 
 HOLD_THE_SERVER = """
 import json, os, sys

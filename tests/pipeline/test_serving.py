@@ -1,6 +1,7 @@
 """A recurrent policy with nested observations and a mask: served by its alias, and exported for other runtimes."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -9,8 +10,6 @@ import pytest
 from pipeline.harness import PATIENCE, PROGRAMS, User, free_port, request, serving
 
 import rlcore
-
-pytestmark = pytest.mark.slow
 
 REGISTER = """
 import flows, rlcore
@@ -60,9 +59,8 @@ def play_three_episodes(user, predict):
 
 def test_the_champion_is_served_with_batches_masks_and_recurrent_state(user):
     port = free_port()
-    command = [PROGRAMS / "mlflow", "models", "serve", "-m", "models:/shop@champion", "--env-manager", "local"]
-    command += ["--host", "127.0.0.1", "--port", str(port)]
-    url, env = f"http://127.0.0.1:{port}", user.environ(MLFLOW_TRACKING_URI=user.store_uri)
+    command = [PROGRAMS / "rlcore", "serve", "shop", "--port", str(port)]
+    url, env = f"http://127.0.0.1:{port}", user.environ(PATH=os.defpath)
 
     def predict(inputs):
         status, text = request(f"{url}/invocations", {"inputs": inputs})

@@ -7,6 +7,8 @@ from mlflow import MlflowClient
 from pipeline.harness import eventually, free_port, logged_steps, mlflow_server
 
 from flows.experiment import load_experiment
+from flows.support.processes import Process
+from flows.tracking.abandoned import close_abandoned
 from flows.tracking.registry import model_name
 from flows.tracking.runs import TrackedRun, create_run
 from flows.tracking.store import Store
@@ -38,7 +40,6 @@ def checkpoint(text):
     return save
 
 
-@pytest.mark.slow
 def test_what_is_logged_during_an_outage_arrives_afterwards_once(experiment, tmp_path, caplog, monkeypatch):
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     port = free_port()
@@ -112,3 +113,26 @@ def test_model_names_are_kept_where_possible_and_never_collide():
     names = [model_name(name) for name in odd]
     assert len(set(names)) == len(odd)
     assert all(name.replace("-", "").isalnum() and model_name(name) == name for name in names)
+
+
+def test_a_checkpoint_that_a_killed_process_never_uploaded_arrives_when_it_is_resumed(store, experiment):
+    run = started(store, experiment)
+    run._uploader.close()
+    run.save_checkpoint(checkpoint("the last"), 7)
+    run.release()
+    resumed = started(store, experiment, run.id)
+    resumed.catch_up_store(7)
+    resumed.end("FINISHED")
+    assert store.client.get_run(run.id).data.tags["checkpoint_steps"] == "7"
+    assert [file.path for file in store.client.list_artifacts(run.id, "checkpoint")] == ["checkpoint/checkpoint.json"]
+
+
+def test_a_run_whose_process_dies_before_it_begins_does_not_stay_running(store, experiment, monkeypatch):
+    whole = create_run(store, experiment, {}, {})
+    with monkeypatch.context() as patch:
+        patch.setattr(store.client, "log_text", lambda *_: None)
+        without_settings = create_run(store, experiment, {}, {})
+    monkeypatch.setattr(Process, "is_alive", lambda self: False)
+    close_abandoned(store)
+    found = [store.client.get_run(run_id).info for run_id in (whole, without_settings)]
+    assert [(info.status, info.lifecycle_stage) for info in found] == [("KILLED", "active"), ("KILLED", "deleted")]

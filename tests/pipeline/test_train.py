@@ -6,7 +6,6 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
-import pytest
 from mlflow.artifacts import download_artifacts
 from PIL import Image
 from pipeline.harness import eventually, free_port, logged_steps, request, serving, settings
@@ -14,15 +13,17 @@ from pipeline.harness import eventually, free_port, logged_steps, request, servi
 import rlcore
 from flows.experiment import load_experiment
 
-pytestmark = pytest.mark.slow
 
-
-def test_runs_that_start_at_once_on_a_new_home_are_separate_and_complete(first_runs):
+def test_eight_runs_that_start_at_once_on_a_new_home_are_separate_and_complete(first_runs):
+    """One of them has an environment that breaks."""
     user = first_runs.user
-    assert first_runs.left.run_counts == [(4,), (4,)]
-    first_four = "select {} from {} order by start_time limit 4"
-    assert user.query("mlflow.db", first_four.format("status", "runs")) == [("FINISHED",)] * 4
-    assert user.query("prefect.db", first_four.format("state_type", "flow_run")) == [("COMPLETED",)] * 4
+    assert first_runs.left.run_counts == [(8,), (8,)]
+    first = "select {} from {} order by start_time limit 8"
+    assert sorted(user.query("mlflow.db", first.format("status", "runs"))) == [("FAILED",), *[("FINISHED",)] * 7]
+    assert sorted(user.query("prefect.db", first.format("state_type", "flow_run"))) == [
+        *[("COMPLETED",)] * 7,
+        ("FAILED",),
+    ]
     for database in ("mlflow.db", "prefect.db"):
         assert user.query(database, "pragma integrity_check") == [("ok",)]
 
@@ -31,6 +32,10 @@ def test_the_last_command_leaves_no_process_and_nothing_in_the_project(first_run
     assert first_runs.left.processes == []
     left = {path.name for path in first_runs.user.project.iterdir()}
     assert left - {"__pycache__"} == {".git", "flows", "shop.py"}
+
+
+def test_no_process_of_a_run_looks_for_another_machine(first_runs):
+    assert first_runs.left.hosts - {"localhost", "::1"} == {"127.0.0.1"}
 
 
 def test_prefect_has_every_task_run_in_order(first_runs):
@@ -140,13 +145,16 @@ def test_an_odd_name_stays_as_typed_in_the_experiment_and_registers(first_runs):
     assert re.fullmatch(r"models:/Q3-prod-50-test-é-b-\w{6}/1", result["model_uri"])
 
 
-def test_secrets_stay_out_of_parameters_and_output(first_runs):
+def test_secrets_stay_out_of_parameters_output_and_logs_even_where_an_error_tells_them(first_runs):
     user = first_runs.user
     params = user.mlflow.get_run(first_runs.shop.json["run_id"]).data.params
     assert params["environment.kwargs.api_key"] == "***"
     assert params["environment.kwargs.database"] == "postgresql://shop:***@db.invalid/stock"
-    assert "hunter2" not in first_runs.shop.stdout + first_runs.shop.stderr
-    assert not [file for file in user.home.glob("*.db*") if b"hunter2" in file.read_bytes()]
+    assert "hunter2" not in "".join(each.stdout + each.stderr for each in (first_runs.shop, first_runs.broken))
+    assert "*** does not open it" in first_runs.broken.json["error"]
+    assert not [
+        file for file in [*user.home.glob("*.db*"), *user.home.rglob("*.log")] if b"hunter2" in file.read_bytes()
+    ]
 
 
 def test_a_warm_start_goes_on_from_the_version_and_logs_what_really_ran(first_runs, tmp_path):
@@ -181,9 +189,7 @@ def test_a_warm_start_that_does_not_fit_leaves_no_run(first_runs):
 
 
 def test_an_environment_that_raises_fails_the_run_and_shows_where(first_runs):
-    user = first_runs.user
-    changes = settings(environment__kwargs__break_after=50, evaluation__every=128, evaluation__selection_episodes=1)
-    failed = user.run("train", "shop.py:Shop", "--name", "broken", "--steps", 512, *changes, "--json", code=1)
+    user, failed = first_runs.user, first_runs.broken
     assert "the till is broken" in failed.json["error"]
     assert "shop.py" in failed.stderr
     run = user.mlflow.get_run(failed.json["run_id"])

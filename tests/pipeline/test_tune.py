@@ -11,7 +11,7 @@ from pipeline.operations import NAME, market_user, runs_of
 
 from flows.experiment import load_experiment
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 
 POOR = """
 name: market é

@@ -155,3 +155,18 @@ def test_a_kill_at_any_moment_of_a_save_leaves_a_whole_checkpoint(trainer, folde
     assert len(list(results[5].iterdir())) > 2
     trainer.save(results[5])
     assert len(list(results[5].iterdir())) == 2, "the next save clears up"
+
+
+def test_a_folder_that_only_the_checkpoint_names_is_not_written_to(folder, tmp_path, caplog):
+    edit(folder, "settings", "training", "recorder", value={"folder": str(tmp_path / "elsewhere")})
+    with rlcore.Trainer.load(folder, environments.Probe) as loaded:
+        loaded.run(ROLLOUT)
+    assert list(tmp_path.iterdir()) == [folder] and "trust=True" in caplog.text
+
+
+def test_other_bounds_of_an_action_get_a_notice(tmp_path, caplog):
+    make("Pendulum-v1").save_best(tmp_path)
+    make("Pendulum-v1").warm_start(tmp_path)
+    assert not caplog.messages
+    make("Pendulum-v1", section={"action_range": [0, 1]}).warm_start(tmp_path)
+    assert "'action' have changed, from float[1] in [-2, 2] to float[1] in [0, 1]" in caplog.text

@@ -6,8 +6,6 @@ import subprocess
 import sys
 import zipfile
 
-import pytest
-
 from rlcore.ops import compile_cache, tf
 from rlcore.ops.functions import Function
 
@@ -34,7 +32,6 @@ def weights(process):
     return json.loads(process.communicate()[0])
 
 
-@pytest.mark.slow
 def test_later_processes_reuse_the_code_learn_the_same_and_heal_a_damaged_entry(tmp_path):
     (expected,) = {weights(process) for process in [start(tmp_path), start(tmp_path)]}
     (entry,) = (tmp_path / "compiled").iterdir()

@@ -8,7 +8,6 @@ import pytest
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("page", ["python.md", "networks.md"])
 def test_the_examples_of_a_page_train_an_agent(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -20,7 +19,6 @@ def test_the_examples_of_a_page_train_an_agent(page, tmp_path, monkeypatch):
         assert trainer.updates > 0
 
 
-@pytest.mark.slow
 def test_the_tensorforce_script_of_the_manual_learns(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}

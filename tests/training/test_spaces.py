@@ -123,3 +123,10 @@ def test_the_action_range_is_what_the_agent_spans(driver):
     torque = ((after - spin) / 0.05 - 15 * sin) / 3
     np.testing.assert_allclose(torque, 1 + np.clip(batch.actions["action"][..., 0], -1, 1) / 2, atol=1e-4)
     assert 0.5 <= trainer.policy().act([cos[0, 0], sin[0, 0], 8.0]) <= 1.5
+
+
+def test_blackjacks_tuple_of_choices_trains():
+    trainer = make("Blackjack-v1", steps=40 * ROLLOUT, evaluation={"episodes": 1000})
+    trainer.run()
+    assert list(trainer.policy().interface.states) == ["0", "1", "2"]
+    assert trainer.score().mean > -0.3, "random play earns -0.39"

@@ -6,8 +6,8 @@ import runpy
 import uuid
 from importlib import import_module
 
-from flows import presence
-from flows.services.control import log_path
+from flows.operations.control import log_path
+from flows.support import presence
 
 
 def main() -> None:
@@ -16,7 +16,7 @@ def main() -> None:
         os.dup2(log, descriptor)
     presence.place("flow", uuid.UUID(os.environ["PREFECT__FLOW_RUN_ID"]), "worker")  # The supervisor clears it away.
     gc.disable()  # Imports make millions of objects that stay.
-    import_module("flows.deploy")
+    import_module("flows.operations.deploy")
     gc.freeze()
     gc.enable()
     runpy.run_module("prefect.engine", run_name="__main__")

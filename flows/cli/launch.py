@@ -21,9 +21,9 @@ from prefect.flow_engine import run_flow
 from prefect.logging.handlers import APILogWorker
 from prefect.states import Pending
 
-from flows import presence
 from flows.recovery import note_deaths
-from flows.redaction import redact
+from flows.support import presence
+from flows.support.redaction import redact
 from flows.tasks.base import started_task_runs
 from rlcore.errors import InputError
 

@@ -1,18 +1,68 @@
 """The values that `query=` can name."""
 
 import difflib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from rlcore.drivers.interactive import InteractiveDriver, Shown
 from rlcore.errors import InputError
 from rlcore.learners import Learner
+from rlcore.ops.loops import Metrics
 from rlcore.policy.arrays import NUMPY, Arrays
 from rlcore.policy.distributions import Bernoulli, Categorical
 from rlcore.policy.modules import Pass
 
 COUNTERS = "timesteps", "episodes", "updates"
+Query = str | Sequence[str] | None
+
+
+class Queries:
+    """Checks an agent's queries before a call changes anything, and answers them afterwards."""
+
+    def __init__(self, learner: Learner, driver: InteractiveDriver) -> None:
+        self._learner, self._driver = learner, driver
+
+    @cached_property
+    def _of_clock(self) -> list[str]:
+        return [*COUNTERS, *self._driver.clock.given]
+
+    @cached_property
+    def _of_act(self) -> list[str]:
+        return [*estimate_names(self._learner, self._driver.params), *self._of_clock]
+
+    def check_for_act(self, query: Query) -> None:
+        read_query(query, self._of_act, "act")
+
+    def check_for_update(self, query: Query, call: str) -> None:
+        """Finding the metrics' names takes a trace, which a query for the clock is spared."""
+        names = [query] if isinstance(query, str) else query
+        if query is not None and not (isinstance(names, list | tuple) and all(n in self._of_clock for n in names)):
+            read_query(query, [*self._of_clock, "losses", "metrics", *self._driver.metric_names()], call)
+
+    def after_act(self, query: str | Sequence[str], shown: Shown, actions: Arrays, batched: bool) -> Any:
+        found = estimates(self._learner, self._driver.params, *shown, actions)
+        return self._answer(query, {name: for_caller(value, batched) for name, value in found.items()})
+
+    def after_update(self, query: Query, metrics: Metrics | None) -> Any:
+        """The number of updates, followed by the answer if there is a query."""
+        if query is None:
+            return int(metrics is not None)
+        losses = {name: value for name, value in (metrics or {}).items() if name.startswith("loss/")}
+        found = {**metrics, "losses": losses, "metrics": metrics} if metrics else {}
+        return int(metrics is not None), self._answer(query, found)
+
+    def _answer(self, query: str | Sequence[str], found: Mapping[str, Any]) -> Any:
+        clock = self._driver.clock
+        if not isinstance(query, str):
+            return [self._answer(name, found) for name in query]
+        if query in COUNTERS:
+            return getattr(clock.counters, query)
+        if query in clock.given:
+            return round(clock.value(query)) if query == "horizon" else clock.value(query)
+        return found.get(query)
 
 
 def read_query(query: Any, known: Collection[str], call: str) -> Sequence[str]:

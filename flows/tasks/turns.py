@@ -10,8 +10,8 @@ from filelock import FileLock, Timeout
 from prefect import get_client
 from prefect.concurrency.sync import concurrency
 
-from flows.home import home_folder
 from flows.services.leases import OWN_SERVER
+from flows.support.home import home_folder
 
 _LEASE_SECONDS = 60
 

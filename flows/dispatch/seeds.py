@@ -11,7 +11,7 @@ from flows.dispatch.orders import Order, Outcome
 from flows.dispatch.shipping import portable
 from flows.events import GroupResult, Missing, Tally, announce
 from flows.experiment import Experiment
-from flows.sections import ResourceSettings
+from flows.experiment.sections import ResourceSettings
 from flows.services import record
 from flows.tasks.base import Scope
 from flows.tasks.checkpoint import prune_checkpoints

@@ -11,12 +11,13 @@ from rlcore.config import Settings
 from rlcore.devices import Device
 from rlcore.drivers.base import Driver, Table
 from rlcore.errors import TrainingError
-from rlcore.learners import build_learner
+from rlcore.learners import Learner, build_learner
 from rlcore.learners.off_policy import HEAD
 from rlcore.memory import store
 from rlcore.ops import tf
 from rlcore.policy.arrays import Array, Arrays, Shape
 from rlcore.policy.interface import Interface
+from rlcore.ram import require_room
 
 T = TypeVar("T")
 
@@ -27,6 +28,7 @@ class Engine:
     def __init__(self, settings: Settings, interface: Interface, device: Device, out_of_step: bool = False) -> None:
         self.device, self._rollout_size = device, settings.count * settings.rollout_steps
         self.learner = learner = build_learner(settings, interface, out_of_step)
+        _require_room(learner, self._rollout_size)
         initial = learner.initial_state(settings.training.seed)
         with tf.device(device.path):
             self.memory = store.allocate(learner.replay.layout, device.is_cpu) if learner.replay else {}
@@ -118,6 +120,17 @@ class Engine:
                     f"Learning diverged: {name} is not finite {when}. "
                     "Try a lower learning rate, or normalised observations and rewards."
                 )
+
+
+def _require_room(learner: Learner, rollout_size: int) -> None:
+    """Each size is the least that it can be, so nothing that would run is refused."""
+    weights = sum(math.prod(weight.shape) for weight in learner.weights.values())
+    require_room("The network with its optimiser", 2 * 4 * weights, "Make agent.network smaller.")
+    frames = sum(spec.size * np.dtype(spec.dtype).itemsize for spec in learner.preprocessing.stored.values())
+    step = 2 * frames + 4 * sum(spec.size for spec in learner.algorithm.interface.actions.values()) + 16
+    require_room("A rollout", rollout_size * step, "Lower environment.count or agent.rollout_steps.")
+    if learner.replay:
+        require_room("A batch", getattr(learner.algorithm.settings, "batch_size", 0) * step, "Lower agent.batch_size.")
 
 
 def _vital(metrics: Table) -> Table:

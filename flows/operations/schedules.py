@@ -12,6 +12,7 @@ from prefect.exceptions import ObjectNotFound
 from pydantic import ValidationError
 
 from flows.recovery import SCHEDULE_TAG
+from flows.sealing import sealed
 from flows.services.record import POOL
 from flows.tracking.registry import model_name
 from rlcore.errors import InputError
@@ -61,14 +62,14 @@ def create(
     flow: str, name: str, parameters: dict[str, Any], when: CronSchedule | IntervalSchedule, pool: str
 ) -> Listed:
     """It replaces an earlier schedule of this flow and name."""
-    from flows import deploy
+    from flows.operations import deploy
 
     if pool == POOL and not _has_pool(pool):
         deploy.deploy_flows()
     elif not _has_pool(pool):
         raise InputError(f"--pool: the Prefect server has no work pool {pool!r}")
     name = model_name(name)
-    options = {"parameters": parameters, "schedules": [when], "tags": [SCHEDULE_TAG], "concurrency_limit": 1}
+    options = {"parameters": sealed(parameters), "schedules": [when], "tags": [SCHEDULE_TAG], "concurrency_limit": 1}
     deploy.deploy(flow, name + _SUFFIX, pool, **options, paused=False)
     return next(each for each in listed() if each.id == f"{flow}/{name}")
 

@@ -53,7 +53,7 @@ def deploy(flow: str, name: str, pool: str, **options: Any) -> None:
 def ensure_pool() -> None:
     """The pool of `rlcore up`, whose runs use this Python."""
     template = ProcessWorker.get_default_base_job_template()
-    command = shlex.join([sys.executable, "-P", "-m", "flows.services.run_process"])
+    command = shlex.join([sys.executable, "-P", "-m", "flows.operations.run_process"])
     template["variables"]["properties"]["command"]["default"] = command
     pool = WorkPoolCreate(name=POOL, type="process", base_job_template=template, description="Served by `rlcore up`.")
     with get_client(sync_client=True) as client:

@@ -1,13 +1,19 @@
 """The home folder, which holds the databases, artifacts and checkpoints."""
 
+import errno
+import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rlcore.errors import InputError
 from rlcore.home import home
+
+_LEAST_FREE_BYTES = 20 * 10**6
+"""Both databases take a few megabytes before the first checkpoint."""
 
 
 def home_folder(*parts: str) -> Path:
@@ -21,6 +27,21 @@ def home_folder(*parts: str) -> Path:
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}. Set RLCORE_HOME to another folder.") from None
     return folder
+
+
+def is_out_of_space(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def full_disk(error: BaseException | None = None) -> str | None:
+    """What to tell the user, if the home's disk is full or `error` says that another is.
+
+    A full disk surfaces as any error of SQLite, MLflow or Prefect, so the disk itself is asked.
+    """
+    with suppress(OSError):
+        if (free := shutil.disk_usage(home()).free) < _LEAST_FREE_BYTES:
+            return f"the disk of {home()} is full, with {free / 1e6:.0f} MB left. Make room there."
+    return f"a disk is full: {error}. Make room there." if error and is_out_of_space(error) else None
 
 
 @contextmanager
@@ -42,6 +63,10 @@ def creating(database: Path) -> Iterator[bool]:
 
 def write_private(path: Path, text: str) -> None:
     """Replace a file in one step with one that only the user can read."""
-    with tempfile.NamedTemporaryFile("w", dir=path.parent, suffix=".tmp", delete=False) as file:
-        file.write(text)
-    Path(file.name).replace(path)
+    descriptor, draft = tempfile.mkstemp(".tmp", dir=path.parent)
+    try:
+        with os.fdopen(descriptor, "w") as file:
+            file.write(text)
+        Path(draft).replace(path)
+    finally:
+        Path(draft).unlink(missing_ok=True)

@@ -14,12 +14,13 @@ from urllib.parse import urlencode
 
 from filelock import FileLock
 
-from flows import NO_TELEMETRY, presence, processes
-from flows.home import home_folder
-from flows.redaction import redact_text
+from flows import NO_TELEMETRY
 from flows.services import record
 from flows.services.leases import HOST, ServerFiles, running_server, wait_until_stopped
 from flows.services.record import Services
+from flows.support import presence, processes
+from flows.support.home import full_disk, home_folder
+from flows.support.redaction import redact_text
 from flows.tracking import links
 from rlcore.errors import InputError, RlcoreError
 from rlcore.home import home
@@ -59,16 +60,14 @@ def _lock() -> FileLock:
     return FileLock(home_folder("services") / "control.lock")
 
 
-def _free_port(name: str, port: int) -> int:
+def free_port(port: int, option: str) -> int:
     """Port 0 stands for any."""
     try:
         with socket.create_server((HOST, port)) as listener:
             return int(listener.getsockname()[1])
     except OSError as error:
         problem = os.strerror(error.errno or 0).lower()
-        raise InputError(
-            f"port {port} is taken or not allowed ({problem}); choose another with --{name}-port"
-        ) from None
+        raise InputError(f"port {port} is taken or not allowed ({problem}); choose another with {option}") from None
 
 
 def up(ports: dict[str, int | None], limit: int) -> Services:
@@ -79,17 +78,20 @@ def up(ports: dict[str, int | None], limit: int) -> Services:
                 if port and port != (current := getattr(services, f"{name}_port")):
                     raise InputError(f"the services are up with --{name}-port {current}; run `rlcore down` first")
             return _wait_until_ready(services.supervisor)
+        if full := full_disk():
+            raise RlcoreError(full)
         _stop_leftovers()
         store_uri = os.environ.get("MLFLOW_TRACKING_URI", "")
         theirs = {"prefect": os.environ.get("PREFECT_API_URL"), "mlflow": store_uri.startswith(("http", "databricks"))}
         chosen = {
-            n: None if theirs[n] else _free_port(n, PORTS[n] if port is None else port) for n, port in ports.items()
+            n: None if theirs[n] else free_port(PORTS[n] if port is None else port, f"--{n}-port")
+            for n, port in ports.items()
         }
         if chosen["prefect"] and chosen["prefect"] == chosen["mlflow"]:
             raise InputError("--prefect-port and --mlflow-port must differ")
         with log_path("supervisor").open("ab") as log:
             process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "flows.services.supervisor", json.dumps(chosen | {"limit": limit})],
+                [sys.executable, "-P", "-m", "flows.operations.supervisor", json.dumps(chosen | {"limit": limit})],
                 env=os.environ | NO_TELEMETRY | {"RLCORE_HOME": str(home())},
                 cwd=home(),
                 stdin=subprocess.DEVNULL,

@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
-from flows.home import home_folder, write_private
-from flows.processes import Process, identify
+from flows.support.home import home_folder, write_private
+from flows.support.processes import Process, identify
 from rlcore.home import home
 
 Kind = Literal["flow", "mlflow"]

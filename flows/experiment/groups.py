@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from flows.experiment import Experiment
-from flows.redaction import redact
+from flows.support.redaction import redact
 from rlcore.config import Settings, resolve
 from rlcore.config.fields import brief
 from rlcore.envs import Recipe

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
-from rlcore.config.base import AnyCase, Count, Number, Positive, Section, read_number
+from rlcore.config.base import AnyCase, Count, Episodes, Number, Positive, Section, read_number
 
 
 class TrackingSettings(Section):
@@ -23,7 +23,7 @@ class TrackingSettings(Section):
 class PromotionSettings(Section):
     """The gate that a challenger must pass to become champion."""
 
-    episodes: Annotated[Count, Field(ge=2)] = 100
+    episodes: Annotated[Episodes, Field(ge=2)] = 100
     """Fresh episodes that both play."""
     margin: Number = 0.0
     """The whole confidence interval of challenger minus champion must lie above this, in units of the return."""
@@ -34,7 +34,7 @@ class PromotionSettings(Section):
 class MonitorSettings(Section):
     """When the monitor asks for a retraining."""
 
-    episodes: Annotated[Count, Field(ge=2)] = 100
+    episodes: Annotated[Episodes, Field(ge=2)] = 100
     """Fresh episodes in each look."""
     level: Annotated[Number, Field(gt=0, lt=1)] = 0.001
     """The chance of an alarm in one look at an unchanged environment."""

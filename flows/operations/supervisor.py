@@ -14,11 +14,12 @@ from contextlib import ExitStack
 from dataclasses import replace
 from itertools import count
 
-from flows import processes
-from flows.redaction import redact_text
-from flows.services import control, record
+from flows.operations import control
+from flows.services import record
 from flows.services.leases import HOST, ServerFiles, ensure_server, prefect_server
 from flows.services.record import POOL, Services
+from flows.support import processes
+from flows.support.redaction import redact_text
 from rlcore.errors import RlcoreError
 from rlcore.home import home
 
@@ -104,7 +105,7 @@ class Supervisor:
             del os.environ["PREFECT_CLIENT_MAX_RETRIES"]
         self._start_mlflow()
 
-        from flows import deploy
+        from flows.operations import deploy
 
         if server:
             server.wait_until_ready()

@@ -1,31 +1,32 @@
 """An agent in the user's own loop: `act`, `observe`, and learning from steps that others took."""
 
 import threading
-import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from rlcore import agent_files, checkpoint, seeds
-from rlcore.agent_settings import SPECS, checked_override, loop_settings
+from rlcore import checkpoint, seeds
+from rlcore.agent import files
+from rlcore.agent.queries import Queries, Query
+from rlcore.agent.reports import Reporter
+from rlcore.agent.settings import SPECS, checked_override, loop_settings
 from rlcore.calls import Reader, interface_for, length, read_reward
 from rlcore.config import AgentSettings, Settings, resolve
 from rlcore.devices import choose_device
+from rlcore.drivers.engine import Engine
 from rlcore.drivers.interactive import InteractiveDriver, Shown, joined
 from rlcore.drivers.lanes import Phase
-from rlcore.engine import Engine
 from rlcore.envs import Recipe, Source
 from rlcore.envs.foreign import plain, read_terminal
 from rlcore.envs.loading import locate, source_name
 from rlcore.envs.pool import Seen
 from rlcore.errors import InputError, RlcoreWarning
 from rlcore.interrupts import deferred_interrupt
-from rlcore.ops.loops import Metrics
 from rlcore.policy import Policy
 from rlcore.policy.arrays import NUMPY, Arrays, NumpyRandom
 from rlcore.policy.interface import Interface
@@ -33,12 +34,10 @@ from rlcore.policy.modules import Pass
 from rlcore.policy.policy import Internals, first_internals, read_internals
 from rlcore.policy.storage import Folder, reading, select
 from rlcore.pretraining import Pretraining, pretrain
-from rlcore.progress import Progress, Window
-from rlcore.queries import COUNTERS, estimate_names, estimates, for_caller, read_query
+from rlcore.progress import Progress
 from rlcore.recorder import TraceWriter, row_of
 from rlcore.traces import TraceFile
 
-Query = str | Sequence[str] | None
 Parallel = int | Sequence[int] | np.ndarray
 
 
@@ -52,8 +51,8 @@ class Agent:
         self._driver, self._reader = InteractiveDriver(self._engine, settings, writer), Reader(interface)
         self._random = NumpyRandom(seeds.generator(settings.training.seed, seeds.Stream.INDEPENDENT_ACTING))
         self._lock, self._masked = threading.RLock(), set[str]()
-        self._watcher: tuple[Callable[[Progress], object], int] | None = None
-        self._reported = 0, 0.0
+        self._queries = Queries(self._engine.learner, self._driver)
+        self._reporter = Reporter(self._engine, self._driver, settings.training.steps)
         self.plain_scalars = settings.environment.id == SPECS
         """Whether scalar actions are Python's own, as for specs, or NumPy's, as Gymnasium has them."""
         self.updates_itself = True
@@ -144,7 +143,7 @@ class Agent:
         """
         with self._lock:
             if query is not None:
-                read_query(query, self._act_queries, "act")
+                self._queries.check_for_act(query)
             if internals is not None and not independent:
                 raise InputError("internals= needs independent=True. Otherwise the agent keeps them itself.")
             batched = type(parallel) is not int and length(parallel) is not None
@@ -175,8 +174,7 @@ class Agent:
                     [row_of(after, i) for i in range(len(seen))] if listed else row_of(after, ... if batched else 0)
                 )
             if query is not None:
-                found = estimates(self._engine.learner, self._driver.params, *shown, actions)
-                result.append(self._answer(query, {name: for_caller(x, batched) for name, x in found.items()}))
+                result.append(self._queries.after_act(query, shown, actions, batched))
             return result[0] if len(result) == 1 else tuple(result)
 
     def _indices(self, parallel: Any, batched: bool, independent: bool = False) -> list[int]:
@@ -229,36 +227,6 @@ class Agent:
         rows = list(map(plain, rows)) if self.plain_scalars else rows
         return rows if batched else rows[0]
 
-    @cached_property
-    def _act_queries(self) -> list[str]:
-        return [*estimate_names(self._engine.learner, self._driver.params), *self._clock_queries]
-
-    @property
-    def _clock_queries(self) -> list[str]:
-        return [*COUNTERS, *self._driver.clock.given]
-
-    def _check_update_query(self, query: Query, call: str) -> None:
-        names = [query] if isinstance(query, str) else query
-        if query is not None and not (isinstance(names, list | tuple) and all(n in self._clock_queries for n in names)):
-            read_query(query, [*self._clock_queries, "losses", "metrics", *self._driver.metric_names()], call)
-
-    def _answer(self, query: str | Sequence[str], found: Mapping[str, Any]) -> Any:
-        if not isinstance(query, str):
-            return [self._answer(name, found) for name in query]
-        if query in COUNTERS:
-            return getattr(self, query)
-        if query in self._driver.clock.given:
-            value = self._driver.clock.value(query)
-            return round(value) if query == "horizon" else value
-        return found.get(query)
-
-    def _with_answer(self, metrics: Metrics | None, query: Query) -> Any:
-        if query is None:
-            return int(metrics is not None)
-        losses = {name: value for name, value in (metrics or {}).items() if name.startswith("loss/")}
-        found = {**metrics, "losses": losses, "metrics": metrics} if metrics else {}
-        return int(metrics is not None), self._answer(query, found)
-
     def observe(
         self,
         reward: Any = 0.0,
@@ -275,7 +243,7 @@ class Agent:
         bootstrapped from `next_states`, or without them from the last state that was acted on.
         """
         with self._lock:
-            self._check_update_query(query, "observe")
+            self._queries.check_for_update(query, "observe")
             batched = type(parallel) is not int and length(parallel) is not None
             indices, driver = self._indices(parallel, batched), self._driver
             rows: Any = [(reward, terminal, next_states, next_mask)]
@@ -291,7 +259,7 @@ class Agent:
                 driver.conclude(*outcome)
             metrics = driver.update() if self.updates_itself and driver.update_is_due else None
             self._settle()
-            return self._with_answer(metrics, query)
+            return self._queries.after_update(query, metrics)
 
     def _outcome(self, index: int, reward: Any, terminal: Any, next_states: Any, next_mask: Any) -> tuple:
         if self._driver.lanes[index].phase is not Phase.REWARD:
@@ -341,8 +309,8 @@ class Agent:
     def update(self, query: Query = None) -> Any:
         """Learn now, from the replay memory or from the steps since the last update. Returns as `observe` does."""
         with self._lock:
-            self._check_update_query(query, "update")
-            return self._with_answer(self._driver.update(forced=True), query)
+            self._queries.check_for_update(query, "update")
+            return self._queries.after_update(query, self._driver.update(forced=True))
 
     def pretrain(self, folder: Folder, **settings: Any) -> Pretraining:
         """Clone the behaviour in a folder of traces, and fill a replay memory with them.
@@ -382,31 +350,13 @@ class Agent:
 
     def watch(self, on_progress: Callable[[Progress], object] | None, every: int = 1000) -> None:
         """Call `on_progress` whenever the steps pass a multiple of `every`. None ends that, after a last report."""
-        if not isinstance(every, int) or every < 1:
-            raise InputError(f"every must be a whole number of steps, not {every!r}.")
         with self._lock:
-            if self._watcher and self.timesteps > self._reported[0]:
-                self._report()
-            self._watcher = (on_progress, every) if on_progress else None
-            self._driver.window, self._reported = (
-                Window() if on_progress else None,
-                (self.timesteps, time.perf_counter()),
-            )
+            self._reporter.watch(on_progress, every)
 
     def _settle(self) -> None:
         if self._driver.writer:
             self._driver.writer.write()
-        if self._watcher and self.timesteps // self._watcher[1] > self._reported[0] // self._watcher[1]:
-            self._report()
-
-    def _report(self) -> None:
-        window, clock, (steps, since) = self._driver.window, self._driver.clock, self._reported
-        assert window is not None and self._watcher is not None
-        self._driver.window, self._reported = Window(), (self.timesteps, time.perf_counter())
-        schedules = {name: np.array([clock.value(name)]) for name in {*clock.schedules, *clock.counters.overrides}}
-        window.add({}, schedules, self.timesteps - steps, self._reported[1] - since)
-        metrics = window.metrics() | {"norm/weights": self._engine.weight_norm(), "train/episodes": self.episodes}
-        self._watcher[0](Progress(self.timesteps, self.settings.training.steps, self.episodes, self.updates, metrics))
+        self._reporter.report_if_due()
 
     def policy(self) -> Policy:
         """The policy with the present weights. It asks for the masks that this agent has been given."""
@@ -440,11 +390,11 @@ class Agent:
             engine, driver = self._engine, self._driver
             generators = [random.generator.bit_generator.state for random in (driver.random, self._random)]
             switches = self.plain_scalars, self.updates_itself
-            standing = agent_files.Standing(
+            standing = files.Standing(
                 driver.clock.counters, generators, sorted(self._masked), self.traces, *switches, self.notes
             )
             parts = engine.arrays(engine.state), driver.position(), engine.memory_content()
-            agent_files.save(folder, agent_files.Saved(self.settings, self.interface, standing, *parts))
+            files.save(folder, files.Saved(self.settings, self.interface, standing, *parts))
 
     @classmethod
     def load(
@@ -460,7 +410,7 @@ class Agent:
 
         A folder may come from anywhere, so code and a recorder that only it names need `trust=True`.
         """
-        saved, recipe = agent_files.load(folder, environment, device, recorder, trust)
+        saved, recipe = files.load(folder, environment, device, recorder, trust)
         agent = cls(saved.settings, saved.interface, recipe)
         engine, driver, standing = agent._engine, agent._driver, saved.standing
         with reading(folder):

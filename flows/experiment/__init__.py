@@ -10,8 +10,15 @@ from typing import Annotated, Any, get_origin
 
 from pydantic import Field, ValidationInfo, field_validator
 
-from flows.reading import read_file, read_text, write_text
-from flows.sections import MonitorSettings, PromotionSettings, ResourceSettings, TrackingSettings, TuningSettings
+from flows.experiment.reading import read_file, read_text, write_text
+from flows.experiment.sections import (
+    MonitorSettings,
+    PromotionSettings,
+    ResourceSettings,
+    TrackingSettings,
+    TuningSettings,
+)
+from flows.support.redaction import remember
 from rlcore.config import AGENTS, Settings, resolve
 from rlcore.config.base import lower
 from rlcore.config.fields import alternatives, brief, is_model, keys
@@ -47,6 +54,9 @@ class Experiment(Settings):
     monitor: MonitorSettings = MonitorSettings()
     tuning: TuningSettings = TuningSettings()
     resources: ResourceSettings = ResourceSettings()
+
+    def model_post_init(self, context: Any) -> None:
+        remember([self.environment.kwargs, *(wrapper.kwargs for wrapper in self.environment.wrappers)])
 
     @field_validator("name")
     @classmethod

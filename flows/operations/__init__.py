@@ -1,0 +1,1 @@
+"""What runs unattended: the processes of `rlcore up`, deployments and schedules."""

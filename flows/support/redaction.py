@@ -1,0 +1,71 @@
+"""Keeps passwords, tokens and keys out of parameters and messages."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+HIDDEN = "***"
+
+_SECRET_NAME = (
+    r"(?:pass(?:word|wd|phrase)|secret|token|credentials?|authorization|(?<![a-z])(?:auth|pwd|sig|signature)"
+    r"|(?:api|access|private|secret|licen[cs]e)[_-]?key)(?![a-z])"
+)
+_URI_PASSWORD = re.compile(r"(://[^\s:/@]*:)[^\s/]+(?=@)")
+_URI_TOKEN = re.compile(r"(https?://)[^\s:/@]+(?=@)")
+_ASSIGNMENT = re.compile(
+    rf"""({_SECRET_NAME}[\w-]{{0,40}}(?:["']:\s*|=))("[^"]*"|'[^']*'|[^\s&;,}}'"]+)""", re.IGNORECASE
+)
+_IN_BRACES = re.compile(
+    rf"""([{{,]\s*[\w-]{{0,40}}{_SECRET_NAME}[\w-]{{0,40}}:\s+)("[^"]*"|'[^']*'|[^\s,}}]+)""", re.IGNORECASE
+)
+_PATTERNS = _URI_PASSWORD, _URI_TOKEN, _ASSIGNMENT, _IN_BRACES
+_SHORTEST = 6
+"""A shorter secret, such as `none`, would be found in ordinary words."""
+_known: set[str] = set()
+
+
+def is_secret_name(key: str) -> bool:
+    return bool(re.search(_SECRET_NAME, key, re.IGNORECASE))
+
+
+def redact(value: Any) -> Any:
+    """JSON data without secrets, which are known by their key, their place in a URI, or as in `token=x`."""
+    if isinstance(value, Mapping):
+        return {key: HIDDEN if is_secret_name(key) else redact(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [redact(item) for item in value]
+    for pattern in _PATTERNS if isinstance(value, str) else ():
+        value = pattern.sub(rf"\1{HIDDEN}", value)
+    return value
+
+
+def remember(value: Any, is_secret: bool = False) -> None:
+    """From now on, `redact_text` knows the secrets of this JSON data wherever they stand."""
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            remember(item, is_secret or is_secret_name(key))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            remember(item, is_secret)
+    elif isinstance(value, str):
+        found = [value] if is_secret else [match[0][len(match[1]) :] for p in _PATTERNS for match in p.finditer(value)]
+        _known.update(secret for secret in found if len(secret) >= _SHORTEST)
+
+
+def redact_text(text: str) -> str:
+    """A message without secrets."""
+    for secret in sorted(_known, key=len, reverse=True):
+        text = text.replace(secret, HIDDEN)
+    return str(redact(text))
+
+
+def redact_error(error: BaseException | None) -> None:
+    """Take the secrets out of an error and its causes, for others who will log it."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        error.args = tuple(redact_text(part) if isinstance(part, str) else part for part in error.args)
+        for name in ("strerror", "filename") if isinstance(error, OSError) else ():
+            if isinstance(text := getattr(error, name), str):
+                setattr(error, name, redact_text(text))
+        error = error.__cause__ or error.__context__

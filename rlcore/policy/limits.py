@@ -1,0 +1,42 @@
+"""How large specs and saved files may be. Beyond this, a mistake would cost minutes or all memory to find."""
+
+import math
+import zipfile
+
+from numpy.lib import format as npy
+
+from .errors import InputError
+from .specs import Specs
+
+MAX_DEPTH = 32
+"""Levels of a nested space."""
+MAX_NAMES = 1024
+"""Named states, or named actions."""
+MAX_STATE_SIZE = 2**24
+"""Elements of all states."""
+MAX_ACTION_VALUES = 1_000_000
+"""Over all actions: the choices of each bool or int element, and one for each float."""
+MAX_JSON_BYTES = 64 * 2**20
+
+
+def require_small_specs(states: Specs, actions: Specs) -> None:
+    values = sum(spec.size * max(spec.choices, 1) for spec in actions.values())
+    for count, what, limit in (
+        (len(states), "named states", MAX_NAMES),
+        (len(actions), "named actions", MAX_NAMES),
+        (sum(spec.size for spec in states.values()), "elements in the observation", MAX_STATE_SIZE),
+        (values, "action values", MAX_ACTION_VALUES),
+    ):
+        if count > limit:
+            raise InputError(f"There are {count:,} {what}, and the limit is {limit:,}.")
+
+
+def unpacked_bytes(archive: zipfile.ZipFile) -> int:
+    """What the arrays of an `.npz` file take. NumPy would believe a header that claims more than its entry holds."""
+    for entry in archive.infolist():
+        with archive.open(entry) as file:
+            read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+            shape, _, dtype = read_header(file)
+        if math.prod(shape) * dtype.itemsize > entry.file_size:
+            raise ValueError(f"{entry.filename} is too short for its shape {shape}")
+    return sum(entry.file_size for entry in archive.infolist())
