@@ -1,0 +1,209 @@
+"""Kills `rlcore train` with `kill -9` again and again, resumes it each time, and compares it with an undisturbed run.
+
+    python -m benchmarks.soak [--kills 30] [--seed 0]
+
+An on-policy and an off-policy agent go side by side, in one new home. The moments are random, and of five kinds: while
+the process starts, trains, writes a checkpoint, uploads one, and registers its model. The exit code is 1 unless each
+ends with the same state and metrics, one MLflow run, one model and one value for each step. It needs Unix.
+"""
+
+import argparse
+import json
+import os
+import random
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+
+from benchmarks.command import start, timed
+
+AGENTS: dict[str, dict[str, Any]] = {
+    "ppo": {"rollout_steps": 32, "batch_size": 64, "epochs": 2, "normalize_observations": True},
+    "dqn": {
+        "rollout_steps": 32,
+        "learning_starts": 256,
+        "gradient_steps": 4,
+        "memory": {"capacity": 3000, "prioritized": True},
+    },
+}
+ROUND = 256
+PACED = """
+import os, time, gymnasium
+
+class Paced(gymnasium.Wrapper):
+    def step(self, action):
+        time.sleep(float(os.environ.get("SOAK_PAUSE", 0)))
+        return super().step(action)
+"""
+_PAUSE = 0.004
+"""Seconds for each step. On any machine a round then takes a second, and the budget outlasts the kills."""
+_TIMINGS = "system/", "train/steps_per_second", "score/train_seconds"
+
+
+@dataclass(frozen=True)
+class Run:
+    """What the home holds under an experiment's name. It is read as files, so that looking takes no time."""
+
+    home: Path
+    name: str
+
+    def query(self, sql: str, *values: str) -> list[Any]:
+        with closing(sqlite3.connect(self.home / "mlflow.db", timeout=60)) as database:
+            return database.execute(sql, values).fetchall()
+
+    def runs(self) -> list[tuple[str, str]]:
+        sql = "select run_uuid, status from runs r join experiments e using (experiment_id) where e.name = ?"
+        return self.query(f"{sql} and r.lifecycle_stage = 'active' order by start_time", self.name)
+
+    def id(self) -> str | None:
+        """Once it can be resumed."""
+        return next((run for run, _ in self.runs() if (self.artifacts(run) / "experiment.yaml").exists()), None)
+
+    def artifacts(self, run_id: str) -> Path:
+        return self.home / "artifacts" / run_id / "artifacts"
+
+    def folder(self) -> Path:
+        return self.home / "checkpoints" / str(self.id())
+
+    def metrics(self) -> list[tuple[str, int, float]]:
+        return self.query("select key, step, value from metrics where run_uuid = ? order by key, step", str(self.id()))
+
+
+def _names(folder: Path) -> set[str]:
+    with suppress(FileNotFoundError):
+        return set(os.listdir(folder))  # noqa: PTH208
+    return set()
+
+
+def _drafts(folder: Path) -> set[str]:
+    """The files of a checkpoint's folder that are no part of its checkpoint."""
+    with suppress(FileNotFoundError):
+        return _names(folder) - {"checkpoint.json", json.loads((folder / "checkpoint.json").read_text())["arrays"]}
+    return _names(folder)
+
+
+def _journal(folder: Path) -> str:
+    with suppress(FileNotFoundError):
+        return (folder / "metrics.jsonl").read_text()
+    return ""
+
+
+def _wait_for(process: "subprocess.Popen[str]", condition: Callable[[], object], pause: float = 0.05) -> None:
+    while not condition():
+        if process.poll() is not None:
+            raise SystemExit(f"The run ended before it was killed: {process.communicate()[0]}")
+        time.sleep(pause)
+
+
+def _catch(process: "subprocess.Popen[str]", files: Callable[[], set[str]], stale: set[str], delay: float) -> None:
+    """Returns with the process frozen at a moment when it has new `files`."""
+    handle = psutil.Process(process.pid)
+    while True:
+        _wait_for(process, lambda: files() - stale, pause=0.001)
+        time.sleep(delay)
+        handle.suspend()
+        _wait_for(process, lambda: handle.status() == psutil.STATUS_STOPPED, pause=0.001)
+        if files() - stale:
+            return
+        handle.resume()
+        delay /= 4
+
+
+def kill_once(run: Run, train: list[str], moment: str, starting: float, rng: random.Random) -> None:
+    """`starting` is about how many seconds the command takes to begin training."""
+    run_id, folder = run.id(), run.folder()
+    logged, drafts, staged = len(_journal(folder)), _drafts(folder / "latest"), _names(folder / "staging")
+    pause = {} if moment == "registration" else {"SOAK_PAUSE": str(_PAUSE)}
+    with start(run.home, *(["resume", run_id] if run_id else train), quiet=True, **pause) as process:
+        try:
+            due = time.monotonic() + (rng.uniform(0, starting) if moment == "start" else np.inf)
+            _wait_for(process, lambda: time.monotonic() > due or len(_journal(run.folder())) > logged)
+            folder = run.folder()
+            if moment == "training":
+                time.sleep(rng.uniform(0, 2 * ROUND * _PAUSE))
+            elif moment == "checkpoint":
+                _catch(process, partial(_drafts, folder / "latest"), drafts, rng.uniform(0, 0.01))
+            elif moment == "upload":
+                _catch(process, partial(_names, folder / "staging"), staged, rng.uniform(0, 0.06))
+            elif moment == "registration":
+                _wait_for(process, lambda: "score/return" in _journal(folder))
+                time.sleep(rng.uniform(0, 1))
+        finally:
+            process.kill()
+
+
+def _arrays(folder: Path) -> dict[str, bytes]:
+    with np.load(folder / json.loads((folder / "checkpoint.json").read_text())["arrays"]) as arrays:
+        return {name: array.tobytes() for name, array in arrays.items()}
+
+
+def findings(run: Run, calm: Run) -> dict[str, bool]:
+    """What must hold."""
+    own, wanted = ([row for row in each.metrics() if not row[0].startswith(_TIMINGS)] for each in (run, calm))
+    state = _arrays(calm.folder() / "latest")
+    return {
+        "the same weights, memory and other state": _arrays(run.folder() / "latest") == state,
+        "the same checkpoint in MLflow": _arrays(run.artifacts(str(run.id())) / "checkpoint") == state,
+        "one finished run": [status for _, status in run.runs()] == ["FINISHED"],
+        "one model version": len(run.query("select version from model_versions where name = ?", run.name)) == 1,
+        "one value for each step": set(Counter(row[:2] for row in run.metrics()).values()) == {1},
+        "the same metrics": own == wanted,
+        "a sound database": run.query("pragma integrity_check") == [("ok",)],
+    }
+
+
+def soak(home: Path, agent: str, kills: int, seed: int) -> bool:
+    experiment = {
+        "environment": {"id": "CartPole-v1", "count": 4, "max_episode_steps": 50, "wrappers": ["paced.py:Paced"]},
+        "agent": {"type": agent, **AGENTS[agent]},
+        "training": {"steps": (4 * kills + 20) * ROUND, "seed": seed},
+        "evaluation": {"every": ROUND, "selection_episodes": 1, "episodes": 5},
+        "tracking": {"video": False},
+    }
+    (home / f"{agent}.json").write_text(json.dumps(experiment))
+    run, calm, rng = Run(home, agent), Run(home, f"{agent} undisturbed"), random.Random(f"{agent} {seed}")
+    began = time.time()
+    timed(home, "train", f"{agent}.json", "--name", calm.name, quiet=True)
+    ((first_metric,),) = calm.query("select min(timestamp) from metrics where run_uuid = ?", str(calm.id()))
+    moments = list(islice(cycle(("checkpoint", "upload", "training", "start")), kills - 1))
+    rng.shuffle(moments)
+    for number, moment in enumerate([*moments, "registration"], 1):
+        kill_once(run, ["train", f"{agent}.json", "--name", run.name], moment, first_metric / 1000 - began, rng)
+        print(f"{agent}: kill {number} of {kills}, in {moment}", file=sys.stderr, flush=True)
+    timed(home, "resume", str(run.id()), quiet=True)
+    found = findings(run, calm)
+    counts = ", ".join(f"{count} in {moment}" for moment, count in Counter([*moments, "registration"]).items())
+    lines = [f"  {'yes' if holds else 'NO '}  {what}" for what, holds in found.items()]
+    print("\n".join([f"{agent}, after {kills} kills ({counts}):", *lines]), flush=True)
+    return all(found.values())
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--kills", type=int, default=30, help="of each agent")
+    parser.add_argument("--seed", type=int, default=0, help="of the runs and of the moments")
+    options = parser.parse_args()
+    if options.kills < 1:
+        parser.error("--kills must be 1 or more")
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, ThreadPoolExecutor() as threads:
+        (Path(folder) / "paced.py").write_text(PACED)
+        results = list(threads.map(partial(soak, Path(folder), kills=options.kills, seed=options.seed), AGENTS))
+    return int(not all(results))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
