@@ -1,0 +1,55 @@
+"""A release's home folder works with later commands, and with a later MLflow."""
+
+import sqlite3
+import tarfile
+from contextlib import closing
+
+import alembic.command
+import pytest
+from formats.write import HOME
+from mlflow.store.db.utils import _get_alembic_config
+from pipeline.harness import User, logged_steps
+
+
+@pytest.fixture
+def user(release, tmp_path):
+    user = User(tmp_path / "home", tmp_path, {})
+    with tarfile.open(release.folder / "home.tar.xz") as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall(user.home)
+    with closing(sqlite3.connect(user.home / "mlflow.db")) as database:
+        database.executescript((user.home / "mlflow.sql").read_text().replace(HOME, str(user.home)))
+    return user
+
+
+def champions(command):
+    return [decision["champion_version"] for decision in command.json["decisions"]]
+
+
+def test_its_models_decisions_and_runs_are_all_there(release, user):
+    first, second = release.expected["runs"]
+    assert champions(user.run("history", "CartPole-v1", "--json")) == [1, 2]
+    assert user.run("evaluate", "CartPole-v1", "--json").json["return_mean"] == second["return_mean"]
+    (group,) = user.run("compare", "CartPole-v1", "--json").json["groups"]
+    assert group["returns"] == [first["return_mean"], second["return_mean"]]
+    assert user.run("rollback", "CartPole-v1", "--json").json["champion_version"] == 1
+    resumed = user.run("resume", first["run_id"], "--steps", 512, "--json")
+    assert "Resuming at step 256" in resumed.stderr and resumed.json["model_uri"] == "models:/CartPole-v1/3"
+    assert logged_steps(user.mlflow, first["run_id"], "loss/policy") == [256, 512]
+
+
+def test_a_database_of_an_older_mlflow_is_upgraded_and_kept(user):
+    alembic.command.downgrade(_get_alembic_config(user.store_uri), "-1")
+    older = user.query("mlflow.db", "select * from alembic_version")
+    history = user.run("history", "CartPole-v1", "--json")
+    assert champions(history) == [1, 2] and "was upgraded" in history.stderr
+    (kept,) = user.home.glob("mlflow.db.before-*")
+    assert user.query(kept.name, "select * from alembic_version") == older
+
+
+def test_a_database_of_a_newer_mlflow_is_refused_and_left_as_it_is(user):
+    with closing(sqlite3.connect(user.home / "mlflow.db")) as database, database:
+        database.execute("update alembic_version set version_num = 'from the future'")
+    before = (user.home / "mlflow.db").read_bytes()
+    assert "If a newer MLflow wrote it" in user.run("history", "CartPole-v1", code=2).stderr
+    assert (user.home / "mlflow.db").read_bytes() == before
