@@ -7,8 +7,9 @@ import numpy as np
 
 from rlcore import seeds, traces
 from rlcore.config.run import DemonstrationSettings
-from rlcore.drivers.base import Downloaded, shared_program, uses_xla
+from rlcore.drivers.base import Downloaded
 from rlcore.drivers.engine import Engine
+from rlcore.drivers.programs import shared_program, uses_xla
 from rlcore.drivers.updates import Updater
 from rlcore.errors import InputError
 from rlcore.learners import Learner

@@ -8,6 +8,7 @@ import re
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 # Set on import: libraries read these as test modules load them, and fixtures of a wider scope run first.
 for name in [name for name in os.environ if name.startswith(("MLFLOW_", "PREFECT_", "TF_CPP_"))]:
@@ -27,6 +28,8 @@ os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 gc.set_threshold(50_000)  # Tracing makes many objects and little garbage.
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("seeded")
+# Hypothesis also draws the literals of whichever modules a worker has imported, which no seed fixes.
+providers._get_local_constants = lambda: providers._local_constants
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -56,7 +59,7 @@ def _same_luck():
 def _keep_programs(request, monkeypatch):
     """The tests that train come back to the same few shapes, so their compiled programs are all kept."""
     if request.path.parent.name in ("training", "own_loop", "migration"):
-        monkeypatch.setattr("rlcore.drivers.base.MAX_PROGRAMS", 1000)
+        monkeypatch.setattr("rlcore.drivers.programs.MAX_PROGRAMS", 1000)
 
 
 @pytest.fixture(autouse=True)
@@ -71,8 +74,11 @@ _OWN_SERVERS = "overnight|recovery|promotion|resume|seeds|tune|ray|disk|soak|tut
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """Tests that share compiled programs or servers stay in one process."""
+def pytest_collection_modifyitems(config, items):
+    """Tests that share compiled programs or servers stay in one process. The long ones must be asked for."""
+    if not (config.option.markexpr or config.option.file_or_dir or config.option.keyword):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
+        items[:] = [item for item in items if not item.get_closest_marker("long")]
     for item in items:
         folder = item.path.parent.name
         own = item.path.stem if folder == "pipeline" and re.fullmatch(f"test_({_OWN_SERVERS})", item.path.stem) else ""

@@ -78,7 +78,7 @@ def _explain(error: BaseException) -> Failure:
         return Failure(cause.message, run_id=error.run_id, details=cause.details, data=error.data)
     if isinstance(error, KeyboardInterrupt | typer.Abort):
         return Failure("interrupted")
-    if not isinstance(error, InputError) and (full := full_disk(error)):
+    if not isinstance(error, InputError | typer.TyperException) and (full := full_disk(error)):
         return Failure(full)
     if isinstance(error, RlcoreError):
         return Failure(str(error), exit_code=2 if isinstance(error, InputError) else 1)

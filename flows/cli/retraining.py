@@ -163,7 +163,8 @@ def history(name: Name, _json: Json = False) -> None:
     rows = [
         (
             f"{each.number}  {each.time[:16].replace('T', ' ')} UTC",
-            f"version {each.challenger_version or each.previous_version} {_SAID.get(each.verdict, each.verdict)}. {each.why}"
+            f"version {each.challenger_version or each.previous_version} "
+            f"{_SAID.get(each.verdict, each.verdict)}. {each.why}"
             + (f" Asked for by: {each.reason}" if each.reason else ""),
         )
         for each in past

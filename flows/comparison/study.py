@@ -7,6 +7,7 @@ from pathlib import Path
 from flows.comparison.ranking import Ranking, rank
 from flows.comparison.report import render
 from flows.support.home import home_folder
+from flows.support.redaction import redact_text
 from flows.tracking import results
 from flows.tracking.abandoned import close_abandoned
 from flows.tracking.registry import model_name
@@ -70,5 +71,5 @@ def _baseline(store: Store, experiment_id: str, ranking: Ranking) -> float | Non
             value = random_return(whole, experiment.evaluation.max_steps, _BASELINE_EPISODES, _BASELINE_SECONDS)
             results.keep_baseline(store, experiment_id, ranking.digest, value)
         except Exception as error:
-            logger.warning("There is no random baseline for %s: %s", ranking.environment, error)
+            logger.warning("There is no random baseline for %s: %s", ranking.environment, redact_text(str(error)))
     return value

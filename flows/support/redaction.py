@@ -18,7 +18,10 @@ _ASSIGNMENT = re.compile(
 _IN_BRACES = re.compile(
     rf"""([{{,]\s*[\w-]{{0,40}}{_SECRET_NAME}[\w-]{{0,40}}:\s+)("[^"]*"|'[^']*'|[^\s,}}]+)""", re.IGNORECASE
 )
-_PATTERNS = _URI_PASSWORD, _URI_TOKEN, _ASSIGNMENT, _IN_BRACES
+_OVERRIDE = re.compile(
+    rf"^(\s*environment\.[^=]{{0,200}}{_SECRET_NAME}[^=\s]{{0,200}}\s*=).+", re.IGNORECASE | re.DOTALL
+)
+_PATTERNS = _OVERRIDE, _URI_PASSWORD, _URI_TOKEN, _ASSIGNMENT, _IN_BRACES
 _SHORTEST = 6
 """A shorter secret, such as `none`, would be found in ordinary words."""
 _known: set[str] = set()

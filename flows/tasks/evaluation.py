@@ -13,7 +13,7 @@ def evaluate_round(job: Job) -> Job:
     values = {
         "return": result.mean,
         "return_std": result.std,
-        "length": sum(result.lengths) / len(result.lengths),
+        "episode_length": sum(result.lengths) / len(result.lengths),
     }
     job.run.log_metrics({f"evaluation/{name}": value for name, value in values.items()}, trainer.steps)
     log(f"Return {result.mean:.6g} after {trainer.steps} steps.")

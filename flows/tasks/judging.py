@@ -8,6 +8,7 @@ from prefect.artifacts import create_markdown_artifact
 
 from flows import promotion
 from flows.experiment import Experiment
+from flows.support.redaction import redact_text
 from flows.support.wording import escaped
 from flows.tasks.base import step
 from flows.tracking.decisions import Decision
@@ -25,7 +26,7 @@ def evaluate_champion(champion: promotion.Model, experiment: Experiment, number:
     except RlcoreError as error:
         if experiment.warm_start == champion.version.uri and isinstance(error, InputError):
             raise InputError(f"{error} If the spaces have changed, retrain from scratch.") from None
-        get_run_logger().warning("The champion cannot play: %s", error)
+        get_run_logger().warning("The champion cannot play: %s", redact_text(str(error)))
     return experiment
 
 

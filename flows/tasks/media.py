@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping
 from pathlib import Path
 
+from flows.support.redaction import redact_text
 from flows.tasks.base import Job, step
 from flows.tasks.video import Recording
 from rlcore.video import may_draw
@@ -18,7 +19,7 @@ def start_recording(job: Job) -> Recording | None:
             return None
         recording = Recording(job.trainer.best_policy(), job.experiment)
     except Exception as error:
-        logger.warning("There is no video: %s", error)
+        logger.warning("There is no video: %s", redact_text(str(error)))
         return None
     job.scope.callback(recording.close)
     return recording

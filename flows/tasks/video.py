@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from flows.support.redaction import redact_text
 from rlcore.config import EnvironmentSettings, Settings
 from rlcore.policy import Policy
 
@@ -45,7 +46,7 @@ class Recording:
             return self._folder / _VIDEO if (self._folder / _VIDEO).exists() else None
         if self._process.returncode is not None:
             lines = (self._folder / "log").read_text(errors="replace").strip().splitlines()
-            logger.warning("There is no video, as rendering failed. %s", lines[-1] if lines else "")
+            logger.warning("There is no video, as rendering failed. %s", redact_text("".join(lines[-1:])))
         elif not give_up():
             logger.warning("There is no video, as rendering took over %d seconds.", _SECONDS)
         return None

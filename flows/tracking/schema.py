@@ -15,6 +15,18 @@ from rlcore.errors import InputError
 logger = logging.getLogger(__name__)
 
 
+def is_current(database: Path) -> bool:
+    """Ask before connecting: MLflow migrates in place, and unasked, if a table is missing."""
+    from mlflow.store.db.utils import _get_latest_schema_revision
+
+    try:
+        with closing(sqlite3.connect(database, timeout=60)) as connection:
+            revisions = connection.execute("select version_num from alembic_version").fetchall()
+    except sqlite3.Error:  # It is empty or damaged, and MLflow will create or refuse it.
+        return True
+    return revisions == [(_get_latest_schema_revision(),)]
+
+
 def upgrade(database: Path) -> None:
     """MLflow's migrations are no transaction, so they run on a copy. The caller holds the store's lock."""
     backup = database.with_name(f"{database.name}.before-{mlflow.__version__}")

@@ -22,8 +22,7 @@ from flows import NO_TELEMETRY
 from flows.services import record
 from flows.support.home import creating, home_folder, is_out_of_space
 from flows.support.redaction import redact_text
-from flows.tracking import links
-from flows.tracking.schema import upgrade
+from flows.tracking import links, schema
 from rlcore.errors import InputError
 from rlcore.home import home
 
@@ -113,13 +112,10 @@ def open_store() -> Store:
         except Exception as error:
             reason = "it does not answer" if is_transient(error) else error
             raise InputError(f"cannot use MLFLOW_TRACKING_URI={uri}: {reason}") from None
-    with store_lock(), creating(home_folder() / "mlflow.db"):
-        try:
-            return _connect(_home_uri())
-        except MlflowException as error:
-            if "out-of-date database schema" not in str(error):
-                raise
-        upgrade(home() / "mlflow.db")
+    database = home_folder() / "mlflow.db"
+    with store_lock(), creating(database) as is_new:
+        if not (is_new or schema.is_current(database)):
+            schema.upgrade(database)
         return _connect(_home_uri())
 
 

@@ -9,7 +9,7 @@ from rlcore.config.on_policy import OnPolicySettings
 from rlcore.memory.batch import Batch
 from rlcore.ops import tf
 from rlcore.ops.loops import Metrics, repeat
-from rlcore.ops.optimizers import Optimizer, State
+from rlcore.ops.optimizers import Optimizer, State, norm_of
 from rlcore.ops.random import TensorRandom
 from rlcore.ops.returns import generalized_advantages, within_horizon
 from rlcore.ops.tensors import elements, standardize, weighted_mean, weighted_variance
@@ -70,4 +70,5 @@ class WithAdvantages(OnPolicy, ABC):
 
             return optimizer.minimize(state, loss, hyper)
 
-        return repeat(hyper["critic_steps"], step, state)
+        state, metrics = repeat(hyper["critic_steps"], step, state)
+        return state, norm_of("value", metrics)

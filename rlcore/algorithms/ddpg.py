@@ -13,7 +13,7 @@ from rlcore.config.continuous import ContinuousSettings
 from rlcore.memory.windows import Windows
 from rlcore.ops import tf
 from rlcore.ops.loops import Metrics
-from rlcore.ops.optimizers import Optimizer, State
+from rlcore.ops.optimizers import Optimizer, State, norm_of
 from rlcore.ops.random import TensorRandom
 from rlcore.ops.targets import Target
 from rlcore.ops.tensors import computed_once, joint, weighted_mean
@@ -72,7 +72,8 @@ class DDPG(OffPolicy):
             return total, {"loss/value": total, "value/mean": weighted_mean(values[0], batch.valid), "errors": errors}
 
         state, metrics = self.critic_optimizer.minimize(state, loss, hyper)
-        return state, metrics, metrics.pop("errors")
+        errors = metrics.pop("errors")
+        return state, norm_of("value", metrics), errors
 
     def actor_loss(self, params: Arrays, batch: Windows, random: TensorRandom) -> tuple[Array, Metrics]:
         """-Q(s, actor(s)), by the first critic, and a penalty beyond `SATURATION`."""
@@ -85,8 +86,7 @@ class DDPG(OffPolicy):
 
     def learn_policy(self, state: Arrays, batch: Windows, hyper: Arrays, random: TensorRandom) -> tuple[State, Metrics]:
         state, metrics = self.actor_optimizer.minimize(state, lambda p: self.actor_loss(p, batch, random), hyper)
-        metrics["norm/policy_gradient"] = metrics.pop("norm/gradient")
-        return state, metrics
+        return state, norm_of("policy", metrics)
 
     def step(self, state: Arrays, batch: Windows, hyper: Arrays, random: TensorRandom) -> tuple[State, Metrics, Array]:
         state, of_values, errors = self.learn_values(state, batch, hyper, random)

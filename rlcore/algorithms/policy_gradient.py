@@ -7,7 +7,7 @@ from rlcore.memory.batch import Batch
 from rlcore.ops import tf
 from rlcore.ops.loops import Metrics
 from rlcore.ops.losses import clipped_surrogate
-from rlcore.ops.optimizers import Optimizer, State
+from rlcore.ops.optimizers import Optimizer, State, norm_of
 from rlcore.ops.random import TensorRandom
 from rlcore.ops.tensors import joint, weighted_mean
 from rlcore.policy.arrays import Array, Arrays
@@ -18,7 +18,7 @@ class PolicyGradient(WithAdvantages):
     settings: PolicyGradientSettings
 
     def __init__(self, settings: PolicyGradientSettings, interface: Interface) -> None:
-        self.apart = settings.baseline and settings.uses("critic_steps")
+        self.apart = settings.uses("critic_steps")
         """Whether the critic learns by itself, and not as a part of the policy's loss."""
         if self.apart and settings.network.shared:
             raise InputError("With agent.critic_steps the critic learns by itself, so it cannot share the torso.")
@@ -60,11 +60,11 @@ class PolicyGradient(WithAdvantages):
             total = means["loss/policy"] - hyper["entropy_weight"] * means["policy/entropy"]
             return total + hyper["value_weight"] * means.get("loss/value", 0.0), means
 
-        return self.optimizer.minimize(state, loss, hyper)
+        state, metrics = self.optimizer.minimize(state, loss, hyper)
+        return state, norm_of("policy", metrics) if self.apart else metrics
 
     def finish(self, state: State, batch: Batch, hyper: Arrays, random: TensorRandom) -> tuple[State, Metrics]:
         if not self.apart:
             return state, {}
         hyper = {**hyper, "learning_rate": hyper["critic_learning_rate"]}
-        state, metrics = self.fit_critic(self.critic_optimizer, state, batch, hyper, random)
-        return state, {"loss/value": metrics["loss/value"], "norm/critic_gradient": metrics["norm/gradient"]}
+        return self.fit_critic(self.critic_optimizer, state, batch, hyper, random)

@@ -50,7 +50,7 @@ class NetworkSettings(Section):
     """The network that turns states into features. A plain list is its `layers`."""
 
     hidden: tuple[Size, ...] = (64, 64)
-    """Sizes of the dense layers, unless `layers` or `keras` is given."""
+    """Sizes of the dense layers, unless `layers`, `auto` or `keras` is given."""
     activation: Activation = "tanh"
     """Activation of the dense layers."""
     recurrent: Annotated[Literal["lstm", "gru"] | None, AnyCase] = None
@@ -68,7 +68,7 @@ class NetworkSettings(Section):
     keras: KerasSource = None
     """A Keras model in place of the branches and the layers. A function gets the states' specs and returns it."""
     shared: bool | None = None
-    """Whether actor and critic share one torso. By default they do if it has convolutions or is a Keras model."""
+    """Whether an on-policy actor and critic share a torso. By default they do with convolutions or a Keras model."""
 
     @model_validator(mode="before")
     @classmethod

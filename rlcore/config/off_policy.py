@@ -1,8 +1,8 @@
 """Settings of the agents that learn from a replay memory."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from rlcore.config.agents import LearningSettings
 from rlcore.config.base import AnyCase, Count, Natural, Number, Section
@@ -28,7 +28,7 @@ class ReluNetworkSettings(NetworkSettings):
     """The network that turns states into features."""
 
     hidden: tuple[Size, ...] = (128, 128)
-    """Sizes of the dense layers, unless `layers` or `keras` is given."""
+    """Sizes of the dense layers, unless `layers`, `auto` or `keras` is given."""
     activation: Activation = "relu"
     """Activation of the dense layers."""
 
@@ -68,6 +68,14 @@ class OffPolicySettings(LearningSettings):
 
     def structure(self) -> dict[str, Any]:
         return super().structure() | {"horizon": self.longest_horizon}
+
+    @model_validator(mode="after")
+    def _has_no_idle_setting(self) -> Self:
+        if self.network.shared:
+            raise ValueError("network.shared is for on-policy agents")
+        if "float" not in self.action_types and self.uses("action_noise"):
+            raise ValueError("action_noise is for float actions, which this agent does not take; use exploration")
+        return self
 
 
 class QSettings(OffPolicySettings):

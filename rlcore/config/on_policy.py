@@ -35,7 +35,7 @@ class OnPolicySettings(LearningSettings):
     distribution: Annotated[Literal["gaussian", "squashed_gaussian", "beta"], AnyCase] = "gaussian"
     """The distribution of float actions. The last two stay within the bounds, which must be finite."""
     initial_log_std: Number = 0.0
-    """The Gaussian's first log standard deviation, where a bounded action spans -1 to 1."""
+    """The Gaussian's first log standard deviation, where a bounded action spans -1 to 1. Beta has none."""
 
     @property
     def needs_bounds(self) -> bool:
@@ -77,13 +77,19 @@ class PolicyGradientSettings(OnPolicySettings):
     per_component: bool = False
     """Apply the objective to each element of each action and sum, instead of to the joint action."""
     value_weight: Rate = 0.5
-    """The weight of the critic's squared error in the loss."""
+    """The weight of the critic's squared error in the loss, unless it has `critic_steps` of its own."""
     baseline: bool = True
     """Subtract a learned state value from returns. Without one, nothing stands in for what a time limit cuts off."""
     critic_steps: Annotated[Natural, Runtime()] = 0
     """Above 0, the critic has its own optimiser, and takes this many steps on all of an update's steps."""
     critic_learning_rate: Rate = 1e-3
     """The step size of that optimiser."""
+
+    @model_validator(mode="after")
+    def _has_the_critic_that_it_steps(self) -> Self:
+        if self.uses("critic_steps") and not self.baseline:
+            raise ValueError("critic_steps needs a critic, which baseline: false leaves out")
+        return self
 
 
 class PPOSettings(PolicyGradientSettings):

@@ -17,10 +17,10 @@ class Resize(Section):
     width: Side
 
 
-class Greyscale(Section):
+class Grayscale(Section):
     """Turns RGB, channels last, into one channel."""
 
-    type: Literal["greyscale"]
+    type: Literal["grayscale"]
 
 
 class Sequence(Section):
@@ -30,7 +30,7 @@ class Sequence(Section):
     length: Annotated[Count, Field(le=256)]
     axis: int = -1
     concatenate: bool = False
-    """Join the frames along `axis` instead of stacking them on a new axis there."""
+    """Join the frames along `axis` instead of stacking them on a new axis there. Scalars are always stacked."""
 
 
 class Delta(Section):
@@ -88,7 +88,7 @@ class ExponentialNormalization(Section):
 Steps = tuple[
     Annotated[
         Resize
-        | Greyscale
+        | Grayscale
         | Sequence
         | Delta
         | Clip

@@ -141,7 +141,7 @@ class Settings(Section):
     agent: SerializeAsAny[AgentSettings] = PPOSettings()
     training: TrainingSettings = TrainingSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
-    preset: bool = True
+    preset: Annotated[bool, Field(strict=True)] = True
     """Start from the settings that are tuned for this agent and environment, if there are any."""
 
     @field_validator("agent", mode="before")

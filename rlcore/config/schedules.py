@@ -59,7 +59,7 @@ class Ramp(Schedule):
     initial: Number
     final: Number = 0.0
     duration: Count | None = None
-    """Units until `final` is reached. Without it, `fraction` of the budget."""
+    """Units in one ramp, wave or step of decay. Without it, `fraction` of the budget."""
     fraction: Annotated[Positive, Field(le=1)] = 1.0
     """The share of the budget that the ramp takes. A larger budget stretches it."""
     reciprocal: bool = False

@@ -1,17 +1,12 @@
-"""What the trainer needs of a driver, and the cache through which drivers share compiled code."""
+"""What the trainer needs of a driver."""
 
-import json
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Mapping
-from typing import Any, Protocol
+from collections.abc import Mapping
+from typing import Protocol
 
 import numpy as np
 
-from rlcore.learners import Learner
 from rlcore.memory.replay import Variables
-from rlcore.ops import tf
 from rlcore.ops.optimizers import State
-from rlcore.policy.interface import Interface
 
 Table = Mapping[str, np.ndarray]
 """Columns by name, with one row for each rollout."""
@@ -50,22 +45,3 @@ class Driver(Protocol):
         """The latest `advance` has failed, and the state is again the one that it was given."""
 
     def close(self) -> None: ...
-
-
-MAX_PROGRAMS = 8
-_programs: OrderedDict[Hashable, Any] = OrderedDict()
-
-
-def uses_xla(learner: Learner) -> bool:
-    """On a CPU, the gradients of convolutions are many times slower inside XLA's loops than in TensorFlow's own."""
-    return not (learner.algorithm.actor.convolves and "CPU" in tf.identity(0.0).device)
-
-
-def shared_program(learner: Learner, interface: Interface, extra: Any, build: Callable[[], Any]) -> Any:
-    """`build()`, or what it gave for an agent that differs in its seed and runtime values only."""
-    settings = json.dumps([learner.algorithm.settings.structure(), interface.to_json(), learner.count, learner.padded])
-    key: Any = type(learner.algorithm), settings, uses_xla(learner), extra
-    _programs[key] = _programs.pop(key, None) or build()
-    if len(_programs) > MAX_PROGRAMS:
-        _programs.popitem(last=False)
-    return _programs[key]

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from rlcore import seeds
-from rlcore.drivers.base import Table, shared_program, uses_xla
+from rlcore.drivers.base import Table
 from rlcore.drivers.faults import PREFIX, FaultReporter, find_faults
+from rlcore.drivers.programs import shared_program, uses_xla
 from rlcore.drivers.tensor_masks import read_tensor_mask
 from rlcore.drivers.updates import Updater
 from rlcore.envs.matching import Compilable

@@ -59,6 +59,10 @@ class FaultReporter:
             raise fault_error(Fault("state" if kind == "next" else kind, name, copy), step)
         if strays and not self._warned:
             self._warned = True
-            names = ", ".join(repr(stray[-1]) for stray in strays)
-            message = f"The observation {names} left its declared bounds. Training goes on with it as it is."
-            warnings.warn(message, RlcoreWarning, stacklevel=1)
+            warn_of_strays([stray[-1] for stray in strays])
+
+
+def warn_of_strays(names: list[str]) -> None:
+    listed = ", ".join(map(repr, names))
+    message = f"The observation {listed} left its declared bounds. Training goes on with it as it is."
+    warnings.warn(message, RlcoreWarning, stacklevel=1)

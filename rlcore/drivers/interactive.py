@@ -1,6 +1,5 @@
 """The interactive driver: the user's own loop acts in NumPy, and its steps reach the same compiled update."""
 
-import warnings
 from collections import deque
 from collections.abc import Mapping, Sequence
 
@@ -12,10 +11,11 @@ from rlcore.config import Settings
 from rlcore.drivers.base import Downloaded, Table
 from rlcore.drivers.clock import Clock
 from rlcore.drivers.engine import Engine
+from rlcore.drivers.faults import warn_of_strays
 from rlcore.drivers.lanes import Lane, Phase, Step, lane_arrays, lane_from, stacked
 from rlcore.drivers.updates import Updater
 from rlcore.envs.pool import Columns, Seen
-from rlcore.errors import InputError, RlcoreWarning
+from rlcore.errors import InputError
 from rlcore.interrupts import deferred_interrupt
 from rlcore.learners.off_policy import HEAD
 from rlcore.memory.batch import Batch, from_arrays, to_arrays
@@ -284,8 +284,7 @@ class InteractiveDriver:
                 and ((values < spec.bounds[0]) | (values > spec.bounds[1])).any()
             ):
                 self._warned = True
-                message = f"The observation {name!r} left its declared bounds. Training goes on with it as it is."
-                warnings.warn(message, RlcoreWarning, stacklevel=1)
+                warn_of_strays([name])
 
     def position(self) -> Columns:
         """All that lies between the caller and the learner, for a checkpoint."""

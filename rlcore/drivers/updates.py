@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from rlcore import seeds
-from rlcore.drivers.base import Table, shared_program, uses_xla
+from rlcore.drivers.base import Table
+from rlcore.drivers.programs import shared_program, uses_xla
 from rlcore.learners import Learner
 from rlcore.memory.batch import Batch
 from rlcore.memory.queue import EpisodeQueue

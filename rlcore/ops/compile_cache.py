@@ -27,7 +27,9 @@ MAX_ENTRIES = 200
 def folder() -> Path | None:
     """None if the cache is turned off."""
     given = os.environ.get(VARIABLE, "")
-    return None if given.lower() in ("0", "off", "false") else Path(given or home() / "compiled").expanduser()
+    if given.lower() in ("0", "off", "false"):
+        return None
+    return home() / "compiled" if given.lower() in ("", "1", "on", "true") else Path(given).expanduser()
 
 
 def _machine() -> str:

@@ -78,3 +78,8 @@ class Optimizer:
         moved = {name: state[name] - step for name, step in steps.items()}
         own = dict(zip(self.weights, (first, second, count + 1), strict=True))
         return {**state, **moved, **own}, {**metrics, "norm/gradient": norm}
+
+
+def norm_of(loss: str, metrics: Metrics) -> Metrics:
+    """For an agent with two optimisers: the metrics, with the gradient's norm named after its loss."""
+    return {f"norm/{loss}_gradient" if name == "norm/gradient" else name: value for name, value in metrics.items()}

@@ -111,9 +111,9 @@ def standardize(x: Array, weights: Array) -> Array:
     return tf.where(tf.reduce_sum(weights) > 1, scaled, x)
 
 
-def joint(parts: Iterable[Array], lead: int = 2) -> Array:
-    """The sum over all actions and their elements, keeping the `lead` leading axes."""
-    totals = [part if part.shape.rank == lead else tf.reduce_sum(part, range(lead, part.shape.rank)) for part in parts]
+def joint(parts: Iterable[Array]) -> Array:
+    """The sum over all actions and their elements, as `[time, batch]`."""
+    totals = [part if part.shape.rank == 2 else tf.reduce_sum(part, range(2, part.shape.rank)) for part in parts]
     return sum(totals[1:], totals[0])
 
 

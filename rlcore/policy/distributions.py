@@ -1,9 +1,12 @@
-"""Distributions over one action. Log-probability, entropy and KL come for each element of the action."""
+"""Distributions over one action. Log-probability, entropy and KL come for each element of the action.
+
+Each has `mode()` and `sample(random)`. Those that are learned by their likelihood also have `log_prob(action)`,
+`entropy()` and `kl(other)`, which is KL(self || other).
+"""
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
 
 import numpy as np
 
@@ -12,19 +15,6 @@ from .specs import Spec
 
 FORBIDDEN = -1e9
 """The logit of a masked value. Its probability is exactly 0, and 0 times its logarithm is still finite."""
-
-
-class Distribution(Protocol):
-    def mode(self) -> Array: ...
-
-    def sample(self, random: Random) -> Array: ...
-
-    def log_prob(self, action: Array) -> Array: ...
-
-    def entropy(self) -> Array: ...
-
-    def kl(self, other: Any) -> Array:
-        """KL(self || other)."""
 
 
 @dataclass(frozen=True)

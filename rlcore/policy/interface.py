@@ -101,6 +101,13 @@ class Interface:
         try:
             if spec.choices and (given := np.asarray(value)).dtype.kind == "f" and not _whole(given):
                 raise ValueError("it is no whole number")
+            if (
+                spec.is_image
+                and (given := np.asarray(value)).dtype.kind == "f"
+                and given.max() <= 1
+                and not _whole(given)
+            ):
+                raise ValueError("its pixels seem to go from 0 to 1")
             array = np.array(value, spec.dtype)
             if array.shape != lead + spec.shape:
                 if [n for n in array.shape[len(lead) :] if n != 1] != [n for n in spec.shape if n != 1]:
@@ -160,7 +167,8 @@ class Interface:
             }
             masks = self._found_masks({"observation": observation})
             for key, value in flat.items():
-                if key.endswith("_mask") and key not in self.states and value is not None:
+                is_mask = key.endswith("_mask") or key.startswith("action_mask/")
+                if is_mask and key not in self.states and value is not None:
                     masks |= self._named_mask(key, value)
         else:
             states = self.read_states(observation)

@@ -1,6 +1,6 @@
 """What happens to states before a network sees them. It travels with the policy.
 
-A state's steps fall into two parts. The leading `resize` and `greyscale` *shrink* each observation once, to the
+A state's steps fall into two parts. The leading `resize` and `grayscale` *shrink* each observation once, to the
 frame that memories store. The rest is a pure function of that frame and of the episode's earlier ones, which go
 by the names `past/1/<state>`, `past/2/<state>` and so on. Before an episode's start they repeat its first frame.
 """
@@ -47,7 +47,7 @@ class Preprocessing:
         for name, spec in states.items():
             definitions = definition.get(name, ())
             steps = list(_build(name, spec, definitions).items())
-            cut = len(list(takewhile(lambda step: step["type"] in ("resize", "greyscale"), definitions)))
+            cut = len(list(takewhile(lambda step: step["type"] in ("resize", "grayscale"), definitions)))
             self._shrinking[name], self._steps[name] = [step for _, step in steps[:cut]], dict(steps[cut:])
             specs = [spec, *(step.spec for _, step in steps)]
             self.stored[name], self.outputs[name] = specs[cut], specs[-1]

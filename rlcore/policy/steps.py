@@ -81,7 +81,7 @@ def resize(path: str, spec: Spec, height: int, width: int) -> Step:
     return _picture(spec, (height, width, *spec.shape[2:]), draw)
 
 
-def greyscale(path: str, spec: Spec) -> Step:
+def grayscale(path: str, spec: Spec) -> Step:
     """The luma of ITU-R BT.601, as one channel."""
     if len(spec.shape) != 3 or spec.shape[-1] != 3:
         raise InputError(f"it needs [height, width, 3], not {spec.describe()}")
@@ -179,7 +179,7 @@ STEPS: dict[str, Callable[..., Step]] = {
     step.__name__: step
     for step in (
         resize,
-        greyscale,
+        grayscale,
         sequence,
         delta,
         clip,

@@ -88,22 +88,28 @@ class Agent:
     ) -> "Agent":
         """What `save` or a saver wrote. Keywords that change the config keep only what was learned."""
         folder = saving.find(Path(directory or "."), filename)
-        saver, recorder = kwargs.pop("saver", None), recorder_section(kwargs.pop("recorder", None))
-        core = rlcore.Agent.load(folder, recorder=recorder)
+        saver, recorder = kwargs.pop("saver", None), kwargs.pop("recorder", None)
+        version = kwargs.pop("tensorforce_version", None)
+        core = rlcore.Agent.load(folder, recorder=recorder_section(recorder))
         if "config" not in core.notes:
             raise InputError(f"{folder} was saved by rlcore.Agent. Load it with rlcore.Agent.load.")
         saved = json.loads(core.notes["config"])
         if environment is not None:
             saving.require_specs(folder, core, _specs(environment, {}))
         config = read_config(kwargs.pop("agent", saved["agent"]), **kwargs)
-        if all(_as_json({"": value}) == _as_json({"": saved.get(key)}) for key, value in config.items()):
+        is_same = all(_as_json({"": value}) == _as_json({"": saved.get(key)}) for key, value in config.items())
+        if is_same and version in (None, core.notes["version"]):
             return Agent(core, saver)
         logger.warning("With a changed config, the loaded agent keeps its weights, but not its memory and counters.")
         specs = {
             "states": specs_of(core.interface.states, "state"),
             "actions": specs_of(core.interface.actions, "action"),
         }
-        changes = specs | {"saver": saver, "recorder": None, "tensorforce_version": core.notes["version"]}
+        changes = specs | {
+            "saver": saver,
+            "recorder": recorder,
+            "tensorforce_version": version or core.notes["version"],
+        }
         changed: Agent = Agent.create(saved | config, **changes)
         saving.transfer(core, changed.core)
         return changed

@@ -51,7 +51,10 @@ def read_config(source: Any, **changes: Any) -> dict[str, Any]:
 def _version(config: Mapping[str, Any]) -> str:
     def keys(value: Any) -> set[Any]:
         if isinstance(value, Mapping):
-            return {*value, *(key for name, part in value.items() if name not in OUTSIDE for key in keys(part))}
+            return {
+                *value,
+                *(key for name, part in value.items() if name not in (*OUTSIDE, "config") for key in keys(part)),
+            }
         return {key for part in value for key in keys(part)} if isinstance(value, list | tuple) else set()
 
     old_critic = config["agent"] in ("ppo", "trpo") and "critic_optimizer" in config
@@ -101,6 +104,8 @@ def _learning(draft: Draft) -> None:
     agent.setdefault("max_gradient_norm", 1 if draft.old else 0)
     if l2 := keys.take("l2_regularization"):
         agent["l2_regularization"] = schedule(keys, "l2_regularization", l2)
+        if agent["type"] == "trpo":
+            keys.say("l2_regularization", "applies to the critic only")
     keys.lacks("entropy_regularization", "has no effect, as this agent's policy has no entropy")
     keys.lacks("variable_noise", "has no equal, and the weights get no noise. Q-learning agents have agent.noisy")
     _exploration(draft)
@@ -167,9 +172,12 @@ def recorder_section(given: Any, ledger: Ledger | None = None) -> dict[str, Any]
     if not given:
         return None
     keys = Keys(given if isinstance(given, Mapping) else {"directory": given}, "recorder", ledger or Ledger())
-    return {
+    section = {
         "folder": str(keys.need("directory")),
         "episodes_per_file": keys.take("frequency", default=1),
         "start": keys.take("start", default=0),
         "max_files": keys.take("max-traces", "max_traces"),
     }
+    if ledger is None and (unknown := keys.ledger.unread()):
+        raise InputError(f"There is no {', '.join(unknown)}.")
+    return section

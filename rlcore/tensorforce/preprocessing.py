@@ -61,7 +61,7 @@ def _step(keys: Keys, kind: str) -> list[dict[str, Any]]:
         if (height is None) != (width is None):
             keys.say("", "needs both sides to resize, and makes the image square")
         sides = {"type": "resize", "height": height or width, "width": width or height}
-        return [*([sides] if height or width else []), *([{"type": "greyscale"}] if grey else [])]
+        return [*([sides] if height or width else []), *([{"type": "grayscale"}] if grey else [])]
     keys.say("", f"{kind} has no equal among the steps of preprocessing, and is left out")
     keys.left.clear()
     return []

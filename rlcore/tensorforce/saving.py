@@ -1,5 +1,6 @@
 """Tensorforce's `directory` and `filename` as folders of saved agents, and its `saver`."""
 
+import logging
 import re
 import shutil
 import tempfile
@@ -14,6 +15,7 @@ from rlcore.envs.spec_dicts import interface_of_specs
 from rlcore.errors import CheckpointError, InputError
 from rlcore.tensorforce.keys import Keys, Ledger
 
+logger = logging.getLogger("rlcore")
 _UNITS = "timesteps", "episodes", "updates"
 _MANIFEST = "agent.json"
 
@@ -61,7 +63,8 @@ class Saver:
         self._unit = keys.take("unit", default="seconds" if is_old else "updates")
         self._every = keys.number("frequency", default=600 if is_old else 10)
         self._keep = keys.number("max_checkpoints", "max-checkpoints", default=10)
-        keys.take("max_hour_frequency")
+        if keys.take("max_hour_frequency"):
+            logger.warning("saver.max_hour_frequency has no effect. Only the latest max_checkpoints are kept.")
         if keys.take("load"):
             raise InputError("saver.load is not supported. Call Agent.load for an agent that was saved.")
         if keys.left or self._unit not in (*_UNITS, "seconds") or self._keep < 1:

@@ -10,6 +10,8 @@ from rlcore.config import AGENTS, Settings, resolve
 from rlcore.config.fields import keys
 from rlcore.config.foreign import FOREIGN_NAMES
 
+pytestmark = pytest.mark.quick
+
 
 def agent_of(**agent):
     return resolve(Settings, {"environment": "A-v0", "agent": agent}).agent
@@ -83,3 +85,17 @@ def test_starter_file_leaves_a_custom_agent_its_own_defaults(file):
     experiment = load_experiment("new.yaml")
     assert experiment.agent.type == "mine.py:Mine"
     assert experiment.environment.count is experiment.agent.rollout_steps is None
+
+
+@pytest.mark.parametrize(
+    ("sections", "message"),
+    [
+        ({"agent": {"type": "sac", "network": {"shared": True}}}, "network.shared is for on-policy agents"),
+        ({"agent": {"type": "dqn", "action_noise": 0.1}}, "action_noise is for float actions"),
+        ({"agent": {"type": "vpg", "baseline": False, "critic_steps": 5}}, "critic_steps needs a critic"),
+        ({"preset": "false"}, "preset: .*true or false"),
+    ],
+)
+def test_a_setting_that_would_have_no_effect_is_refused(sections, message):
+    with pytest.raises(InputError, match=message):
+        resolve(Settings, {"environment": "CartPole-v1"}, sections)

@@ -2,10 +2,14 @@ import re
 import runpy
 from pathlib import Path
 
+import pytest
+
 from flows.experiment import load_experiment
 from flows.experiment.reading import read_text
 from rlcore.config import AGENTS, Settings, resolve
 from rlcore.config.fields import is_model, keys
+
+pytestmark = pytest.mark.quick
 
 ROOT = Path(__file__).resolve().parents[2]
 

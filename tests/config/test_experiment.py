@@ -9,6 +9,8 @@ from rlcore import InputError
 from rlcore.config import AGENTS, PPOSettings
 from rlcore.config.agents import AgentSettings
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture(autouse=True)
 def _in_empty_folder(tmp_path, monkeypatch):

@@ -9,6 +9,8 @@ from rlcore.config import AGENTS, Settings, resolve
 from rlcore.config.agents import AgentSettings
 from rlcore.config.base import Count, Section
 
+pytestmark = pytest.mark.quick
+
 
 def problems(*assignments):
     with pytest.raises(InputError) as caught:

@@ -6,6 +6,8 @@ from flows.experiment import load_experiment, parse_overrides
 from rlcore import InputError
 from rlcore.config import Settings, resolve
 
+pytestmark = pytest.mark.quick
+
 
 def agent_for(*assignments):
     overrides = parse_overrides([f"agent.{assignment}" for assignment in assignments])
@@ -31,7 +33,7 @@ def agent_for(*assignments):
         ("network.branches.a=[conv2d]", "network.branches.a[0].size", "is required"),
         ("network.keras=build", "network.keras", "file.py:function"),
         ("network={keras: 'a.py:b', layers: []}", "network", "either keras, or layers"),
-        ("preprocessing=[grayscale]", "preprocessing[0].type", "did you mean greyscale?"),
+        ("preprocessing=[greyscale]", "preprocessing[0].type", "did you mean grayscale?"),
         ("preprocessing={type: delta}", "preprocessing.type", "must be a list"),
         ("preprocessing.a=[sequence]", "preprocessing.a[0].length", "is required"),
         ("preprocessing=[{type: linear_normalization, low: 1}]", "preprocessing[0]", "must be below high"),

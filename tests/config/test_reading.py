@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from flows.experiment.reading import read_file, read_text, write_text
 from rlcore import InputError, RlcoreWarning
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(
     ("word", "value"),

@@ -7,6 +7,8 @@ from rlcore.config import AGENTS, PPOSettings, Settings, merge, resolve
 from rlcore.config.schedules import Cosine, Linear
 from rlcore.presets import preset
 
+pytestmark = pytest.mark.quick
+
 PRESETS = [
     pytest.param(file.name.removesuffix(".yaml"), pattern, sections, id=f"{file.name}-{pattern}")
     for file in files("rlcore.presets").iterdir()

@@ -4,6 +4,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from rlcore.config.schedules import Rate
 
+pytestmark = pytest.mark.quick
+
 schedule = TypeAdapter(Rate).validate_python
 
 

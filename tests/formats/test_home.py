@@ -3,9 +3,11 @@
 import sqlite3
 import tarfile
 from contextlib import closing
+from pathlib import Path
 
 import alembic.command
 import pytest
+from alembic.script import ScriptDirectory
 from formats.write import HOME
 from mlflow.store.db.utils import _get_alembic_config
 from pipeline.harness import User, logged_steps
@@ -39,7 +41,11 @@ def test_its_models_decisions_and_runs_are_all_there(release, user):
 
 
 def test_a_database_of_an_older_mlflow_is_upgraded_and_kept(user):
-    alembic.command.downgrade(_get_alembic_config(user.store_uri), "-1")
+    """It lacks a table, which MLflow by itself would add in place."""
+    config = _get_alembic_config(user.store_uri)
+    revisions = ScriptDirectory.from_config(config).walk_revisions()
+    newest = next(each for each in revisions if "create_table" in Path(each.path).read_text())
+    alembic.command.downgrade(config, newest.down_revision)
     older = user.query("mlflow.db", "select * from alembic_version")
     history = user.run("history", "CartPole-v1", "--json")
     assert champions(history) == [1, 2] and "was upgraded" in history.stderr

@@ -12,6 +12,8 @@ from rlcore.policy.arrays import NUMPY, NumpyRandom
 from rlcore.policy.modules import Pass
 from rlcore.policy.specs import Spec
 
+pytestmark = pytest.mark.quick
+
 ROWS = 10_000
 SPECS = {"free": Spec("float", (2,)), "bounded": Spec("float", low=0, high=8), "gear": Spec("int", (), 3)}
 

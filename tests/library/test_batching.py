@@ -9,6 +9,8 @@ from rlcore.ops.normalizers import decayed_statistics
 from rlcore.ops.random import TensorRandom
 from rlcore.ops.returns import generalized_advantages, within_horizon
 
+pytestmark = pytest.mark.quick
+
 PRESENT = np.arange(32) % 3 == 0
 
 

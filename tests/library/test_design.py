@@ -26,7 +26,7 @@ def kernels(actor):
         (image(84, 84, 4), [], NATURE),
         (image(4, 84, 84), [], NATURE),
         (image(84, 84), [{"type": "sequence", "length": 4}], NATURE),
-        (image(84, 84, 3), ["greyscale", {"type": "sequence", "length": 4, "axis": 0}], NATURE),
+        (image(84, 84, 3), ["grayscale", {"type": "sequence", "length": 4, "axis": 0}], NATURE),
         (image(36, 36, 4), ["linear_normalization"], [*NATURE[:3], (64, 512)]),
         (image(35, 16), [], [(3, 3, 1, 16), (3, 3, 16, 32), (15 * 5 * 32, 128)]),
         (MultiBinary((5, 5, 2)), [], [(3, 3, 2, 16), (3, 3, 16, 32), (32, 128)]),

@@ -69,7 +69,7 @@ ACTIONS = {
 STATES = {
     "camera": (
         Box(0, 255, (18, 21, 3), np.uint8),
-        [of("greyscale"), of("resize", height=9, width=7), of("sequence", length=3, concatenate=True)],
+        [of("grayscale"), of("resize", height=9, width=7), of("sequence", length=3, concatenate=True)],
         [of("conv2d", size=3, stride=2, padding="same"), of("pooling", window=2), of("layer_norm")],
     ),
     "depth": (
@@ -236,7 +236,7 @@ def test_either_side_of_a_near_tie_passes_and_a_worse_choice_does_not(head):
 
 
 def test_an_atari_sized_image_passes_although_pixels_may_round_either_way(tmp_path):
-    steps = {"state": [of("greyscale"), of("resize", height=84, width=84), of("sequence", length=2, concatenate=True)]}
+    steps = {"state": [of("grayscale"), of("resize", height=84, width=84), of("sequence", length=2, concatenate=True)]}
     branches = {"state": [of("conv2d", size=4, window=8, stride=4)]}
     screen = Box(0, 255, (210, 160, 3), np.uint8)
     policy = build(screen, Discrete(4), {"action": of("categorical")}, steps, branches=branches)

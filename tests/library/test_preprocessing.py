@@ -35,7 +35,7 @@ def step(kind, **options):
             [[[[0, 3], [3, 3], [9, 0]]]],
             [[[[1, 3], [7, 1]]] * 2],
         ),
-        (image(1, 4, 3), [step("greyscale")], [[[*200 * np.eye(3), [255] * 3]]], [[[[60], [117], [23], [255]]]]),
+        (image(1, 4, 3), [step("grayscale")], [[[*200 * np.eye(3), [255] * 3]]], [[[[60], [117], [23], [255]]]]),
         (PAIR, [step("sequence", length=2)], WALK, [[[1, 1], [2, 2]], [[1, 4], [2, 0]], [[4, 9], [0, -9]]]),
         (PAIR, [step("sequence", length=2, axis=0)], WALK[:2], [[[1, 2], [1, 2]], [[1, 2], [4, 0]]]),
         (PAIR, [step("sequence", length=2, concatenate=True)], WALK[:2], [[1, 2, 1, 2], [1, 2, 4, 0]]),
@@ -88,7 +88,7 @@ def test_steps_give_the_worked_values_within_their_spec(spec, steps, episode, ex
     [
         (PAIR, step("resize", height=2, width=2), r"needs \[height, width\]"),
         (image(3, 64, 64), step("resize", height=32, width=32), r"\[height, width, channels\], not int\[3, 64, 64\]"),
-        (image(8, 8), step("greyscale"), r"needs \[height, width, 3\]"),
+        (image(8, 8), step("grayscale"), r"needs \[height, width, 3\]"),
         (PAIR, step("sequence", length=2, axis=1, concatenate=True), "has no axis 1"),
         (Spec("int", (), 3), step("delta"), "needs numbers, not int of 3 values"),
     ],
@@ -109,7 +109,7 @@ def test_only_numbers_that_are_not_normalised_yet_get_running_statistics():
 def test_saved_policy_preprocesses_raw_observations_as_training_does(tmp_path):
     space = Dict(camera=Box(0, 255, (20, 16, 3), np.uint8), joints=Box(-9, 9, (2,)), key=Discrete(3))
     steps = {
-        "camera": [step("resize", height=6, width=6), "greyscale", step("sequence", length=3)],
+        "camera": [step("resize", height=6, width=6), "grayscale", step("sequence", length=3)],
         "joints": [step("delta", concatenate=True), step("clip", low=-5, high=5)],
         "key": [step("sequence", length=2)],
     }

@@ -239,7 +239,7 @@ def test_content_copies_nothing_and_fills_another_memory_piece_by_piece(monkeypa
 
 
 def atari_layout(capacity):
-    steps = [{"type": "resize", "height": 84, "width": 84}, "greyscale", {"type": "sequence", "length": 4}]
+    steps = [{"type": "resize", "height": 84, "width": 84}, "grayscale", {"type": "sequence", "length": 4}]
     screen = Spaces(Box(0, 255, (210, 160, 3), np.uint8))
     algorithm = algorithm_on(screen, type="rainbow", preprocessing=steps, memory={"capacity": capacity})
     return OffPolicyLearner(algorithm, 4, 8).replay.layout

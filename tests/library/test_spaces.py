@@ -177,3 +177,10 @@ def test_observation_is_copied_from_any_numeric_form():
 def test_wrong_observation_is_explained(space, observation, message):
     with pytest.raises(InputError, match=message):
         inspect_environment(Spaces(space)).read_states(observation)
+
+
+def test_pixels_from_0_to_1_are_not_taken_for_a_black_image():
+    interface = inspect_environment(Spaces(SPACES["image"]))
+    assert interface.read_states(np.full((4, 4, 3), 127.5))["state"].max() == 127
+    with pytest.raises(InputError, match="pixels seem to go from 0 to 1"):
+        interface.read_states(np.full((4, 4, 3), 0.5))

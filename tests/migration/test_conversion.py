@@ -186,3 +186,7 @@ def test_the_auto_network_follows_each_states_type_and_rank():
 def test_a_bad_config_is_refused_with_its_key(config, message):
     with pytest.raises(InputError, match=message):
         convert(config)
+
+
+def test_a_key_of_0_6s_config_section_does_not_make_a_file_0_5():
+    assert convert({"agent": "ppo", "batch_size": 4, "config": {"buffer_observe": 10}}).version == "0.6"

@@ -117,3 +117,13 @@ def test_an_agent_that_never_updates_itself_waits_for_update(plant):
     assert agent.updates == 0
     agent.update()
     assert agent.updates == 1
+
+
+def test_an_agent_that_is_loaded_with_other_settings_records_where_it_is_told(plant, tmp_path):
+    Agent.create(PPO, environment=plant).save(directory=str(tmp_path / "model"))
+    recorder = {"directory": str(tmp_path / "traces")}
+    agent = Agent.load(str(tmp_path / "model"), recorder=recorder, learning_rate=0.5, tensorforce_version="0.6")
+    Runner(agent=agent, environment=plant).run(num_episodes=2)
+    assert sum(file.episodes for file in traces.describe(tmp_path / "traces")) == 2
+    with pytest.raises(InputError, match=r"no recorder\.frequncy"):
+        Agent.load(str(tmp_path / "model"), recorder=recorder | {"frequncy": 2})

@@ -62,12 +62,13 @@ def test_the_order_and_the_nesting_of_keys_do_not_matter():
     np.testing.assert_equal(create(**specs).act(SHOWN, independent=True, query="probabilities"), first)
 
 
-@pytest.mark.parametrize("spelling", ["flat", "nested", "argument"])
+@pytest.mark.parametrize("spelling", ["flat", "nested", "shared", "argument"])
 def test_a_nested_action_obeys_its_mask(spelling):
     agent, mask = named(exploration=0.5), [[0, 0, 1], [1, 0, 0]]
     states, options = {
         "flat": (SHOWN | {"arm/grip_mask": mask}, {}),
         "nested": (SHOWN | {"arm": SHOWN["arm"] | {"grip_mask": mask}}, {}),
+        "shared": (SHOWN | {"action_mask": {"arm": {"grip": mask}}}, {}),
         "argument": (SHOWN, {"mask": {"arm": {"grip": mask}}}),
     }[spelling]
     for _ in range(20):

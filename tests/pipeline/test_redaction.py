@@ -11,6 +11,7 @@ from flows.support.redaction import redact, redact_error, redact_text, remember
         ("https://a.invalid/x?access_token=abc&page=2", "https://a.invalid/x?access_token=***&page=2"),
         ("with kwargs ({'apiKey': 'a b', 'size': 3})", "with kwargs ({'apiKey': ***, 'size': 3})"),
         ("environment.kwargs={size: 3, db_password: abc}", "environment.kwargs={size: 3, db_password: ***}"),
+        ("environment.kwargs.credentials.key=a b&c", "environment.kwargs.credentials.key=***"),
         ("models:/cart@champion", "models:/cart@champion"),
         ("http://127.0.0.1:5000/#/runs", "http://127.0.0.1:5000/#/runs"),
         ("environment.kwargs.token: expected text", "environment.kwargs.token: expected text"),

@@ -175,7 +175,7 @@ import json, threading
 from flows.dispatch.orders import Order
 from flows.dispatch.work import work
 from flows.experiment import load_experiment
-from rlcore.drivers.base import _programs
+from rlcore.drivers.programs import _programs
 
 changes = [{"training": {"seed": seed}} for seed in range(5)]
 changes += [{"agent": {"learning_rate": n / 100}} for n in range(1, 6)]

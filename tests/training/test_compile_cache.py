@@ -24,7 +24,7 @@ print(json.dumps(hashlib.sha256(b"".join(map(bytes, map(memoryview, weights.valu
 
 
 def start(home, before=0, rate=0.001):
-    env = os.environ | {"RLCORE_HOME": str(home), "RLCORE_COMPILE_CACHE": ""}
+    env = os.environ | {"RLCORE_HOME": str(home), "RLCORE_COMPILE_CACHE": "on"}
     return subprocess.Popen([sys.executable, "-c", PROGRAM, str(before), str(rate)], env=env, stdout=subprocess.PIPE)
 
 

@@ -58,7 +58,7 @@ def test_the_delivered_policy_sees_those_frames_too(agent):
 def test_images_are_learned_through_convolutions_and_resume_exactly(agent, driver, recurrent, tmp_path):
     steps = [
         {"type": "resize", "height": 6, "width": 6},
-        "greyscale",
+        "grayscale",
         {"type": "sequence", "length": 2, "concatenate": True},
     ]
     trainer = make_probe("Picture", agent, driver, preprocessing=steps, learning_rate=3e-3, discount=0)

@@ -14,14 +14,14 @@ from agents import (
     share_program,
 )
 
-from rlcore.drivers import base
+from rlcore.drivers import programs
 
 
 @pytest.mark.parametrize("environment", [environments.Probe, "CartPole-v1"])
 def test_an_agent_that_shares_a_program_learns_as_it_would_alone(environment, monkeypatch):
     options = {"seed": 1, "learning_rate": 2e-3, "discount": 0.8, "epochs": 2}
     first, sharing = make(environment), make(environment, **options)
-    monkeypatch.setattr(base, "_programs", OrderedDict())
+    monkeypatch.setattr(programs, "_programs", OrderedDict())
     alone, other_seed = make(environment, **options), make(environment, **options | {"seed": 2})
     for _ in range(3):
         for trainer in (first, sharing, alone, other_seed):
@@ -33,8 +33,8 @@ def test_an_agent_that_shares_a_program_learns_as_it_would_alone(environment, mo
 
 
 def test_a_sweep_over_shapes_keeps_only_the_latest_programs(monkeypatch):
-    monkeypatch.setattr(base, "_programs", OrderedDict())
-    monkeypatch.setattr(base, "MAX_PROGRAMS", 2)
+    monkeypatch.setattr(programs, "_programs", OrderedDict())
+    monkeypatch.setattr(programs, "MAX_PROGRAMS", 2)
     trainers = [make_probe("Probe", batch_size=size) for size in (1, 2, 1, 3)]
     assert share_program(make_probe("Probe", batch_size=1), trainers[0])
     assert not share_program(make_probe("Probe", batch_size=2), trainers[1])
