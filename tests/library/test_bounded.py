@@ -23,7 +23,7 @@ MEAN, STD = np.float32([[0, -0.7, 1.5, 0.2], [1, 0.3, 0.6, 0.05]])
 ACTION = np.float32([0.3, -0.9, 0.99, 0.2])
 DRAWS = 20_000
 
-pytestmark = pytest.mark.parametrize("xp", [NUMPY, TENSORFLOW], ids=["numpy", "tensorflow"])
+pytestmark = [pytest.mark.quick, pytest.mark.parametrize("xp", [NUMPY, TENSORFLOW], ids=["numpy", "tensorflow"])]
 
 
 def on(xp, *arrays):

@@ -9,6 +9,8 @@ from library.kit import Spaces
 
 from rlcore import InputError, check, checker
 
+pytestmark = pytest.mark.quick
+
 
 class Pays(Spaces):
     """One step, whose reward is the action."""

@@ -15,6 +15,8 @@ from rlcore.ops.random import TensorRandom
 from rlcore.policy.arrays import NUMPY
 from rlcore.policy.modules import Pass
 
+pytestmark = pytest.mark.quick
+
 SEVERAL = Spaces(action_space=Dict(a=Box(-1, 1, (2,)), b=Box(0, 4, ())))
 SGD = {"optimizer": "sgd", "learning_rate": 0.1, "max_gradient_norm": 0}
 

@@ -11,6 +11,8 @@ import rlcore
 from rlcore import InputError, Policy, Trainer
 from rlcore.errors import CheckpointError
 
+pytestmark = pytest.mark.quick
+
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "custom_algorithm.py"
 AWR = f"{EXAMPLE}:AWR"
 

@@ -8,6 +8,8 @@ from library.kit import Spaces, algorithm_on
 from rlcore import InputError, Policy
 from rlcore.ops.initializers import initialize
 
+pytestmark = pytest.mark.quick
+
 NATURE = [(8, 8, 4, 32), (4, 4, 32, 64), (3, 3, 64, 64), (3136, 512)]
 DENSE = {"type": "dense", "size": 7}
 

@@ -13,6 +13,8 @@ from rlcore.policy.distributions import Bernoulli, Categorical, Gaussian
 from rlcore.policy.modules import Pass
 from rlcore.policy.specs import Spec
 
+pytestmark = pytest.mark.quick
+
 A, B = np.random.default_rng(0).standard_normal((2, 4, 3), np.float32)
 DRAWS = 20_000
 

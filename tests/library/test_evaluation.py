@@ -8,6 +8,8 @@ from scipy import stats
 
 from rlcore import Evaluation, InputError, TrainingError, evaluate
 
+pytestmark = pytest.mark.quick
+
 
 class Lottery(Spaces):
     """An episode lasts 1 or 100 steps, as its seed decides, and pays the actions."""

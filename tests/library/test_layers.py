@@ -16,6 +16,8 @@ from rlcore.policy.modules import Pass
 from rlcore.policy.networks import LAYERS, torso
 from rlcore.policy.specs import Spec
 
+pytestmark = pytest.mark.quick
+
 TIME, BATCH = 6, 3
 X = np.random.default_rng(1).standard_normal((TIME, BATCH, 4), np.float32)
 

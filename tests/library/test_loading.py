@@ -11,7 +11,7 @@ from rlcore.config import EnvironmentSettings
 from rlcore.envs import inspect_environment, open_pool, recipe_for
 from rlcore.envs.loading import locate, names_code
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*Overriding environment")
+pytestmark = [pytest.mark.quick, pytest.mark.filterwarnings("ignore:.*Overriding environment")]
 
 SOURCE = """
 import gymnasium as gym

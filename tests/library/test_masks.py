@@ -10,6 +10,8 @@ from rlcore.envs import inspect_environment, recipe_for
 from rlcore.envs.pool import LocalPool
 from rlcore.policy.masks import read_masks
 
+pytestmark = pytest.mark.quick
+
 RAGGED, PAIR = MultiDiscrete([2, 3]), Dict(aim=Discrete(2), move=Discrete(3), speed=Box(0, 1))
 AIM, MOVE = [0, 1], [1, 0, 1]
 PADDED, BOTH = {"action": [[0, 1, 0], MOVE]}, {"aim": AIM, "move": MOVE}

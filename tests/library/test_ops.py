@@ -15,6 +15,8 @@ from rlcore.ops.targets import Target
 from rlcore.policy.modules import Weight
 from rlcore.policy.steps import statistics
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture(params=["eager", "compiled"])
 def build(request):

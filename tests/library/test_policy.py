@@ -9,6 +9,8 @@ from library.kit import Spaces, policy_for
 
 from rlcore import CheckpointError, InputError, Policy, RlcoreWarning
 
+pytestmark = pytest.mark.quick
+
 
 def robot():
     states = Dict(arm=Dict(angle=Box(-1, 1, (2,))), gear=Discrete(3, start=1), move_mask=MultiBinary(3))

@@ -10,6 +10,8 @@ from rlcore.ops import tf
 from rlcore.ops.initializers import initialize
 from rlcore.ops.random import TensorRandom
 
+pytestmark = pytest.mark.quick
+
 
 def objective(new, old, advantage, **agent):
     """One step's terms, and the slope of its loss in each element's log-probability."""

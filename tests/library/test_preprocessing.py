@@ -13,6 +13,8 @@ from rlcore.policy.modules import Pass
 from rlcore.policy.preprocessing import Preprocessing
 from rlcore.policy.specs import Spec
 
+pytestmark = pytest.mark.quick
+
 PAIR, INF = Spec("float", (2,), None, -9, 9), np.inf
 WALK = [[1, 2], [4, 0], [9, -9]]
 

@@ -17,6 +17,8 @@ from rlcore.policy.arrays import NUMPY, NumpyRandom
 from rlcore.policy.modules import Pass
 from rlcore.policy.specs import Spec
 
+pytestmark = pytest.mark.quick
+
 TABLE = "actor/head/action/kernel"
 
 

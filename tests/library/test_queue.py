@@ -17,6 +17,8 @@ from rlcore.memory.batch import Batch
 from rlcore.memory.queue import EpisodeQueue
 from rlcore.ops import tf
 
+pytestmark = pytest.mark.quick
+
 
 def rollout(ages, ended=(), first=0):
     """`ages` has a row for each copy. A step's reward is its number, and those in `ended` terminate."""

@@ -9,6 +9,8 @@ from rlcore.ops import tf
 from rlcore.ops.loops import scan
 from rlcore.ops.random import TensorRandom
 
+pytestmark = pytest.mark.quick
+
 SPLITMIX64 = [6457827717110365317, 3203168211198807973, 9817491932198370423, 4593380528125082431, 16408922859458223821]
 """The reference implementation's first outputs for the seed 1234567."""
 

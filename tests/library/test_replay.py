@@ -21,6 +21,8 @@ from rlcore.policy.modules import Module, Pass
 from rlcore.policy.networks import torso
 from rlcore.policy.specs import Spec
 
+pytestmark = pytest.mark.quick
+
 COPIES, LENGTH, STEPS, DISCOUNT = 3, 23, 4, 0.5
 TORSO = torso("t", {"x": Spec("float")}, {"branches": {}, "layers": [{"type": "gru", "size": 2}]})
 PARAMS = {name: 0.5 * value for name, value in random_params({n: w.shape for n, w in TORSO.weights.items()}).items()}

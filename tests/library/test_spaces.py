@@ -14,6 +14,8 @@ from rlcore.ops.tensors import TENSORFLOW
 from rlcore.policy.arrays import NUMPY
 from rlcore.policy.interface import Interface
 
+pytestmark = pytest.mark.quick
+
 LARGEST = np.finfo(np.float32).max
 SPACES = {
     "discrete": Discrete(3),

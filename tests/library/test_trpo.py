@@ -14,6 +14,8 @@ from rlcore.ops.tensors import from_vector, to_vector
 from rlcore.policy.arrays import NUMPY
 from rlcore.policy.modules import Pass
 
+pytestmark = pytest.mark.quick
+
 NETWORKS = {"dense": {"hidden": [3]}, "recurrent": {"hidden": [], "recurrent": "gru", "recurrent_size": 2}}
 
 

@@ -12,6 +12,8 @@ from rlcore.envs.twins import twin_of
 from rlcore.ops import tf
 from rlcore.ops.random import TensorRandom
 
+pytestmark = pytest.mark.quick
+
 NO_VELOCITY = "rlcore/CartPoleNoVelocity-v1"
 IDS = ["CartPole-v1", NO_VELOCITY, "Pendulum-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0"]
 

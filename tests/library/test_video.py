@@ -7,6 +7,8 @@ from PIL import Image, ImageSequence
 
 from rlcore import video
 
+pytestmark = pytest.mark.quick
+
 
 class Fading(Spaces):
     """Never ends, and gets brighter with each step."""

@@ -5,6 +5,8 @@ import pytest
 
 from rlcore.tensorforce import Agent
 
+pytestmark = pytest.mark.quick
+
 RAMP = {"unit": "timesteps", "num_steps": 3, "initial_value": 0.8}
 """Its progress is a quarter at each step."""
 STEPS = 0, 2, 4, 6

@@ -12,6 +12,8 @@ from loops import CHOICE, VECTOR, create, whole_state
 import rlcore
 from rlcore import InputError
 
+pytestmark = pytest.mark.quick
+
 STATES = {
     "arm": {"angle": {"type": "float", "shape": 2}, "held": {"type": "bool"}},
     "day": {"type": "int", "num_values": 7},

@@ -2,6 +2,8 @@ import pytest
 
 from flows.support.redaction import redact, redact_error, redact_text, remember
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(
     ("text", "shown"),

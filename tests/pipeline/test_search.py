@@ -11,6 +11,8 @@ from flows.tuning.space import _DEFAULTS, space_of, trial_count, with_params
 from flows.tuning.trials import Trial, halfway_bar, propose, should_prune
 from rlcore.errors import InputError
 
+pytestmark = pytest.mark.quick
+
 
 def experiment(environment="CartPole-v1", **sections):
     return from_sections({"environment": environment, **sections}, [])

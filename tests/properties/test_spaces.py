@@ -28,9 +28,8 @@ NAMES = st.text("abé _", min_size=1, max_size=3)
 def boxes(draw):
     shape, dtype = draw(SHAPES), np.dtype(draw(st.sampled_from(["float32", "float64", "int8", "int32", "uint8"])))
     numbers = {"f": st.floats(-(2.0**20), 2.0**20, width=32), "i": st.integers(-100, 100), "u": st.integers(0, 255)}
-    low, high = (
-        np.sort(draw(arrays(dtype, (2, *shape), elements=numbers[dtype.kind])), 0) + 0
-    )  # Gymnasium cannot sample from 0 to -0.
+    bounds = draw(arrays(dtype, (2, *shape), elements=numbers[dtype.kind]))
+    low, high = np.sort(bounds, 0) + 0  # Gymnasium cannot sample from 0 to -0.
     if dtype.kind == "f":
         low, high = (np.where(draw(arrays(bool, shape)), sign * np.inf, x) for sign, x in ((-1, low), (1, high)))
     return spaces.Box(np.array(low, dtype), np.array(high, dtype), shape, dtype)
