@@ -128,7 +128,10 @@ def interface_of(
     mask_paths = [source.path for source in masks.values() if source.place == "observation"]
     parts = [(path, space) for path, space in parts if not any(path[: len(at)] == at for at in mask_paths)]
     tensors = [(path, space) for path, space in parts if _is_tensor(space)]
-    others = ", ".join(f"{_name(path, 'state')!r} ({space})" for path, space in parts if path not in dict(tensors))
+    # By its class: some print their address, and each process would then give a notice of its own.
+    others = ", ".join(
+        f"{_name(at, 'state')!r} ({type(part).__name__})" for at, part in parts if at not in dict(tensors)
+    )
     if not tensors:
         raise InputError(f"The observation has no tensor to learn from{others and f', only {others}'}.")
     if others:
