@@ -19,7 +19,7 @@ from flows.services import record
 from flows.services.leases import HOST, ServerFiles, running_server, wait_until_stopped
 from flows.services.record import Services
 from flows.support import presence, processes
-from flows.support.home import full_disk, home_folder
+from flows.support.home import home_folder, require_free_disk
 from flows.support.redaction import redact_text
 from flows.tracking import links
 from rlcore.errors import InputError, RlcoreError
@@ -78,8 +78,7 @@ def up(ports: dict[str, int | None], limit: int) -> Services:
                 if port and port != (current := getattr(services, f"{name}_port")):
                     raise InputError(f"the services are up with --{name}-port {current}; run `rlcore down` first")
             return _wait_until_ready(services.supervisor)
-        if full := full_disk():
-            raise RlcoreError(full)
+        require_free_disk()
         _stop_leftovers()
         store_uri = os.environ.get("MLFLOW_TRACKING_URI", "")
         theirs = {"prefect": os.environ.get("PREFECT_API_URL"), "mlflow": store_uri.startswith(("http", "databricks"))}

@@ -22,7 +22,7 @@ import psutil
 from filelock import FileLock, Timeout
 
 from flows import NO_TELEMETRY
-from flows.support.home import full_disk, home_folder, write_private
+from flows.support.home import home_folder, require_free_disk, write_private
 from flows.support.processes import Process
 from rlcore.errors import RlcoreError
 from rlcore.home import home
@@ -116,8 +116,7 @@ def prefect_server() -> Iterator[Server | None]:
 
     Yields None, and changes nothing, when `PREFECT_API_URL` names a team's server.
     """
-    if full := full_disk():
-        raise RlcoreError(full)
+    require_free_disk()
     if os.environ.get("PREFECT_API_URL"):
         yield None
         return

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from rlcore.errors import InputError
+from rlcore.errors import InputError, RlcoreError
 from rlcore.home import home
 
 _LEAST_FREE_BYTES = 20 * 10**6
@@ -42,6 +42,11 @@ def full_disk(error: BaseException | None = None) -> str | None:
         if (free := shutil.disk_usage(home()).free) < _LEAST_FREE_BYTES:
             return f"the disk of {home()} is full, with {free / 1e6:.0f} MB left. Make room there."
     return f"a disk is full: {error}. Make room there." if error and is_out_of_space(error) else None
+
+
+def require_free_disk() -> None:
+    if full := full_disk():
+        raise RlcoreError(full)
 
 
 @contextmanager
