@@ -109,9 +109,11 @@ def _wait_for(process: "subprocess.Popen[str]", condition: Callable[[], object],
         time.sleep(pause)
 
 
-def _catch(process: "subprocess.Popen[str]", files: Callable[[], set[str]], stale: set[str], delay: float) -> None:
-    """Returns with the process frozen at a moment when it has new `files`."""
-    handle = psutil.Process(process.pid)
+def _catch(
+    process: "subprocess.Popen[str]", run: Run, files: Callable[[], set[str]], stale: set[str], delay: float
+) -> None:
+    """Returns with the process that holds the run frozen, at a moment when it has new `files`."""
+    handle = psutil.Process(json.loads((run.home / "running" / "mlflow" / f"{run.id()}.json").read_text())["pid"])
     while True:
         _wait_for(process, lambda: files() - stale, pause=0.001)
         time.sleep(delay)
@@ -136,9 +138,9 @@ def kill_once(run: Run, train: list[str], moment: str, starting: float, rng: ran
             if moment == "training":
                 time.sleep(rng.uniform(0, 2 * ROUND * _PAUSE))
             elif moment == "checkpoint":
-                _catch(process, partial(_drafts, folder / "latest"), drafts, rng.uniform(0, 0.01))
+                _catch(process, run, partial(_drafts, folder / "latest"), drafts, rng.uniform(0, 0.01))
             elif moment == "upload":
-                _catch(process, partial(_names, folder / "staging"), staged, rng.uniform(0, 0.06))
+                _catch(process, run, partial(_names, folder / "staging"), staged, rng.uniform(0, 0.06))
             elif moment == "registration":
                 _wait_for(process, lambda: "score/return" in _journal(folder))
                 time.sleep(rng.uniform(0, 1))

@@ -22,6 +22,7 @@ def compare(name: str) -> Any:
     lines = [f"[The report]({comparison.report_url})", ""] if comparison.report_url else []
     for ranking in comparison.rankings:
         lines += [f"## {escaped(ranking.environment)}", "", escaped(ranking.verdict.why), ""]
+        lines += [escaped(ranking.changes), ""] if ranking.changes else []
         lines += ["| Group | Seeds | Not counted | Return, IQM |", "|---|---|---|---|"]
         for group in ranking.groups[:50]:
             score = "" if group.return_iqm is None else number(group.return_iqm)

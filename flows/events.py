@@ -30,7 +30,8 @@ class Evaluated:
     """A round has ended."""
 
     steps: int
-    return_mean: float
+    return_mean: float | None
+    """None if `evaluation.selection_share` left no room for an evaluation."""
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ def has_shifted(before: Sample, now: Sample, settings: MonitorSettings) -> bool:
 
 @step("evaluate champion")
 def look_at(champion: Model, experiment: Experiment) -> Sample:
-    return Sample.of(play(champion.policy, experiment, experiment.monitor.episodes, str(flow_run.id)).returns)
+    return Sample.of(play(champion.policy, experiment, experiment.monitor.episodes, str(flow_run.id)).distinct_returns)
 
 
 @flow(name="monitor", flow_run_name="monitor {name}", persist_result=False)

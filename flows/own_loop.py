@@ -20,7 +20,7 @@ from flows.tracking.runs import TrackedRun, create_run, find_run
 from flows.tracking.store import open_store
 from flows.tracking.traces import log_traces
 from rlcore.config import resolve
-from rlcore.envs import Recipe, Source, recipe_for
+from rlcore.envs import Recipe, Source, inspect, recipe_for
 from rlcore.errors import InputError
 from rlcore.evaluation import Evaluation, fitting_interface, play_policy
 
@@ -45,7 +45,10 @@ class Tracking:
         self._recipe: Recipe | None = own if own and not own.is_instance else None
         if environment is not None:
             self._recipe = recipe_for(environment)
-            fitting_interface(self._agent.policy(), self._recipe)
+        self._inspection = inspect(self._recipe) if self._recipe else None
+        if self._inspection:
+            fitting_interface(self._agent.policy(), self._inspection.interface, self._inspection.recipe.settings.id)
+        self._fingerprint = self._inspection.fingerprint if self._inspection else None
         settings = self._agent.settings
         section = (self._recipe.settings if self._recipe else settings.environment).model_copy(
             update={"count": settings.count}
@@ -68,7 +71,7 @@ class Tracking:
         self._run = TrackedRun(store, self.run_id)
         try:
             self._run.start(experiment, {"device": self._agent.device})
-            label_run(store, self.run_id, experiment)
+            label_run(store, self.run_id, experiment, self._fingerprint)
         except BaseException:
             self._run.release()
             raise
@@ -88,16 +91,17 @@ class Tracking:
         """
         agent, run, experiment, policy = self._agent, self._run, self._experiment, self._agent.policy()
         score = None if returns is None else _given(returns)
-        if score is None and self._recipe:
-            interface = fitting_interface(policy, self._recipe)
-            score = play_policy(policy, self._recipe, interface, experiment.evaluation, experiment.training.seed)
+        if score is None and self._inspection:
+            score = play_policy(policy, self._inspection, experiment.evaluation, experiment.training.seed)
         if score:
             run.log_metrics(score_metrics(score), agent.timesteps)
-        played = score.returns if score else agent.recent_returns
+        played = score.distinct_returns if score else agent.recent_returns
         run.set_tag("training.steps", agent.timesteps)
         run.flush(give_up=lambda: False)
         log_traces(run.store, run.id, agent.traces)
-        model_id = log_model(run.store, run.id, agent.timesteps, policy, agent.save_learned, experiment)
+        model_id = log_model(
+            run.store, run.id, agent.timesteps, policy, agent.save_learned, experiment, self._fingerprint
+        )
         tags: dict[str, object] = {
             "return_mean": statistics.fmean(played) if played else math.nan,
             "scored_on": "given returns" if returns is not None else "fresh episodes" if score else "training episodes",

@@ -24,10 +24,12 @@ from flows.tracking.model import download_model
 from flows.tracking.registry import Version, champion_of, model_name, versions
 from flows.tracking.store import Store
 from rlcore import seeds
-from rlcore.envs import Recipe
+from rlcore.adapting import inspect_run
 from rlcore.errors import InputError, RlcoreError
-from rlcore.evaluation import Evaluation, fitting_interface, play_policy
+from rlcore.evaluation import Evaluation, play_policy
 from rlcore.policy import Policy
+
+_HOW_AND_WHERE = {"count", "workers", "worker_timeout", "path", "working_folder", "on_error", "max_error_rate"}
 
 logger = logging.getLogger(__name__)
 
@@ -47,15 +49,16 @@ def fetch(version: Version) -> Model:
 
 def environment_digest(experiment: Experiment) -> str:
     """The same for settings under which a policy earns the same."""
-    text = experiment.environment.model_dump_json(exclude={"count", "workers", "worker_timeout", "path"})
+    text = experiment.environment.model_dump_json(exclude=_HOW_AND_WHERE)
     return hashlib.sha256(f"{text} {experiment.evaluation.max_steps}".encode()).hexdigest()[:16]
 
 
 def play(policy: Policy, experiment: Experiment, episodes: int, occasion: int | str) -> Evaluation:
     """Episodes that have trained, chosen and scored nothing. Each `occasion` has its own, whatever the policy."""
-    recipe, settings = Recipe(experiment.environment), experiment.evaluation.model_copy(update={"episodes": episodes})
     seed = seeds.key(experiment.training.seed, seeds.Stream.JUDGED_EPISODES, occasion)
-    return play_policy(policy, recipe, fitting_interface(policy, recipe), settings, seed, seeds.Stream.JUDGED_EPISODES)
+    return play_policy(
+        policy, inspect_run(experiment), experiment.evaluation, seed, seeds.Stream.JUDGED_EPISODES, episodes
+    )
 
 
 @contextmanager
@@ -123,11 +126,16 @@ def _judge(
         why = unfit or f"The challenger cannot play: {new}"
     elif isinstance(old, str):
         wins, why = champion is None, f"The champion cannot be compared with: {old}"
+    elif (count := min(len(new.distinct_returns), len(old.distinct_returns))) == 1:
+        evidence["episodes"] = 1
+        wins, why = _on_one_episode(new.mean, old.mean, experiment)
     else:
-        low, high = evidence["difference_interval"] = paired_interval(new.returns, old.returns, gate.confidence)
+        interval = paired_interval(new.returns[:count], old.returns[:count], gate.confidence)
+        evidence |= {"difference_interval": interval, "episodes": count}
+        low, high = interval
         wins = low > gate.margin
         why = (
-            f"The challenger earns {new.mean:.6g} and the champion {old.mean:.6g} on the same {gate.episodes} "
+            f"The challenger earns {new.mean:.6g} and the champion {old.mean:.6g} on the same {count} "
             f"episodes. The difference's {gate.confidence * 100:g}% interval, {low:.4g} to {high:.4g}, "
             f"{'lies' if wins else 'does not lie'} above the margin of {gate.margin:g}."
         )
@@ -135,9 +143,23 @@ def _judge(
     holder, result = (champion, old) if verdict == "refused" else (challenger, new)
     if holder and not isinstance(result, str):
         evidence["baseline"] = Baseline(
-            holder.number, environment_digest(experiment), Sample.of(result.returns), number
+            holder.number, environment_digest(experiment), Sample.of(result.distinct_returns), number
         )
     return _decision(number, verdict, why, champion, challenger, **evidence)
+
+
+def _on_one_episode(new: float, old: float, experiment: Experiment) -> tuple[bool, str]:
+    """Whether the challenger wins on an environment that always plays the same episode, and why.
+
+    Without chance in it, that episode is all there is to know. With a fixed seed, it is one draw, and proves nothing.
+    """
+    returns = (
+        f"The challenger earns {new:.6g} and the champion {old:.6g} on the only episode that the environment plays."
+    )
+    if inspect_run(experiment).behavior.draws:
+        return False, f"{returns} It draws random numbers under a fixed seed, so the difference may be luck."
+    wins = new - old > (margin := experiment.promotion.margin)
+    return wins, f"{returns} The difference {'lies' if wins else 'does not lie'} above the margin of {margin:g}."
 
 
 def ensure_champion(store: Store, name: str, preferred: Sequence[Version] = ()) -> Version | None:
@@ -198,7 +220,7 @@ def _with_baseline(store: Store, champion: Version, decision: Decision) -> Decis
         logger.warning("The monitor's next look sets the baseline, as the champion could not play now: %s", error)
         return decision
     baseline = Baseline(
-        champion.number, environment_digest(model.experiment), Sample.of(result.returns), decision.number
+        champion.number, environment_digest(model.experiment), Sample.of(result.distinct_returns), decision.number
     )
     decision = replace(decision, baseline=baseline)
     decisions.write(store, champion.name, decision)

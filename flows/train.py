@@ -9,18 +9,19 @@ from pydantic import BeforeValidator
 
 from flows.dispatch.seeds import train_seeds
 from flows.events import GroupResult, announce
-from flows.experiment import Experiment, from_sections, load_experiment, parse_overrides
+from flows.experiment import Experiment, as_sections, from_sections, load_experiment, parse_overrides
 from flows.sealing import unsealed
 from flows.support.interrupts import stop_on_signals
 from flows.tasks.base import Job, Scope
 from flows.tasks.environment import earlier_attempt, restore, set_up
 from flows.tasks.rounds import carry_out, stopped
+from flows.tracking.names import require_own_name
 from flows.tracking.store import open_store
 from rlcore.errors import TrainingError
 
 
 def _as_sections(value: Any) -> Any:
-    return value.model_dump(mode="json") if isinstance(value, Experiment) else value
+    return as_sections(value) if isinstance(value, Experiment) else value
 
 
 GivenExperiment = Annotated[str | dict[str, Any], BeforeValidator(_as_sections)]
@@ -47,6 +48,7 @@ def train(experiment: GivenExperiment, overrides: list[str] | None = None, seeds
         seeds: So many runs side by side, from the experiment's seed upwards.
     """
     settings = loaded(experiment, overrides)
+    require_own_name(open_store(), settings)
     with stop_on_signals() as stop, Scope(stop) as scope:
         if seeds is not None or settings.resources.ray:
             return _ended_together(train_seeds(settings, 1 if seeds is None else seeds, scope))

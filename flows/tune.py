@@ -19,12 +19,14 @@ from flows.support.wording import number
 from flows.tasks.base import Scope
 from flows.tasks.rounds import stopped
 from flows.tracking import searches
+from flows.tracking.names import require_own_name
 from flows.tracking.runs import TrackedRun
 from flows.tracking.store import open_store, patiently
 from flows.train import GivenExperiment, loaded, run_name
 from flows.tuning.search import UNTUNED, Finalist, Search
 from flows.tuning.space import Space, space_of, with_params
 from flows.tuning.trials import Trial
+from rlcore.adapting import inspect_run
 from rlcore.errors import TrainingError
 
 RESULT_FILE = "tuned.yaml"
@@ -57,17 +59,21 @@ def tune(experiment: GivenExperiment, overrides: list[str] | None = None, restar
     Args:
         experiment: An environment such as CartPole-v1, the full path of an experiment file, or that file's sections.
         overrides: KEY=VALUE changes to it, such as tuning.trials=50.
-        restart: Begin a new search, as after a change to the environment's code.
+        restart: Begin a new search, although neither the settings nor the environment have changed.
     """
     given = loaded(experiment, overrides)
-    space, shared = space_of(given), pinned(given)
+    require_own_name(open_store(), given)
+    space, inspection = space_of(given), inspect_run(given)
+    shared = pinned(given, inspection)
     shared = shared.model_copy(update={"name": f"{given.name[:190]} tuning"})
     is_new = restart and flow_run.run_count <= 1
     with (
         stop_on_signals() as stop,
         Scope(stop) as scope,
         dispatching(shared, scope) as dispatcher,
-        searches.holding(open_store(), shared, _identity(shared, space), is_new, scope.tags) as run,
+        searches.holding(
+            open_store(), shared, _identity(shared, space), inspection.fingerprint, is_new, scope.tags
+        ) as run,
     ):
         search = Search(shared, space, run, dispatcher)
         search.try_out()

@@ -1,30 +1,31 @@
 """Reports what an environment offers and what simple policies score on it, before anything is trained."""
 
-import contextlib
-import itertools
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from rlcore import seeds
-from rlcore.config import EnvironmentSettings, Settings, resolve
-from rlcore.envs import Recipe, Source, inspect_environment, inspect_with_driver, recipe_for
-from rlcore.envs.pool import Columns, LocalPool
-from rlcore.evaluation import Act, play
-from rlcore.policy.arrays import NUMPY, NumpyRandom
-from rlcore.policy.distributions import Fixed, Uniform
-from rlcore.policy.faults import first_fault
+from rlcore.adapting import units_note
+from rlcore.config import EnvironmentSettings, EvaluationSettings, Settings, resolve
+from rlcore.envs import Inspection, Source, inspect, recipe_for
+from rlcore.envs.behavior import Behavior
+from rlcore.envs.pool import Columns
+from rlcore.envs.probe import random_actions
+from rlcore.evaluation import DIFFERING_COPIES, Act, Evaluator
+from rlcore.policy.arrays import NUMPY
+from rlcore.policy.distributions import Fixed
 from rlcore.policy.interface import Interface
 from rlcore.policy.specs import Spec
 
 MAX_STEPS = 2_000
 """An episode of the check is cut off after this many steps."""
-SEEDING_STEPS = 100
 LEVELS = 5
 """The most constant actions that are tried."""
+_SCORED = seeds.Stream.SCORED_EPISODES
 
 
 @dataclass(frozen=True)
@@ -47,14 +48,7 @@ class Report:
 
 
 def _random(interface: Interface, rng: np.random.Generator) -> Act:
-    def act(states: Columns, masks: Columns, internals: Columns) -> tuple[Columns, Columns]:
-        actions = {
-            name: Uniform(NUMPY, spec, (1,), masks.get(name)).sample(NumpyRandom(rng))
-            for name, spec in interface.actions.items()
-        }
-        return interface.to_environment(NUMPY, actions), internals
-
-    return act
+    return lambda states, masks, internals: (random_actions(interface, masks, rng), internals)
 
 
 def _constant(interface: Interface, level: float) -> Act:
@@ -87,27 +81,19 @@ def _constants(interface: Interface) -> dict[str, Act]:
     return found
 
 
-def _course(pool: LocalPool, interface: Interface, seed: int) -> Iterator[bytes]:
-    """All that a copy shows in the first steps after `reset(seed)`, under actions that the seed fixes."""
-    act, seen = _random(interface, seeds.generator(seed, seeds.Stream.BASELINE)), pool.reset([0], [seed])
-    for _ in range(SEEDING_STEPS):
-        yield from (value.tobytes() for value in itertools.chain(*(part.values() for part in seen)))
-        if first_fault(*seen):
-            return
-        seen, reward, terminated, truncated = pool.step([0], act(*seen, {})[0])
-        yield reward.tobytes()
-        if terminated[0] or truncated[0]:
-            return
-
-
-def _seeding_problem(recipe: Recipe, interface: Interface, pool: LocalPool, seed: int) -> str | None:
-    first = list(_course(pool, interface, seed))
-    consequence = "Runs and scores will not repeat, and a resumed run starts new episodes."
-    if list(_course(pool, interface, seed)) != first:
-        return f"The same seed and actions gave another episode. {consequence}"
-    with contextlib.closing(LocalPool(recipe, interface, 1)) as other:
-        if list(_course(other, interface, seed)) != first:
-            return f"Two copies differ under the same seed, so they draw something when built. {consequence}"
+def _seeding_note(behavior: Behavior) -> str | None:
+    """What the seed does not fix, where no other note says so."""
+    if behavior.episodes == "noisy":
+        return (
+            "The same seed and actions gave another episode. That is fine, but runs and scores will not repeat "
+            "exactly, and a resumed run starts new episodes."
+        )
+    if behavior.episodes == "fixed" and behavior.draws:
+        return "Two seeds gave the same episode. If reset() always sets the same seed, a score rests on one episode."
+    if behavior.copies_differ:
+        return (
+            f"Two copies differ under the same seed, as they draw something when built. {DIFFERING_COPIES} are scored."
+        )
     return None
 
 
@@ -116,16 +102,18 @@ def check(environment: Source | Mapping[str, Any] | EnvironmentSettings, episode
     settings = resolve(Settings, {"environment": "-", "training": {"seed": seed}, "evaluation": {"episodes": episodes}})
     episodes, seed = settings.evaluation.episodes, settings.training.seed
     recipe = recipe_for(environment)
-    interface, compilable = inspect_with_driver(recipe, "auto")
-    episode_seeds = [seeds.episode_seed(seed, seeds.Stream.SCORED_EPISODES, i) for i in range(episodes)]
-    with contextlib.closing(LocalPool(recipe, interface, 1)) as pool:
-        seeding = _seeding_problem(recipe, interface, pool, episode_seeds[0])
-        rng, policies = seeds.generator(seed, seeds.Stream.BASELINE), _constants(interface)
-        started = time.perf_counter()
-        random = play(_random(interface, rng), {}, pool, 1, episode_seeds, MAX_STEPS)
-        seconds = time.perf_counter() - started
-        constant = {name: play(act, {}, pool, 1, episode_seeds, MAX_STEPS) for name, act in policies.items()}
-    notes = [seeding] if seeding else []
+    inspection = inspect(recipe, "auto", may_block=recipe.settings.count == 1)
+    interface, behavior = inspection.interface, inspection.behavior
+    with Evaluator(inspection, interface, settings.evaluation.model_copy(update={"count": 1}), seed) as evaluator:
+        play = partial(evaluator.play_function, start={}, stream=_SCORED, episodes=episodes, one_at_a_time=True)
+        constant = {name: play(act, max_steps=MAX_STEPS) for name, act in _constants(interface).items()}
+        started, steps = time.perf_counter(), evaluator.steps
+        random = play(_random(interface, seeds.generator(seed, seeds.Stream.BASELINE)), max_steps=MAX_STEPS)
+        speed = (evaluator.steps - steps) / (time.perf_counter() - started)
+    notes = [
+        *inspection.notes,
+        *filter(None, [_seeding_note(behavior), units_note(inspection.units) if inspection.units else None]),
+    ]
     if any(result.cut_off for result in (random, *constant.values())):
         notes.append(
             f"Some episodes had not ended after {MAX_STEPS:,} steps, and were cut off there. "
@@ -140,24 +128,24 @@ def check(environment: Source | Mapping[str, Any] | EnvironmentSettings, episode
         states={name: spec.describe() for name, spec in interface.states.items()},
         actions={name: spec.describe() for name, spec in interface.actions.items()},
         masks={name: source.describe() for name, source in interface.masks.items()},
-        driver="compiled" if compilable else "host",
-        steps_per_second=sum(random.lengths) / seconds,
-        seeding_works=seeding is None,
+        driver="compiled" if inspection.compilable else "host",
+        steps_per_second=speed,
+        seeding_works=behavior.repeats
+        and not behavior.copies_differ
+        and not (behavior.episodes == "fixed" and behavior.draws),
         random_return=random.mean,
         constant_returns={name: result.mean for name, result in constant.items()},
         notes=tuple(notes),
     )
 
 
-def random_return(environment: EnvironmentSettings, max_steps: int, episodes: int, seconds: float) -> float:
-    """The mean return of random allowed actions. After `seconds`, no further episode begins."""
-    recipe, returns, deadline = Recipe(environment), [], time.monotonic() + seconds
-    interface = inspect_environment(recipe)
-    act = _random(interface, seeds.generator(0, seeds.Stream.BASELINE))
-    with contextlib.closing(LocalPool(recipe, interface, 1)) as pool:
-        for episode in range(episodes):
-            seed = seeds.episode_seed(0, seeds.Stream.SCORED_EPISODES, episode)
-            returns.append(play(act, {}, pool, 1, [seed], max_steps).mean)
-            if time.monotonic() > deadline:
-                break
-    return float(np.mean(returns))
+def random_return(inspection: Inspection, max_steps: int, episodes: int, seconds: float) -> float:
+    """The mean return of random allowed actions. It plays as many of `episodes` as fit in about `seconds`."""
+    evaluation = EvaluationSettings(max_steps=max_steps, count=1)
+    act = _random(inspection.interface, seeds.generator(0, seeds.Stream.BASELINE))
+    with Evaluator(inspection, inspection.interface, evaluation, 0) as evaluator:
+        started, first = time.monotonic(), evaluator.play_function(act, {}, _SCORED, 1, one_at_a_time=True)
+        affordable = min(episodes, int(seconds / (time.monotonic() - started)))
+        return (
+            evaluator.play_function(act, {}, _SCORED, affordable, one_at_a_time=True) if affordable > 1 else first
+        ).mean

@@ -2,16 +2,18 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 from pydantic import TypeAdapter
 
+from rlcore.envs.fingerprint import Fingerprint
 from rlcore.errors import CheckpointError
 from rlcore.policy import storage
-from rlcore.policy.interface import Interface
+from rlcore.policy.interface import Interface, Units
 from rlcore.policy.storage import Folder
+from rlcore.selection import Selection
 from rlcore.traces import TraceFile
 
 FORMAT_VERSION = 1
@@ -33,6 +35,8 @@ class Counters:
     best_return: float | None = None
     traces: tuple[TraceFile, ...] = ()
     """The demonstrations that were learned from."""
+    environment_errors: int = 0
+    selection: Selection = field(default_factory=Selection)
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,8 @@ class Checkpoint:
     """Where the host driver's environments stood."""
     memory: Named
     """The replay memory's rows that are in use."""
+    fingerprint: Fingerprint | None = None
+    """Of the environment on which the best policy was evaluated, if that is known."""
 
 
 _PARTS = "state", "best", "position", "memory"
@@ -59,6 +65,7 @@ def save_checkpoint(folder: Folder, checkpoint: Checkpoint) -> None:
         "settings": checkpoint.settings,
         "interface": checkpoint.interface.to_json(),
         "counters": asdict(checkpoint.counters),
+        "fingerprint": checkpoint.fingerprint and checkpoint.fingerprint.to_json(),
     }
     arrays = {f"{part}/{name}": value for part in _PARTS for name, value in getattr(checkpoint, part).items()}
     storage.save(folder, "checkpoint", FORMAT_VERSION, data, arrays)
@@ -76,12 +83,20 @@ def load_checkpoint(folder: Folder) -> Checkpoint:
             Interface.from_json(data["interface"]),
             TypeAdapter(Counters).validate_python(data["counters"]),
             **parts,
+            fingerprint=Fingerprint.from_json(data["fingerprint"]) if data.get("fingerprint") else None,
         )
 
 
 def save_learned(folder: Folder, interface: Interface, design: Mapping[str, Any], learned: Named) -> None:
     """Weights, optimiser moments and normalisers, with the agent type and the network that they belong to."""
     storage.save(folder, "learner", FORMAT_VERSION, {"interface": interface.to_json(), "design": design}, learned)
+
+
+def learned_units(folder: Folder, interface: Interface) -> Units:
+    """The units in which the learner that `save_learned` wrote takes the states of `interface`."""
+    with storage.reading(folder):
+        saved = Interface.from_json(storage.load(folder, "learner", FORMAT_VERSION)[0]["interface"])
+    return {} if saved.mismatch(interface) else saved.units
 
 
 def load_learned(folder: Folder, interface: Interface, design: Mapping[str, Any]) -> Named:

@@ -10,6 +10,8 @@ REPORTS = 200
 """About how many reports a run makes."""
 EPISODE_SUMS = "episodes/count", "episodes/return", "episodes/length"
 """Metrics that sum over the episodes which ended in a rollout."""
+ENVIRONMENT_ERRORS = "episodes/errors"
+"""The metric that counts the copies which were built anew in a rollout, under `environment.on_error: restart`."""
 GRADIENT_STEPS = "gradient_steps"
 """The metric that counts an update's gradient steps. The learner's others mean nothing where it is 0."""
 
@@ -38,6 +40,8 @@ class Window:
     ) -> None:
         weights = np.asarray(table.get(GRADIENT_STEPS), np.float64)
         for name, column in table.items():
+            if name == ENVIRONMENT_ERRORS:  # The trainer reports their total.
+                continue
             is_sum = name == GRADIENT_STEPS or name in EPISODE_SUMS
             self._sums[name] += float(column.sum(dtype=np.float64) if is_sum else column @ weights)
         self._schedules = {f"schedule/{name}": float(column[-1]) for name, column in schedules.items()}

@@ -168,8 +168,12 @@ class RecordingPool:
         for row, copy in enumerate(copies):
             before, self._seen[copy] = self._seen[copy], Seen(*(row_of(part, [row]) for part in outcome.seen))
             terminal = 1 if outcome.terminated[row] else 2 * int(outcome.truncated[row])
-            self._writer.add(copy, before, row_of(actions, [row]), outcome.reward[row], terminal, self._seen[copy])
+            if not outcome.failed[row]:
+                self._writer.add(copy, before, row_of(actions, [row]), outcome.reward[row], terminal, self._seen[copy])
         return outcome
+
+    def errors(self) -> int:
+        return self._pool.errors()
 
     def close(self) -> None:
         self._pool.close()

@@ -23,7 +23,7 @@ def trusted_settings(folder: Folder, saved: Settings, trust: bool) -> Settings:
         )
     if saved.training.recorder:
         logger.warning(f"{folder} names a folder to record in. Nothing is recorded there unless you pass trust=True.")
-    return changed(saved, environment={"path": None}, training={"recorder": None})
+    return changed(saved, environment={"path": None, "working_folder": None}, training={"recorder": None})
 
 
 def resumed_settings(

@@ -20,6 +20,8 @@ class Stream(IntEnum):
     CLONING = 8
     INDEPENDENT_ACTING = 9
     SEARCH = 10
+    PROBE = 11
+    BUILDING = 12
 
 
 def key(seed: int, stream: Stream, *counters: int | str) -> int:

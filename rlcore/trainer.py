@@ -11,26 +11,30 @@ from typing import Any, Self
 import numpy as np
 
 from rlcore import checkpoint
+from rlcore.adapting import adapted, inspect_run, units_to_learn_in
 from rlcore.algorithms.custom import with_custom_settings
 from rlcore.config import AgentSettings, Settings, resolve
 from rlcore.devices import choose_device
 from rlcore.drivers.choice import build_driver
 from rlcore.drivers.engine import Engine
-from rlcore.envs import Recipe, Source, inspect_with_driver
-from rlcore.envs.loading import locate, source_name
+from rlcore.envs import Source
+from rlcore.envs.folders import locate
+from rlcore.envs.loading import source_name
 from rlcore.errors import InputError
-from rlcore.evaluation import Evaluation, play_policy
+from rlcore.evaluation import Evaluation, Evaluator
 from rlcore.interrupts import deferred_interrupt
 from rlcore.ops import tf
 from rlcore.plan import Plan, changed, effective
 from rlcore.policy import Policy
 from rlcore.policy.arrays import prefixed, under
+from rlcore.policy.interface import Units
 from rlcore.policy.storage import Folder, reading, select
 from rlcore.pretraining import pretrain
-from rlcore.progress import GRADIENT_STEPS, Progress, Window
+from rlcore.progress import ENVIRONMENT_ERRORS, EPISODE_SUMS, GRADIENT_STEPS, Progress, Window
 from rlcore.recorder import TraceWriter
 from rlcore.resuming import resumed_settings
 from rlcore.seeds import Stream
+from rlcore.selection import SAMPLING_SHARE, allowance, is_as_good
 from rlcore.threads import one_blas_thread
 from rlcore.traces import TraceFile
 
@@ -68,7 +72,7 @@ class Trainer:
         }
         given = None if isinstance(environment, str | Mapping) else environment
         resolved = resolve(Settings, settings or {}, named, {"agent": agent_settings})
-        located = locate(resolved.environment, [Path.cwd()], resolved.agent.code)
+        located = locate(resolved.environment, [Path.cwd()], resolved.agent.code, given)
         self._build(resolved.model_copy(update={"environment": located}), given)
 
     @classmethod
@@ -82,22 +86,39 @@ class Trainer:
         self, settings: Settings, given: Any, saved: tuple[Folder, checkpoint.Checkpoint, Settings] | None = None
     ) -> None:
         started = time.perf_counter()
-        self._requested, device = settings.training, choose_device(settings.training.device)
-        self._recipe = Recipe(settings.environment, given)
-        self._interface, compilable = inspect_with_driver(self._recipe, settings.training.driver)
+        self._requested, self._device = settings.training, choose_device(settings.training.device)
+        self.inspection = inspect_run(settings, given, settings.training.driver)
+        """What was found out about the environment."""
         if saved:
-            checkpoint.require_fit(saved[0], saved[1].interface, self._interface)
-        settings = effective(with_custom_settings(settings), self._recipe)
+            checkpoint.require_fit(saved[0], saved[1].interface, self.inspection.interface)
+        settings = adapted(with_custom_settings(settings), self.inspection, is_new=not saved)
+        self._adapted = effective(settings, self.inspection.recipe)
+        for note in self.inspection.notes:
+            logger.warning(note)
+        units = saved[1].interface.units if saved else units_to_learn_in(self._adapted, lambda: self.inspection.units)
+        self._assemble(units, started, saved)
+
+    def _assemble(
+        self, units: Units, started: float, saved: tuple[Folder, checkpoint.Checkpoint, Settings] | None = None
+    ) -> None:
+        settings, device, inspection = self._adapted, self._device, self.inspection
+        self._interface = inspection.interface.with_units(units)
         self._engine, recorder = Engine(settings, self._interface, device), settings.training.recorder
         self._actor = self._engine.learner.algorithm.actor
+        if settings.evaluation.sample:
+            self._actor = self.policy().sampling().actor
         self._writer = TraceWriter(self._interface, recorder) if recorder else None
         with tf.device(device.path):
-            self._driver = build_driver(self._engine.learner, settings, self._recipe, compilable, self._writer)
+            self._driver = build_driver(
+                self._engine.learner, settings, inspection.recipe, inspection.compilable, self._writer
+            )
         self._engine.assign(self._driver.initial_state())
         self.settings = changed(settings, training={"device": self.device, "driver": self.driver})
         """The settings that really run."""
         self._plan, self._best, self._closed = Plan(self.settings), checkpoint.Named(), False
-        self._counters = checkpoint.Counters()
+        self._counters, self._best_is_stale = checkpoint.Counters(), False
+        seed, lend = settings.training.seed, self._driver.lend_pool
+        self._evaluator = Evaluator(inspection, self._interface, settings.evaluation, seed, lend)
         try:
             if saved:
                 self._restore(*saved)
@@ -207,6 +228,8 @@ class Trainer:
                     stride = int(np.clip(rollouts * CALL_SECONDS / seconds, 1, self._driver.most_rollouts))
                 if on_progress and done + rollouts == report_at:
                     metrics = {"norm/weights": self._engine.weight_norm(), "train/episodes": self.episodes}
+                    if self.settings.environment.on_error == "restart":
+                        metrics["train/environment_errors"] = self._counters.environment_errors
                     on_progress(
                         Progress(self.steps, self.budget, self.episodes, self.updates, window.metrics() | metrics)
                     )
@@ -222,6 +245,7 @@ class Trainer:
         values = plan.values(counters.rollouts, rollouts, counters.episodes, counters.updates)
         metrics = self._engine.advance(self._driver, values, counters.rollouts)
         seconds = time.perf_counter() - started
+        sums: Any = np.add(counters.selection.sums, [metrics[name].sum(dtype=float) for name in EPISODE_SUMS])
         self._counters = replace(
             counters,
             rollouts=counters.rollouts + rollouts,
@@ -229,6 +253,8 @@ class Trainer:
             updates=counters.updates + int(np.count_nonzero(metrics[GRADIENT_STEPS])),
             gradient_steps=counters.gradient_steps + int(metrics[GRADIENT_STEPS].sum()),
             train_seconds=counters.train_seconds + seconds,
+            environment_errors=counters.environment_errors + int(np.sum(metrics.get(ENVIRONMENT_ERRORS, 0))),
+            selection=replace(counters.selection, sums=tuple(sums.tolist())),
         )
         if self._writer:
             self._writer.write()
@@ -241,13 +267,62 @@ class Trainer:
 
     def evaluate(self) -> Evaluation:
         """Play the latest policy on the selection episodes, and keep it if none was better."""
-        result = self._play(self.policy(), Stream.SELECTION_EPISODES)
-        counters = replace(self._counters, evaluated_steps=self.steps)
-        if counters.best_return is None or result.mean >= counters.best_return:
-            self._best = self._engine.arrays(self._engine.learned)
-            counters = replace(counters, best_steps=self.steps, best_return=result.mean)
-        self._counters = counters
+        self._begin_evaluation()
+        result = self._play(self.policy(), Stream.SELECTION_EPISODES, self.settings.evaluation.selection_episodes)
+        self._keep_if_best(result)
         return result
+
+    def select(self) -> Evaluation | None:
+        """`evaluate` at the end of a round, on as many episodes as `evaluation.selection_share` leaves room for.
+
+        None if that was not enough. If it is not enough in the last round, the latest policy is delivered.
+        """
+        settings = self.settings.evaluation
+        if settings.selection_share is None or not self.steps:
+            return self.evaluate()
+        self._begin_evaluation()
+        so_far, result = self._counters.selection, None
+        left = int((1 - SAMPLING_SHARE) * settings.selection_share * self.budget) - so_far.steps
+        rounds = 1 + math.ceil((self.budget - self.steps) / (settings.every or self.budget))
+        length = max(so_far.longest, so_far.train_length or 2 * self.steps / self.settings.count)
+        if allowed := allowance(left, rounds, min(length, settings.max_steps), settings.selection_episodes):
+            result = self._play_within(self.policy(), *allowed)
+            is_whole = not result.cut_off or allowed.max_steps >= settings.max_steps
+            self._change_selection(longest=max(result.lengths) * (1 if is_whole else 2))
+            if is_whole or (rounds == 1 and self.best_steps is not None and allowed.max_steps >= so_far.longest):
+                self._keep_if_best(result)
+                return result if is_whole else None
+        if rounds == 1:
+            self._keep(None)
+        return None
+
+    def _begin_evaluation(self) -> None:
+        if self._best_is_stale:
+            self._evaluate_best_again()
+        selection = self._counters.selection.after_round()
+        self._counters = replace(self._counters, evaluated_steps=self.steps, selection=selection)
+
+    def _evaluate_best_again(self) -> None:
+        """Its return was earned on another state of the environment, and cannot be compared with today's."""
+        if self.best_steps is not None:
+            episodes = len(self._counters.selection.best_returns) or self.settings.evaluation.selection_episodes
+            result = self._play(self.best_policy(), Stream.SELECTION_EPISODES, episodes)
+            self._counters = replace(self._counters, best_return=result.mean)
+            self._change_selection(best_returns=result.distinct_returns)
+        self._best_is_stale = False
+
+    def _keep_if_best(self, result: Evaluation) -> None:
+        best_return, best_returns = self._counters.best_return, self._counters.selection.best_returns
+        if best_return is None or is_as_good(result, best_returns, best_return):
+            self._keep(result)
+
+    def _keep(self, result: Evaluation | None) -> None:
+        self._best = self._engine.arrays(self._engine.learned)
+        self._counters = replace(self._counters, best_steps=self.steps, best_return=result.mean if result else None)
+        self._change_selection(best_returns=result.distinct_returns if result else ())
+
+    def _change_selection(self, **changes: Any) -> None:
+        self._counters = replace(self._counters, selection=replace(self._counters.selection, **changes))
 
     def best_policy(self) -> Policy:
         """The policy that `evaluate` found best, the later one on a tie. Before any evaluation, the latest."""
@@ -255,23 +330,49 @@ class Trainer:
 
     def score(self) -> Evaluation:
         """The best policy on fresh episodes, which neither trained nor chose it."""
-        return self._play(self.best_policy(), Stream.SCORED_EPISODES)
+        score = self._play(self.best_policy(), Stream.SCORED_EPISODES, self.settings.evaluation.episodes)
+        self._compare_with_sampling(score)
+        return score
+
+    def _compare_with_sampling(self, score: Evaluation) -> None:
+        """Training samples its actions. If it has earned clearly more than the score, that may be why."""
+        settings, so_far = self.settings.evaluation, self._counters.selection.after_round()
+        bar = score.interval[1] if len(score.distinct_returns) > 1 else score.mean
+        if self._actor.samples or not self._actor.is_stochastic or so_far.train_return is None:
+            return
+        share, episodes = settings.selection_share, max(settings.selection_episodes, 2)
+        left = share * self.budget - so_far.steps if share else episodes * settings.max_steps
+        episodes = min(episodes, int(left / max(so_far.train_length or 1, 1)))
+        if so_far.train_return > bar and episodes > 1:
+            sampled = self._play_within(self.best_policy().sampling(), episodes, int(left // episodes))
+            if not sampled.cut_off and sampled.interval[0] > bar:
+                logger.warning(
+                    f"This policy does clearly better when it samples its actions: it earns {sampled.mean:.4g} on the "
+                    f"selection episodes, against a score of {score.mean:.4g}. Set evaluation.sample to true."
+                )
 
     def fit(self, on_progress: Callable[[Progress], object] | None = None) -> Evaluation:
-        """Spend the rest of the budget in rounds of `run` and `evaluate`, and return the `score`."""
+        """Spend the rest of the budget in rounds of `run` and `select`, and return the `score`."""
         round_has_ended = not self.next_round or self.steps % (self.settings.evaluation.every or self.budget) == 0
         if (self.steps or self.traces) and round_has_ended and self.evaluated_steps != self.steps:
-            self.evaluate()
+            self.select()
         while self.next_round:
             self.run(self.next_round, on_progress)
-            self.evaluate()
+            self.select()
         return self.score()
 
-    def _play(self, policy: Policy, stream: Stream) -> Evaluation:
-        if self._recipe.is_instance:
-            self._driver.abandon_episodes()
-        settings = self.settings
-        return play_policy(policy, self._recipe, self._interface, settings.evaluation, settings.training.seed, stream)
+    def _play(self, policy: Policy, stream: Stream, episodes: int, max_steps: int | None = None) -> Evaluation:
+        if not self._closed:
+            return self._evaluator.play(policy, stream, episodes, max_steps)
+        with Evaluator(self.inspection, self._interface, self.settings.evaluation, self.settings.training.seed) as own:
+            return own.play(policy, stream, episodes, max_steps)
+
+    def _play_within(self, policy: Policy, episodes: int, max_steps: int) -> Evaluation:
+        """Selection episodes that count towards `evaluation.selection_share`."""
+        before, limit = self._evaluator.steps, max_steps if max_steps < self.settings.evaluation.max_steps else None
+        result = self._play(policy, Stream.SELECTION_EPISODES, episodes, limit)
+        self._change_selection(steps=self._counters.selection.steps + self._evaluator.steps - before)
+        return result
 
     def save_best(self, folder: Folder) -> None:
         """Write what had been learned at the best evaluation, for `warm_start`."""
@@ -283,6 +384,10 @@ class Trainer:
         """Begin from what `save_best` wrote. Counters, schedules, memory and episodes are this run's own."""
         if self.steps:
             raise InputError("A warm start must come before the first step.")
+        if (units := checkpoint.learned_units(folder, self._interface)) != self._interface.units:
+            checkpoint.load_learned(folder, self._interface, self._engine.design())  # A refusal must change nothing.
+            self.close()
+            self._assemble(units, time.perf_counter() - self.train_seconds)
         learned = checkpoint.load_learned(folder, self._interface, self._engine.design())
         self._engine.assign(select(learned, self._engine.learned, folder))
         self._best, self._counters = {}, checkpoint.Counters(train_seconds=self.train_seconds)
@@ -296,7 +401,9 @@ class Trainer:
         engine = self._engine
         position = self._driver.position() | prefixed(recorder=self._writer.position() if self._writer else {})
         parts = engine.arrays(engine.state), self._best, position, engine.memory_content()
-        checkpoint.save_checkpoint(folder, checkpoint.Checkpoint(settings, self._interface, self._counters, *parts))
+        fingerprint = None if self._best_is_stale else self.inspection.fingerprint
+        content = checkpoint.Checkpoint(settings, self._interface, self._counters, *parts, fingerprint)
+        checkpoint.save_checkpoint(folder, content)
 
     @classmethod
     def load(
@@ -337,6 +444,14 @@ class Trainer:
                 self._driver.restore(saved.position)
         if not same_driver:
             logger.warning(f"This environment needs the {self.driver} driver, so it starts new episodes.")
+        now = self.inspection.fingerprint
+        self._best_is_stale = not (saved.fingerprint and saved.fingerprint.has_code and now.has_code)
+        if saved.fingerprint and (changes := now.changes_since(saved.fingerprint)):
+            logger.warning(
+                f"The environment is not what it was at the checkpoint: {changes}. "
+                "The best policy so far is evaluated again on it."
+            )
+            self._evaluate_best_again()
         if self.budget != before.training.steps:
             stretched = [name for name, s in self._plan.schedules.items() if getattr(s, "duration", 0) is None]
             logger.warning(
@@ -348,6 +463,7 @@ class Trainer:
         """Close the environments and end their workers. Policies can still be taken and saved."""
         self._closed = True
         self._driver.close()
+        self._evaluator.close()
         if self._writer:
             self._writer.write(everything=True)
 

@@ -38,7 +38,11 @@ DRIVERS = {"host": environments, "compiled": tensor_environments}
 
 
 RICH = ("host", "lstm"), ("compiled", None)
-"""The pairs of a driver and a recurrent layer with which every agent trains on `Rich`."""
+"""The pairs of a driver and a recurrent layer with which the thorough agents train on `Rich`.
+
+The others meet each driver and recurrence too, but not every combination, since each costs a compile: the probes under
+the compiled driver, and under the host driver with and without an LSTM, and `Rich` with a GRU in their own loop.
+"""
 ALL_PAIRS = *RICH, ("host", None), ("compiled", "gru")
 
 
@@ -120,18 +124,10 @@ AGENTS = {
 }
 
 
-def tiered(agent, *values):
-    """A row of parameters. Each agent costs a compile, so those that are not thorough wait for the long tests."""
-    return pytest.param(agent, *values, marks=() if AGENTS[agent].thorough else pytest.mark.long)
-
-
-def cases(*pairs, extra=(), where=lambda agent: True, always=False):
-    """Parametrises `agent, driver, recurrent` over `pairs` of the last two, and `extra` ones if thorough.
-
-    With `always`, no agent waits for the long tests.
-    """
+def cases(*pairs, extra=(), where=lambda agent: True):
+    """Parametrises `agent, driver, recurrent` over `pairs` of the last two, and `extra` ones if thorough."""
     rows = [
-        (pytest.param if always else tiered)(name, driver, recurrent if agent.learns else None)
+        (name, driver, recurrent if agent.learns else None)
         for name, agent in AGENTS.items()
         if where(agent)
         for driver, recurrent in (*pairs, *(extra if agent.thorough else ()))

@@ -3,7 +3,6 @@
 import gc
 import os
 import random
-import re
 
 import numpy as np
 import pytest
@@ -23,7 +22,7 @@ os.environ.update(
     SDL_VIDEODRIVER="dummy",
 )
 # Most tests run a tiny program briefly, and LLVM's optimiser would take half of their time. The graph and XLA's own
-# passes stay the same. The commands that `tests/pipeline` runs compile as they do for users.
+# passes stay the same.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 gc.set_threshold(50_000)  # Tracing makes many objects and little garbage.
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
@@ -36,10 +35,11 @@ providers._get_local_constants = lambda: providers._local_constants
 def _session_home(tmp_path_factory):
     """A home for fixtures that outlive one test, and one compile cache for all homes and workers."""
     own = tmp_path_factory.getbasetemp()
-    cache = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "xla"
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RLCORE_HOME", str(tmp_path_factory.mktemp("home")))
-        patch.setenv("RLCORE_COMPILE_CACHE", os.environ.get("RLCORE_COMPILE_CACHE", str(cache)))
+        patch.setenv("RLCORE_COMPILE_CACHE", os.environ.get("RLCORE_COMPILE_CACHE", str(shared / "xla")))
+        patch.setenv("RLCORE_TEST_SHARED", str(shared))
         yield
 
 
@@ -70,16 +70,28 @@ def _short_collections():
     gc.freeze()
 
 
-_OWN_SERVERS = "overnight|recovery|promotion|resume|seeds|tune|ray|disk|soak|tutorial"
+_OWN_SERVERS = "recovery overnight promotion habits seeds soak ray tutorial resume tune disk own_loop"
+"""The pipeline's test files that need no first runs, the longest first."""
+_AGENT_FAMILIES = {"vpg a2c trpo": "gradients", "c51 rainbow naf": "values", "ddpg td3 sac": "actors"}
+
+
+def _group(item):
+    folder, name = item.path.parent.name, item.path.stem.removeprefix("test_")
+    if folder == "pipeline":
+        own = name if name in _OWN_SERVERS.split() else "pipeline"
+        return f"{own}-{item.cls.__name__}" if item.cls else own
+    parameters = getattr(getattr(item, "callspec", None), "params", {}) if folder in ("training", "own_loop") else {}
+    agent = parameters.get("agent", parameters.get("kind"))
+    family = next((family for agents, family in _AGENT_FAMILIES.items() if agent in agents.split()), None)
+    return family or ("dqn" if agent == "dqn" else f"{folder}-tests")
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(config, items):
-    """Tests that share compiled programs or servers stay in one process. The long ones must be asked for."""
-    if not (config.option.markexpr or config.option.file_or_dir or config.option.keyword):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
-        items[:] = [item for item in items if not item.get_closest_marker("long")]
-    for item in items:
-        folder = item.path.parent.name
-        own = item.path.stem if folder == "pipeline" and re.fullmatch(f"test_({_OWN_SERVERS})", item.path.stem) else ""
-        item.add_marker(pytest.mark.xdist_group(folder + own))
+def pytest_collection_modifyitems(items):
+    """Tests that share compiled programs or servers stay in one process, and the longest groups begin first."""
+    order = ["training", *_OWN_SERVERS.split()[:4], "pipeline", "dqn", *_AGENT_FAMILIES.values(), *_OWN_SERVERS.split()]
+    groups = {item: _group(item) for item in items}
+    for item, group in groups.items():
+        item.add_marker(pytest.mark.xdist_group(group))
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        items.sort(key=lambda item: [*order, groups[item].partition("-")[0]].index(groups[item].partition("-")[0]))

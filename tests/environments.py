@@ -18,6 +18,11 @@ LARGEST = float(np.finfo(np.float32).max)
 ALL_ACTION_TYPES = ("bool", "int", "float")
 
 
+def is_for_training(seed):
+    """The last two bits of a seed say what its episode is for."""
+    return seed % 4 == 0
+
+
 def probe_actions(action):
     return spaces.Discrete(2) if action == "int" else spaces.Box(-1, 1, ())
 
@@ -161,14 +166,14 @@ class Drifting(Probe):
 
 
 class Refusing(Probe):
-    """Raises on its first step if it can remove the file `flag`, as if the action did not fit its course."""
+    """Raises on a training step if it can remove the file `flag`, as if the action did not fit its course."""
 
     def __init__(self, flag):
         super().__init__()
         self.flag = Path(flag)
 
     def step(self, action):
-        if self.flag.exists():
+        if is_for_training(self.np_random_seed) and self.flag.exists():
             self.flag.unlink(missing_ok=True)
             raise ValueError("This move is not possible here.")
         return super().step(action)
@@ -182,6 +187,8 @@ class Failing(Probe):
         self.how, self.folder, self.helper = how, Path(folder), None
 
     def step(self, action):
+        if self.how != "dies" and not is_for_training(self.np_random_seed):
+            return super().step(action)
         if self.lifetime == 0 and self.how != "dies":
             self.helper = multiprocessing.get_context("fork").Process(target=time.sleep, args=(60,))
             self.helper.start()
@@ -215,7 +222,7 @@ class Faulty(gym.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        if self not in self.first_resets:
+        if is_for_training(seed) and self not in self.first_resets:
             self.first_resets.append(self)
         return self.observe(None), {}
 

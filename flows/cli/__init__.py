@@ -51,7 +51,7 @@ def main() -> None:
     """Exit with 0 for success, 2 for bad input and 1 for a run that failed or was interrupted."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     gc.set_threshold(50_000)  # Imports and tracing make many objects and little garbage.
-    arguments = sys.argv[1:]
+    arguments, sys.argv[1:] = sys.argv[1:], []  # The user's environment may parse a command line of its own.
     output.open(as_json="--json" in arguments and not {"-h", "--help"} & set(arguments))
     code = 0
     try:
@@ -80,11 +80,18 @@ def _explain(error: BaseException) -> Failure:
         return Failure("interrupted")
     if not isinstance(error, InputError | typer.TyperException) and (full := full_disk(error)):
         return Failure(full)
+    if isinstance(error, InputError):
+        return Failure(str(error), exit_code=2)
     if isinstance(error, RlcoreError):
-        return Failure(str(error), exit_code=2 if isinstance(error, InputError) else 1)
+        fault = error.__cause__
+        return Failure(str(error), details=_frames(fault) if fault and not isinstance(fault, RlcoreError) else "")
     if isinstance(error, typer.TyperException):
         return Failure(f"{error.format_message()} See `rlcore --help`.", exit_code=2)
-    # A fault in the user's environment, or in ours: show where, without the frames of the machinery.
+    return Failure(f"{type(error).__name__}: {error}", details=_frames(error))
+
+
+def _frames(error: BaseException) -> str:
+    """Where the user's environment, or our code, has failed, without the frames of Prefect and Typer."""
     frames = traceback.extract_tb(error.__traceback__)
     frames[:] = [frame for frame in frames if not {"prefect", "typer"} & set(Path(frame.filename).parts)]
-    return Failure(f"{type(error).__name__}: {error}", details="".join(frames.format()[-8:]))
+    return "".join(frames.format()[-8:])

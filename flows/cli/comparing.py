@@ -39,7 +39,7 @@ def compare(
         "groups": [asdict(group) for ranking in rankings for group in ranking.groups],
         "environments": [
             {"name": each.environment, "verdict": each.verdict.kind, "winner": each.verdict.winner}
-            | {"why": each.verdict.why, "random_return": each.random_return}
+            | {"why": each.verdict.why, "random_return": each.random_return, "changes": each.changes}
             for each in rankings
         ],
         "report": str(found.report),
@@ -70,6 +70,7 @@ def _shown(ranking: "Ranking") -> list[RenderableType]:
     baseline = "" if ranking.random_return is None else f", where random actions earn {number(ranking.random_return)}"
     return [
         Text.assemble((ranking.environment, "bold"), baseline),
+        *([Text(ranking.changes)] if ranking.changes else []),
         table(rows, text_columns=2),
         Text.assemble(("Verdict: ", "bold"), f"{ranking.verdict.kind}. {ranking.verdict.why}\n"),
     ]

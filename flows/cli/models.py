@@ -14,6 +14,7 @@ from rlcore.errors import InputError
 
 if TYPE_CHECKING:
     from flows.experiment import Experiment
+    from rlcore.envs.fingerprint import Fingerprint
 
 
 class Format(StrEnum):
@@ -29,26 +30,29 @@ def evaluate(
     _json: Json = False,
 ) -> None:
     """Play a registered model on its environment, or on a changed one."""
-    from flows.experiment import parse_overrides, with_overrides
+    from flows.experiment import parse_overrides, with_absolute_files, with_overrides
 
-    overrides = parse_overrides(assignments or ())
+    parse_overrides(assignments or ())  # A slip is refused before the slow imports.
+
+    from rlcore.adapting import inspect_run
+    from rlcore.evaluation import play_policy
+
+    uri, policy, trained, scored_on = _fetch(model)
+    overrides = parse_overrides(with_absolute_files(trained, assignments or ()))
     if episodes is not None:
         overrides.insert(0, {"evaluation": {"episodes": episodes}})
-    uri, policy, trained = _fetch(model)
     experiment = with_overrides(trained, overrides)
     used = {"environment": True, "evaluation": True, "training": {"seed"}}
     if experiment.model_dump(exclude=used) != trained.model_dump(exclude=used):  # type: ignore[arg-type]
         raise InputError("--set: only environment.*, evaluation.* and training.seed change an evaluation")
 
-    settings = experiment.evaluation
-    result = rlcore.evaluate(
-        policy,
-        experiment.environment,
-        episodes=settings.episodes,
-        seed=experiment.training.seed,
-        max_steps=settings.max_steps,
-        count=settings.count,
-    )
+    inspection = inspect_run(experiment)
+    for note in inspection.notes:
+        output.notice(note)
+    if changes := scored_on and inspection.fingerprint.changes_since(scored_on):
+        output.notice(f"The environment is not what it was when this model was scored: {changes}.")
+    policy = policy.sampling(experiment.evaluation.sample)
+    result = play_policy(policy, inspection, experiment.evaluation, experiment.training.seed)
     data = {
         "model_uri": uri,
         "return_mean": result.mean,
@@ -57,11 +61,15 @@ def evaluate(
         "returns": result.returns,
         "lengths": result.lengths,
         "cut_off": result.cut_off,
+        "episodes": len(result.distinct_returns),
+        "dropped": result.dropped,
+        "changes": changes,
     }
     rows = [
         ("Model", uri),
         ("Environment", experiment.environment.id),
-        ("Score", score(result.mean, result.interval, len(result.returns))),
+        ("Score", score(result.mean, result.interval, len(result.distinct_returns))),
+        *([("Changed", changes)] if changes else []),
     ]
     output.result(data, rows)
 
@@ -77,14 +85,14 @@ def export(
     try:
         if out.exists() and (not out.is_dir() or any(out.iterdir())):
             raise InputError(f"{out} exists and is not an empty folder; choose another --out")
-        uri, policy, _ = _fetch(model)
+        uri, policy, *_ = _fetch(model)
         rlcore.export(policy, out, kind.value)
     except OSError as error:
         raise InputError(f"cannot write to {out}: {error.strerror}") from None
     output.result({"model_uri": uri, "format": kind, "path": str(out)}, [("Model", uri), ("Exported to", str(out))])
 
 
-def _fetch(model: str) -> tuple[str, "rlcore.Policy", "Experiment"]:
+def _fetch(model: str) -> tuple[str, "rlcore.Policy", "Experiment", "Fingerprint | None"]:
     from flows.tracking.model import download_model
     from flows.tracking.registry import resolve_model
     from flows.tracking.store import open_store
@@ -92,4 +100,4 @@ def _fetch(model: str) -> tuple[str, "rlcore.Policy", "Experiment"]:
     uri = resolve_model(open_store(), model)
     with tempfile.TemporaryDirectory() as folder:
         files = download_model(uri, Path(folder))
-        return uri, rlcore.Policy.load(files.policy), files.experiment()
+        return uri, rlcore.Policy.load(files.policy), files.experiment(), files.fingerprint()

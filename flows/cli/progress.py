@@ -58,7 +58,8 @@ class ProgressDisplay:
             self._bar.update(self._task, description=status, total=event.total, completed=event.done)
         elif isinstance(event, Evaluated):
             if self._bar.disable:
-                output.console.print(f"{self._status(event.steps)}  evaluation {number(event.return_mean)}")
+                result = "" if event.return_mean is None else f"  evaluation {number(event.return_mean)}"
+                output.console.print(f"{self._status(event.steps)}{result}")
         else:
             if (speed := event.metrics.get("train/steps_per_second")) is not None:
                 self._speed = f"  {speed:,.0f} steps/s"

@@ -19,27 +19,28 @@ if TYPE_CHECKING:
 Steps = Annotated[str | None, Option(metavar="N", help="New steps. By default as many as the champion had.")]
 FromScratch = Annotated[bool, Option("--from-scratch", help="Start from new weights instead of the champion's.")]
 _SAID = {"first": "is the first champion"}
-_PATHS = "environment.path", "training.demonstrations", "training.recorder"
+_PATHS = "environment.path", "environment.working_folder", "training.demonstrations", "training.recorder"
 
 
 def checked_champion(name: str, assignments: list[str] | None) -> tuple[str, list[str]]:
     """The registered name, and overrides that fit its champion and mean the same in a worker's folder."""
-    from flows.experiment import parse_overrides, with_overrides
+    from flows.experiment import parse_overrides, with_absolute_files, with_overrides
 
-    overrides = parse_overrides(assignments or ())
+    parse_overrides(assignments or ())  # A slip is refused before the slow imports.
 
     from flows.promotion import fetch
     from flows.tracking.registry import require_champion
     from flows.tracking.store import open_store
 
     champion = fetch(require_champion(open_store(), name))
-    before, after = champion.experiment, with_overrides(champion.experiment, overrides)
+    assignments = with_absolute_files(champion.experiment, assignments or ())
+    before, after = champion.experiment, with_overrides(champion.experiment, parse_overrides(assignments))
     pinned = []
     for key in _PATHS:
         section, field = key.split(".")
         old, new = (experiment.model_dump(mode="json")[section][field] for experiment in (before, after))
         pinned += [f"{key}={json.dumps(new)}"] if new != old else []
-    return champion.version.name, [*(assignments or ()), *pinned]
+    return champion.version.name, [*assignments, *pinned]
 
 
 def _show(name: str, decision: "Decision", **more: Any) -> None:
@@ -125,16 +126,17 @@ def promote(
 ) -> None:
     """Make a version the champion, if it clearly beats the present one on that one's environment."""
     from flows import promotion
-    from flows.experiment import parse_overrides, with_overrides
+    from flows.experiment import parse_overrides, with_absolute_files, with_overrides
     from flows.tracking.registry import champion_of, version_of
     from flows.tracking.store import open_store
 
-    overrides, store = parse_overrides(assignments or ()), open_store()
+    store = open_store()
     version = version_of(store, model)
     try:
         today = promotion.fetch(champion_of(store, version.name) or version).experiment
     except InputError:  # A champion that is damaged must still be replaceable.
         today = promotion.fetch(version).experiment
+    overrides = parse_overrides(with_absolute_files(today, assignments or ()))
     decision = promotion.challenge(store, version, with_overrides(today, overrides), force, reason="a command")
     if force and not decision.promoted:
         raise Failure(f"{version.uri} cannot be champion, even by force. {decision.why}")

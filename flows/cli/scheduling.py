@@ -11,7 +11,7 @@ from typer import Argument, Option
 from flows.cli.options import Assignments, Json, Seeds, read_steps
 from flows.cli.output import output
 from flows.cli.retraining import checked_champion
-from flows.cli.training import checked_experiment
+from flows.cli.training import checked_experiment, named_sections
 from rlcore.errors import InputError
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -70,7 +70,7 @@ def schedule(
     parameters: dict[str, Any] = {}
     if target and flow is Flow.TRAIN:
         experiment = checked_experiment(target, agent, steps, seed, name, assignments)
-        target, parameters = experiment.name, {"experiment": experiment.model_dump(mode="json"), "seeds": seeds}
+        target, parameters = experiment.name, {"experiment": named_sections(experiment), "seeds": seeds}
     elif target:
         if agent or seed or seeds or name or (steps and flow is Flow.MONITOR):
             raise InputError(f"--agent, --seed, --seeds and --name are for training, and {flow} takes --set instead")

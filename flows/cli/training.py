@@ -45,8 +45,8 @@ def train(
     flags = {"resources.ray": ray, "resources.parallel": parallel}
     experiment = checked_experiment(target, agent, steps, seed, name, assignments, flags)
     if seeds or experiment.resources.ray:
-        parameters = {"experiment": experiment.model_dump(mode="json"), "seeds": seeds}
-        _show_group(run_flow("train", lambda: parameters, trains_here=False), listed=seeds is not None)
+        group = run_flow("train", lambda: {"experiment": named_sections(experiment), "seeds": seeds}, trains_here=False)
+        _show_group(group, listed=seeds is not None)
         return
 
     def prepare() -> dict[str, Any]:
@@ -58,7 +58,7 @@ def train(
         store = open_store()
         if experiment.warm_start:
             resolve_model(store, experiment.warm_start)
-        return {"experiment": experiment.model_dump(mode="json")}
+        return {"experiment": named_sections(experiment)}
 
     _show(run_flow("train", prepare))
 
@@ -86,6 +86,15 @@ def checked_experiment(
     if experiment.training.demonstrations:
         traces.load(experiment.training.demonstrations.folder, interface)
     return experiment
+
+
+def named_sections(experiment: "Experiment") -> dict[str, Any]:
+    """A flow's parameter, with the name spelled out once it is known to be no other environment's."""
+    from flows.tracking.names import require_own_name
+    from flows.tracking.store import open_store
+
+    require_own_name(open_store(), experiment)
+    return experiment.model_dump(mode="json")
 
 
 def resume(

@@ -15,7 +15,7 @@ from flows.cli.options import Agent, Assignments, ExperimentName, Json, Parallel
 from flows.cli.output import output, table, view_rows
 from flows.cli.project import create_file
 from flows.cli.running import run_flow
-from flows.cli.training import checked_experiment
+from flows.cli.training import checked_experiment, named_sections
 from flows.support.wording import number
 from rlcore.errors import InputError
 
@@ -46,8 +46,9 @@ def tune(
     flags = {"tuning.trials": trials, "tuning.seeds": seeds, "resources.ray": ray, "resources.parallel": parallel}
     experiment = checked_experiment(target, agent, steps, seed, name, assignments, flags)
     space_of(experiment)
-    parameters = {"experiment": experiment.model_dump(mode="json"), "restart": restart}
-    result: TuningResult = run_flow("tune", lambda: parameters, trains_here=False)
+    result: TuningResult = run_flow(
+        "tune", lambda: {"experiment": named_sections(experiment), "restart": restart}, trains_here=False
+    )
     file = out or _free_name(result)
     if not (file.is_file() and file.read_bytes() == result.experiment_file.encode()):
         file = create_file(file, result.experiment_file)

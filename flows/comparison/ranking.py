@@ -4,8 +4,11 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 from flows.comparison.evidence import Verdict, chance_of_improvement, iqm, iqm_interval, verdict
+from flows.experiment.groups import digest as digest_of
+from flows.tracking.fingerprints import saw_the_same_files
 from flows.tracking.results import Result
 
 
@@ -49,16 +52,48 @@ class Ranking:
     """The best first."""
     verdict: Verdict
     example_run: str
+    fingerprint: str = ""
+    settings_digest: str = ""
+    """Tables that share this differ in the environment's code or data alone."""
     random_return: float | None = None
+    changes: str | None = None
+    """What has changed in those since the next older such table."""
 
 
 def rank(results: Iterable[Result]) -> list[Ranking]:
     """`results` come with the latest first, and so do the environments."""
-    environments = _by(results, lambda result: result.group.environment_digest)
-    groups = _by((result for own in environments.values() for result in own), lambda result: result.group.digest)
+    environments = _by(_with_fingerprints(list(results)), _environment_key)
+    groups = _by((result for own in environments.values() for result in own), _group_key)
     labels = _distinct({digest: own[0].group.environment for digest, own in environments.items()})
     names = _distinct({digest: own[0].group.name for digest, own in groups.items()})
     return [_ranking(labels[digest], own, names) for digest, own in environments.items()]
+
+
+def _with_fingerprints(results: list[Result]) -> list[Result]:
+    """A run that has none gets the oldest one of its environment whose files were all written before it began."""
+    known: dict[str, dict[str, float]] = defaultdict(dict)
+    for group in (result.group for result in reversed(results) if result.group.fingerprint):
+        known[group.environment_digest].setdefault(group.fingerprint, group.modified)
+
+    def completed(result: Result) -> Result:
+        own = known[result.group.environment_digest].items()
+        found = next((digest for digest, modified in own if saw_the_same_files(result.start_time, modified)), "")
+        return replace(result, group=replace(result.group, fingerprint=found))
+
+    return [result if result.group.fingerprint else completed(result) for result in results]
+
+
+def _environment_key(result: Result) -> str:
+    return _with_fingerprint(result.group.environment_digest, result.group.fingerprint)
+
+
+def _group_key(result: Result) -> str:
+    return _with_fingerprint(result.group.digest, result.group.fingerprint)
+
+
+@cache
+def _with_fingerprint(settings: str, fingerprint: str) -> str:
+    return digest_of([settings, fingerprint]) if fingerprint else settings
 
 
 def _by(results: Iterable[Result], key: Callable[[Result], str]) -> dict[str, list[Result]]:
@@ -74,7 +109,7 @@ def _distinct(names: dict[str, str]) -> dict[str, str]:
 
 
 def _ranking(environment: str, results: list[Result], names: dict[str, str]) -> Ranking:
-    groups = _by(results, lambda result: result.group.digest)
+    groups = _by(results, _group_key)
     settings = _differing([own[0] for own in groups.values()])
     standings = [
         _standing(names[digest], environment, shown, own)
@@ -88,7 +123,9 @@ def _ranking(environment: str, results: list[Result], names: dict[str, str]) -> 
     outcome = verdict(scored, {each.name: each.failed for each in standings})
     if len(standings) > 1 >= len(scored):
         outcome = Verdict("too few seeds", None, "Fewer than two groups have a finished run.")
-    return Ranking(environment, results[0].group.environment_digest, tuple(standings), outcome, results[0].run_id)
+    latest = results[0]
+    digests = latest.group.fingerprint, latest.group.environment_digest
+    return Ranking(environment, _environment_key(latest), tuple(standings), outcome, latest.run_id, *digests)
 
 
 def _differing(examples: Sequence[Result]) -> list[dict[str, str]]:

@@ -8,11 +8,12 @@ from flows.comparison.ranking import Ranking, rank
 from flows.comparison.report import render
 from flows.support.home import home_folder
 from flows.support.redaction import redact_text
-from flows.tracking import results
+from flows.tracking import fingerprints, results
 from flows.tracking.abandoned import close_abandoned
 from flows.tracking.registry import model_name
 from flows.tracking.runs import stored_experiment
 from flows.tracking.store import Store, open_store
+from rlcore.envs import Recipe, inspect
 from rlcore.errors import InputError
 
 _BASELINE_EPISODES = 20
@@ -45,6 +46,7 @@ def compare_runs(name: str, out: Path | None = None) -> Comparison:
     if not runs:
         raise InputError(f"the experiment {name!r} has no runs that rlcore trained")
     rankings = [replace(each, random_return=_baseline(store, experiment_id, each)) for each in rank(runs)]
+    rankings = [replace(each, changes=_changes(store, each, rankings[i + 1 :])) for i, each in enumerate(rankings)]
     html = render(name, rankings, {run.run_id: run.curve for run in runs})
     out = out or home_folder("reports") / f"{model_name(name)[:60]}.html"
     try:
@@ -60,15 +62,30 @@ def compare_runs(name: str, out: Path | None = None) -> Comparison:
     return Comparison(name, rankings, out, url, store.view_url(experiment_id))
 
 
+def _changes(store: Store, ranking: Ranking, older: list[Ranking]) -> str | None:
+    """What sets a table apart from the next older one that has the same settings."""
+    before = next((each for each in older if each.settings_digest == ranking.settings_digest), None)
+    if before is None:
+        return None
+    new, old = (fingerprints.of_run(store, each.example_run) for each in (ranking, before))
+    changes = (
+        new.changes_since(old) if new and old else "those have no fingerprint, and its files were written after them"
+    )
+    return f"The environment is not what it was for the runs of {before.environment}: {changes}."
+
+
 def _baseline(store: Store, experiment_id: str, ranking: Ranking) -> float | None:
-    """Measured once for each environment."""
+    """Measured once for each environment, and only while its code and data are still those of the runs."""
     from rlcore.checker import random_return
 
     if (value := results.known_baseline(store, experiment_id, ranking.digest)) is None:
         try:
             experiment = stored_experiment(store, ranking.example_run)
             whole = experiment.environment.model_copy(update={"action_range": None})  # Groups may differ in that.
-            value = random_return(whole, experiment.evaluation.max_steps, _BASELINE_EPISODES, _BASELINE_SECONDS)
+            inspection = inspect(Recipe(whole))
+            if ranking.fingerprint not in ("", inspection.fingerprint.digest):
+                return None
+            value = random_return(inspection, experiment.evaluation.max_steps, _BASELINE_EPISODES, _BASELINE_SECONDS)
             results.keep_baseline(store, experiment_id, ranking.digest, value)
         except Exception as error:
             logger.warning("There is no random baseline for %s: %s", ranking.environment, redact_text(str(error)))

@@ -18,16 +18,20 @@ from flows.tasks.checkpoint import prune_checkpoints
 from flows.tasks.registration import find_champion
 from flows.tracking.registry import resolve_model, version_of
 from flows.tracking.store import open_store
+from rlcore.adapting import inspect_run
+from rlcore.envs import Inspection
 from rlcore.errors import InputError
 from rlcore.plan import changed
 
 MAX_SEEDS = 1000
 
 
-def pinned(experiment: Experiment) -> Experiment:
+def pinned(experiment: Experiment, inspection: Inspection) -> Experiment:
     """The experiment as all runs of a flow share it. A champion that changes meanwhile must not split them."""
     warm_start = experiment.warm_start and resolve_model(open_store(), experiment.warm_start)
     experiment = portable(experiment) if experiment.resources.ray else experiment
+    if inspection.behavior.copies == "only one":
+        experiment = changed(experiment, resources={"parallel": 1})
     return experiment.model_copy(update={"warm_start": warm_start})
 
 
@@ -39,7 +43,7 @@ def with_seed(experiment: Experiment, seed: int, video: bool = False) -> dict[st
 
 def train_seeds(experiment: Experiment, count: int, scope: Scope) -> GroupResult:
     """The experiment's seed and those after it. Only the first records a video."""
-    experiment, first = pinned(experiment), experiment.training.seed
+    experiment, first = pinned(experiment, inspect_run(experiment)), experiment.training.seed
     if not 1 <= count <= MAX_SEEDS or first + count > 2**63:
         raise InputError(f"seeds must be from 1 to {MAX_SEEDS:,}, and end below 2**63, not {count}")
     seeds = {f"{flow_run.id}/{seed}": seed for seed in range(first, first + count)}

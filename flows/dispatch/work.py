@@ -58,9 +58,9 @@ def _try_out(job: Job, bar: float | None) -> Outcome:
     train_in_rounds(job, middle)
     if stop.is_set():
         return Outcome("stopped", run.id)
-    early = [value for step, value in run.metrics.history["evaluation/return"].items() if step <= middle]
-    halfway = max(early)
-    if bar is not None and halfway < bar and trainer.next_round:
+    early = [value for step, value in run.metrics.history.get("evaluation/return", {}).items() if step <= middle]
+    halfway = max(early, default=None)  # With long episodes, a small budget pays only for late evaluations.
+    if bar is not None and halfway is not None and halfway < bar and trainer.next_round:
         run.set_tag("pruned", f"Its best return in {middle:,} steps was {halfway:.6g}, and the median is {bar:.6g}.")
         outcome = Outcome("pruned", run.id, halfway=halfway)
     elif train_in_rounds(job).scope.stop.is_set():

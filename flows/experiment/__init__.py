@@ -1,5 +1,6 @@
 """The experiment file: a run's settings, plus its name and what is tracked."""
 
+import json
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -58,6 +59,11 @@ class Experiment(Settings):
     def model_post_init(self, context: Any) -> None:
         remember([self.environment.kwargs, *(wrapper.kwargs for wrapper in self.environment.wrappers)])
 
+    @property
+    def is_named(self) -> bool:
+        """Whether the user has given the name. An experiment that is stored spells its name out."""
+        return "name" in self.model_fields_set
+
     @field_validator("name")
     @classmethod
     def _named_after_environment(cls, name: str, info: ValidationInfo) -> str:
@@ -110,12 +116,33 @@ def nested(key: str, value: Any) -> dict[str, Any]:
 
 def with_overrides(experiment: Experiment, overrides: Sequence[Mapping[str, Any]]) -> Experiment:
     """`experiment` with some settings changed. Another agent type starts from that agent's own preset."""
-    data, current = experiment.model_dump(mode="json"), lower(experiment.agent.type)
+    data, current = as_sections(experiment), lower(experiment.agent.type)
     for override in overrides:
         agent = override.get("agent")
         if lower(agent.get("type") if isinstance(agent, Mapping) else agent) not in (None, current):
             data.pop("agent", None)
+        if _sets(override, "environment.id") or _sets(override, "environment.path"):
+            data["environment"]["working_folder"] = None  # It was found for other code.
     return _build(data, overrides, "", Path.cwd())
+
+
+def as_sections(experiment: Experiment) -> dict[str, Any]:
+    """What `from_sections` makes the same experiment from."""
+    return experiment.model_dump(mode="json", exclude=set() if experiment.is_named else {"name"})
+
+
+def with_absolute_files(experiment: Experiment, assignments: Sequence[str]) -> list[str]:
+    """The assignments, where an argument that names a file in the current folder still means that file.
+
+    The environment of a stored experiment runs in its own working folder, wherever the command is given.
+    """
+    is_elsewhere = experiment.environment.working_folder not in (None, str(Path.cwd()))
+    found = []
+    for assignment in assignments:
+        key, _, value = (part.strip() for part in assignment.partition("="))
+        is_file = is_elsewhere and key.startswith("environment.kwargs.") and os.path.isfile(value)  # noqa: PTH113
+        found.append(f"{key}={json.dumps(str(Path(value).absolute()))}" if is_file else assignment)
+    return found
 
 
 def dump_experiment(experiment: Experiment) -> str:
@@ -204,15 +231,16 @@ def _build(data: Mapping[str, Any], overrides: Sequence[Mapping[str, Any]], orig
         raise InputError("\n".join(lines)) from None
 
     # This imports Gymnasium, which refusing a bad file can do without.
-    from rlcore.envs.loading import locate
+    from rlcore.envs.folders import locate
 
     def absolute(key: str, path: str) -> str:
         base = Path.cwd() if any(_sets(override, key) for override in overrides) else folder
         return str((base / Path(path).expanduser()).resolve())
 
     environment = experiment.environment
-    if environment.path is not None:
-        environment = environment.model_copy(update={"path": absolute("environment.path", environment.path)})
+    for key in ("path", "working_folder"):
+        if (given := getattr(environment, key)) is not None:
+            environment = environment.model_copy(update={key: absolute(f"environment.{key}", given)})
     folders = {}
     for key in ("demonstrations", "recorder"):
         if section := getattr(experiment.training, key):

@@ -13,16 +13,25 @@ from flows.support.redaction import redact
 from rlcore.config import Settings, resolve
 from rlcore.config.fields import brief
 from rlcore.envs import Recipe
+from rlcore.envs.fingerprint import Fingerprint
 from rlcore.plan import changed, effective
 
 _NAME_LENGTH = 90
 _READ_AT_A_GLANCE = 40
 _NO_PART: dict[str, dict[str, Any]] = {
-    "environment": {"path": None, "workers": 0, "worker_timeout": 1.0},
+    "environment": {"path": None, "working_folder": None, "workers": 0, "worker_timeout": 1.0},
     "training": {"seed": 0, "device": "auto", "recorder": None},
     "evaluation": {"count": 1},
 }
 """Settings that say where and how often, and not what."""
+_LEFT_OUT: dict[str, tuple[Any, ...]] = {
+    "environment.working_folder": (None,),
+    "environment.on_error": ("fail",),
+    "environment.max_error_rate": (0.01,),
+    "evaluation.selection_share": (0.5, None),
+    "evaluation.sample": (False,),
+}
+"""Runs of format version 1 lack these settings. At these values they are left out, so those runs join a group."""
 _TASK = {"id", "kwargs", "wrappers", "max_episode_steps", "empty_mask"}
 _UNSAID = ("agent.", "training.", "environment.kwargs.")
 
@@ -36,14 +45,22 @@ class Group:
     """The agent's type, and the settings that are not its preset's, by dotted key."""
     environment: str
     environment_digest: str
-    """The same for environments on which returns can be compared."""
+    """The same for settings of the environment under which returns can be compared."""
+    fingerprint: str = ""
+    """The digest of the environment's code and data, which must be the same too. Empty where it is not known."""
+    modified: float = 0.0
+    """When the latest of those files was written."""
 
 
-def group_of(experiment: Experiment) -> Group:
+def group_of(experiment: Experiment, fingerprint: Fingerprint | None = None) -> Group:
     """Secrets have no part in it, so a new password starts no new group."""
     asked = changed(experiment, **_NO_PART)
     settings = effective(asked, Recipe(asked.environment))
     data = redact(settings.model_dump(mode="json", include={"environment", "agent", "training", "evaluation"}))
+    for key, usual in _LEFT_OUT.items():
+        section, name = key.split(".")
+        if data[section][name] in usual:
+            del data[section][name]
     task = {key: value for key, value in data["environment"].items() if key in _TASK}
     changes = _changes(asked, settings) | ({"warm_start": asked.warm_start} if asked.warm_start else {})
     particulars = {key: value for key, value in task.items() if value and key != "id" and value != "error"}
@@ -53,6 +70,8 @@ def group_of(experiment: Experiment) -> Group:
         {"agent.type": asked.agent.type} | changes,
         _cut(" ".join([task["id"], *(f"{key}={text(value)}" for key, value in particulars.items())])),
         digest([task, settings.evaluation.max_steps]),
+        fingerprint.digest if fingerprint else "",
+        fingerprint.modified if fingerprint else 0.0,
     )
 
 
@@ -85,6 +104,7 @@ def _changes(asked: Experiment, settings: Experiment) -> dict[str, str]:
     preset = changed(preset, **_NO_PART)
     pairs = [(name, getattr(asked, name), getattr(preset, name)) for name in Settings.model_fields if name != "preset"]
     found = dict(change for pair in pairs for change in _differences(*pair))
+    found = {key: value for key, value in found.items() if value not in _LEFT_OUT.get(key, ())}
     # A budget is rounded up to whole rollouts, which is no change of the user's.
     usual = effective(changed(settings, training={"steps": preset.training.steps}), Recipe(asked.environment))
     if usual.training.steps == settings.training.steps:

@@ -18,7 +18,7 @@ class Sample:
 
     @classmethod
     def of(cls, returns: Sequence[float] | np.ndarray) -> Self:
-        return cls(float(np.mean(returns)), float(np.std(returns, ddof=1)), len(returns))
+        return cls(float(np.mean(returns)), float(np.std(returns, ddof=1)) if len(returns) > 1 else 0.0, len(returns))
 
 
 def paired_interval(challenger: Sequence[float], champion: Sequence[float], confidence: float) -> tuple[float, float]:
@@ -47,4 +47,5 @@ def shift_p_value(before: Sample, now: Sample) -> float:
     if before.std == now.std == 0:
         return float(math.isclose(before.mean, now.mean, rel_tol=1e-6))
     numbers = before.mean, before.std, before.count, now.mean, now.std, now.count
-    return max(float(ttest_ind_from_stats(*numbers, equal_var=pooled).pvalue) for pooled in (False, True))
+    kinds = (False, True) if min(before.count, now.count) > 1 else (True,)  # One episode has no variance of its own.
+    return max(float(ttest_ind_from_stats(*numbers, equal_var=pooled).pvalue) for pooled in kinds)

@@ -109,6 +109,6 @@ def _started(experiment: Experiment, trainer: "rlcore.Trainer", run: TrackedRun,
         "driver": trainer.driver,
     }
     run.start(experiment, tags | scope.tags)
-    label_run(run.store, run.id, experiment)
+    label_run(run.store, run.id, experiment, trainer.inspection.fingerprint)
     log_traces(run.store, run.id, trainer.traces)
     return Job(experiment, trainer, run, scope)

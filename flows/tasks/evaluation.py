@@ -9,7 +9,10 @@ from rlcore.evaluation import Evaluation
 @step("evaluate", task_run_name="evaluate at {job.trainer.steps}")
 def evaluate_round(job: Job) -> Job:
     """Play the selection episodes with the latest weights. The trainer keeps the best."""
-    trainer, result = job.trainer, job.trainer.evaluate()
+    trainer, result = job.trainer, job.trainer.select()
+    if result is None:
+        announce(Evaluated(trainer.steps, None))
+        return job
     values = {
         "return": result.mean,
         "return_std": result.std,

@@ -15,7 +15,8 @@ logger = logging.getLogger(__name__)
 def start_recording(job: Job) -> Recording | None:
     """Begin the video on another core, while this process scores and registers the policy."""
     try:
-        if not (job.experiment.tracking.video and may_draw(job.experiment.environment)):
+        found = job.trainer.inspection
+        if not (job.experiment.tracking.video and may_draw(found.render_modes, found.render_mode)):
             return None
         recording = Recording(job.trainer.best_policy(), job.experiment)
     except Exception as error:

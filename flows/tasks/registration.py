@@ -18,11 +18,12 @@ def register_best(job: Job, score: Evaluation) -> Version:
     version = find_version(run.store, name, run.id, trainer.steps)
     if version is None:
         policy = trainer.best_policy()
-        model_id = log_model(run.store, run.id, trainer.steps, policy, trainer.save_best, job.experiment)
+        fingerprint = trainer.inspection.fingerprint
+        model_id = log_model(run.store, run.id, trainer.steps, policy, trainer.save_best, job.experiment, fingerprint)
         tags = {
             "return_mean": score.mean,
             "return_std": score.std,
-            "episodes": len(score.returns),
+            "episodes": len(score.distinct_returns),
             "steps": trainer.steps,
             "best_steps": trainer.best_steps,
             "agent": job.experiment.agent.type,

@@ -79,8 +79,11 @@ def deliver(job: Job, alone: bool) -> TrainingResult | None:
     trainer, run, stop, name = job.trainer, job.run, job.scope.stop, job.experiment.name
     if stop.is_set():
         return None
-    recording = start_recording(job)
+    is_single = trainer.inspection.behavior.copies == "only one"
+    recording = None if is_single else start_recording(job)
     score = score_best(job)
+    trainer.close()  # A video or a verdict may need the only copy that there can be.
+    recording = start_recording(job) if is_single else recording
     if stop.is_set():
         return None
     version = register_best(job, score)
@@ -95,7 +98,7 @@ def deliver(job: Job, alone: bool) -> TrainingResult | None:
         best_steps=trainer.best_steps,
         return_mean=score.mean,
         return_interval=score.interval,
-        episodes=len(score.returns),
+        episodes=len(score.distinct_returns),
         train_seconds=trainer.train_seconds,
         driver=trainer.driver,
         device=trainer.device,

@@ -71,4 +71,5 @@ def main(folder: Path, seed: int) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]))
+    given, sys.argv[1:] = sys.argv[1:], []  # The user's environment may parse a command line of its own.
+    main(Path(given[0]), int(given[1]))

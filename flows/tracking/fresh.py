@@ -47,6 +47,8 @@ def problem_in_fresh_process(uri: str) -> str | None:
             return (done.stderr.strip().splitlines() or [f"the process ended with code {done.returncode}"])[-1][:500]
         answer = json.loads((Path(scratch) / "answer.json").read_text())
     for name, wanted in policy.predict(example).items():
+        if name in answer and policy.actor.samples and name in policy.interface.actions:  # Two draws differ.
+            wanted = np.nan_to_num(answer[name])
         if name not in answer or not np.allclose(answer[name], wanted, rtol=1e-4, atol=1e-5):
             return f"its {name!r} is not finite, or differs from its policy's"
     return None

@@ -6,10 +6,11 @@ from dataclasses import asdict, replace
 from mlflow.entities import Run, RunTag
 
 from flows.experiment import Experiment
-from flows.experiment.groups import Group, group_of, short_name
+from flows.experiment.groups import Group, digest, group_of, short_name
 from flows.support.wording import escaped
-from flows.tracking import view
+from flows.tracking import fingerprints, view
 from flows.tracking.store import Store, store_lock
+from rlcore.envs.fingerprint import Fingerprint
 
 GROUP_TAG = view.GROUP_TAG
 GROUP_DETAILS_TAG = "mlflow.rlcore.group"
@@ -20,15 +21,21 @@ _NOTE_TAG = "mlflow.note.content"
 _MOST_CHANGES = 25
 
 
-def label_run(store: Store, run_id: str, experiment: Experiment) -> None:
-    """A resumed run with a larger budget moves to another group. A name or note that the user has edited stays."""
-    client, group, seed = store.client, group_of(experiment), experiment.training.seed
+def label_run(store: Store, run_id: str, experiment: Experiment, fingerprint: Fingerprint | None) -> None:
+    """A run that is resumed with a larger budget, or on a changed environment, moves to another group.
+
+    A name or note that the user has edited stays.
+    """
+    client, group, seed = store.client, group_of(experiment, fingerprint), experiment.training.seed
+    key = digest([group.digest, group.fingerprint]) if fingerprint else group.digest
     run = client.get_run(run_id)
     tags = run.data.tags
-    if tags.get(_DIGEST_TAG) == group.digest:
+    if tags.get(_DIGEST_TAG) == key:
         return
+    if fingerprint:
+        fingerprints.log(store, run_id, fingerprint)
     changes = dict(list(group.changes.items())[:_MOST_CHANGES])
-    others = f"tags.`{_DIGEST_TAG}` != '{group.digest}' and attributes.run_id != '{run_id}'"
+    others = f"tags.`{_DIGEST_TAG}` != '{key}' and attributes.run_id != '{run_id}'"
 
     def oldest(wanted: str) -> Run | None:
         found = client.search_runs([run.info.experiment_id], wanted, max_results=1, order_by=["start_time"])
@@ -38,22 +45,25 @@ def label_run(store: Store, run_id: str, experiment: Experiment) -> None:
         sibling = oldest(f"{others} and params.`agent.type` LIKE '{_pattern(experiment.agent.type)}'")
         first = Group(**json.loads(sibling.data.tags[GROUP_DETAILS_TAG])) if sibling else None
         name = tags.get(TRIAL_TAG) or short_name(replace(group, changes=changes), first)
-        if namesake := oldest(f"tags.`{_DIGEST_TAG}` = '{group.digest}'"):
+        namesake = oldest(f"tags.`{_DIGEST_TAG}` = '{key}'")
+        if not namesake and (unknown := oldest(f"tags.`{_DIGEST_TAG}` = '{group.digest}'")):
+            namesake = unknown if fingerprints.saw_the_same_files(unknown.info.start_time, group.modified) else None
+        if namesake:
             name = name if TRIAL_TAG in tags else namesake.data.tags.get(GROUP_TAG, name)
         elif oldest(f"{others} and tags.{GROUP_TAG} LIKE '{_pattern(name)}'"):
-            name = f"{name} #{group.digest[:4]}"
+            name = f"{name} #{key[:4]}"
         details = json.dumps(asdict(group) | {"name": name, "changes": changes}, ensure_ascii=False)
-        new = {GROUP_TAG: name, GROUP_DETAILS_TAG: details, _DIGEST_TAG: group.digest}
+        new = {GROUP_TAG: name, GROUP_DETAILS_TAG: details, _DIGEST_TAG: key}
         if GROUP_TAG not in tags or run.info.run_name == f"{tags[GROUP_TAG]} seed {seed}":
             new["mlflow.runName"] = f"{name} seed {seed}"
         if _NOTE_TAG not in tags:
-            listed = ", ".join(f"{key} = {value}" for key, value in changes.items() if key != "agent.type")
+            listed = ", ".join(f"{each} = {value}" for each, value in changes.items() if each != "agent.type")
             new[_NOTE_TAG] = (
                 f"**{escaped(experiment.agent.type)}** on {escaped(group.environment)}, seed {seed}. "
                 f"Changed from the preset: {escaped(listed) or 'nothing'}.\n\n"
                 "`score/return` is the best policy's mean on fresh episodes. Compare groups of seeds, not single runs."
             )
-        client.log_batch(run_id, tags=[RunTag(key, value) for key, value in new.items()])
+        client.log_batch(run_id, tags=[RunTag(*tag) for tag in new.items()])
         view.show(
             store, run.info.experiment_id, [view.differing(run, each) for each in (oldest(others), sibling) if each]
         )

@@ -28,6 +28,7 @@ def score_metrics(score: "Evaluation") -> dict[str, float]:
     """The metrics of a delivered policy. One episode has no interval."""
     low, high = score.interval
     values = {"return": score.mean, "return_std": score.std, "return_low": low, "return_high": high}
+    values |= {"dropped_episodes": score.dropped} if score.dropped else {}
     return {f"score/{name}": value for name, value in values.items() if not math.isinf(value)}
 
 

@@ -35,6 +35,7 @@ class Result:
     curve: str
     """JSON pairs of step and return."""
     params: dict[str, str]
+    start_time: int = 0
 
 
 def find_experiment(store: Store, name: str) -> tuple[str, str]:
@@ -79,6 +80,7 @@ def _result(run: Run) -> Result:
         metrics.get("score/train_seconds"),
         tags.get(CURVE_TAG, "[]"),
         params,
+        run.info.start_time,
     )
 
 

@@ -1,30 +1,43 @@
 """A search's own MLflow run. Its tags are the only record of the trials, so any machine can go on with it."""
 
 import json
+import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from mlflow.entities import Run
+
 from flows.experiment import Experiment
+from flows.tracking import fingerprints
 from flows.tracking.runs import KIND_TAG, TrackedRun
 from flows.tracking.store import Store, patiently, store_lock
+from rlcore.envs.fingerprint import Fingerprint
 from rlcore.errors import InputError
 
 _DIGEST_TAG = "mlflow.rlcore.search"
 _TRIAL_TAG = "mlflow.rlcore.trial."
 
+logger = logging.getLogger(__name__)
+
 
 @contextmanager
 def holding(
-    store: Store, experiment: Experiment, digest: str, new: bool, tags: Mapping[str, str]
+    store: Store, experiment: Experiment, digest: str, fingerprint: Fingerprint, new: bool, tags: Mapping[str, str]
 ) -> Iterator[TrackedRun]:
-    """The latest search with this digest, or a new one. The block ends it, unless it raises."""
+    """The latest search with this digest and fingerprint, or a new one. The block ends it, unless it raises."""
     client = store.client
     with store_lock():
         experiment_id = store.experiment_id(experiment.name)
-        found = [] if new else client.search_runs([experiment_id], f"tags.`{_DIGEST_TAG}` = '{digest}'", max_results=1)
+        earlier = [] if new else client.search_runs([experiment_id], f"tags.`{_DIGEST_TAG}` = '{digest}'")
+        found = [each for each in earlier if _is_on(each, fingerprint)]
         marks = {KIND_TAG: "search", _DIGEST_TAG: digest}
         run_id = (found[0] if found else client.create_run(experiment_id, None, marks, "search")).info.run_id
+        fingerprints.log(store, run_id, fingerprint)
+    if earlier and not found:
+        before = fingerprints.of_run(store, earlier[0].info.run_id)
+        changes = fingerprint.changes_since(before) if before else "its files are newer"
+        logger.warning("This is a new search, as the environment is not what it was in the last one: %s.", changes)
     try:
         run = TrackedRun(store, run_id)
     except InputError as error:
@@ -40,6 +53,12 @@ def holding(
             raise
     finally:
         run.release()
+
+
+def _is_on(search: Run, fingerprint: Fingerprint) -> bool:
+    if known := search.data.tags.get(fingerprints.TAG):
+        return bool(known == fingerprint.digest)
+    return fingerprints.saw_the_same_files(search.info.start_time, fingerprint.modified)
 
 
 def read_trials(run: TrackedRun) -> list[dict[str, Any]]:

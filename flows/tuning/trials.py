@@ -73,7 +73,8 @@ def should_prune(space: Space, trials: Sequence[Trial], trial: Trial) -> bool:
 def finalists(trials: Sequence[Trial], count: int) -> list[Trial]:
     """Of equal scores, as at an environment's ceiling, the one that got there sooner comes first."""
     complete = [trial for trial in trials if trial.state == "complete"]
-    return sorted(complete, key=lambda trial: (trial.score, trial.halfway, -trial.number), reverse=True)[:count]
+    early = {trial.number: -math.inf if trial.halfway is None else trial.halfway for trial in complete}
+    return sorted(complete, key=lambda trial: (trial.score, early[trial.number], -trial.number), reverse=True)[:count]
 
 
 def _study(space: Space, trials: Sequence[Trial], with_halfway: bool) -> optuna.Study:

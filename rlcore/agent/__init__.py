@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from rlcore import checkpoint, seeds
+from rlcore.adapting import units_to_learn_in
 from rlcore.agent import files
 from rlcore.agent.queries import Queries, Query
 from rlcore.agent.reports import Reporter
@@ -22,8 +23,10 @@ from rlcore.drivers.engine import Engine
 from rlcore.drivers.interactive import InteractiveDriver, Shown, joined
 from rlcore.drivers.lanes import Phase
 from rlcore.envs import Recipe, Source
+from rlcore.envs.folders import locate
 from rlcore.envs.foreign import plain, read_terminal
-from rlcore.envs.loading import locate, source_name
+from rlcore.envs.inspection import units_of
+from rlcore.envs.loading import source_name
 from rlcore.envs.pool import Seen
 from rlcore.errors import InputError, RlcoreWarning
 from rlcore.interrupts import deferred_interrupt
@@ -45,14 +48,10 @@ class Agent:
     """Make one with `create` or `load`. A call that raises `InputError` has changed nothing. Threads take turns."""
 
     def __init__(self, settings: Settings, interface: Interface, recipe: Recipe | None = None) -> None:
-        self.settings, self.interface, self.recipe = settings, interface, recipe
-        self._engine = Engine(settings, interface, choose_device(settings.training.device), out_of_step=True)
-        writer = TraceWriter(interface, settings.training.recorder) if settings.training.recorder else None
-        self._driver, self._reader = InteractiveDriver(self._engine, settings, writer), Reader(interface)
-        self._random = NumpyRandom(seeds.generator(settings.training.seed, seeds.Stream.INDEPENDENT_ACTING))
+        self.settings, self.recipe = settings, recipe
         self._lock, self._masked = threading.RLock(), set[str]()
-        self._queries = Queries(self._engine.learner, self._driver)
-        self._reporter = Reporter(self._engine, self._driver, settings.training.steps)
+        self._assemble(interface)
+        self._random = NumpyRandom(seeds.generator(settings.training.seed, seeds.Stream.INDEPENDENT_ACTING))
         self.plain_scalars = settings.environment.id == SPECS
         """Whether scalar actions are Python's own, as for specs, or NumPy's, as Gymnasium has them."""
         self.updates_itself = True
@@ -61,6 +60,14 @@ class Agent:
         """JSON of your own, which is saved and loaded with the agent."""
         self.traces: tuple[TraceFile, ...] = ()
         """The files that `pretrain` has learned from."""
+
+    def _assemble(self, interface: Interface) -> None:
+        settings, self.interface = self.settings, interface
+        self._engine = Engine(settings, interface, choose_device(settings.training.device), out_of_step=True)
+        writer = TraceWriter(interface, settings.training.recorder) if settings.training.recorder else None
+        self._driver, self._reader = InteractiveDriver(self._engine, settings, writer), Reader(interface)
+        self._queries = Queries(self._engine.learner, self._driver)
+        self._reporter = Reporter(self._engine, self._driver, settings.training.steps)
 
     @classmethod
     def create(
@@ -94,6 +101,7 @@ class Agent:
         given = None if isinstance(environment, str | Mapping) else environment
         recipe = None if located.id == SPECS else Recipe(located, given)
         interface = interface_for(states, actions, None if states is not None and environment is None else recipe)
+        interface = interface.with_units(units_to_learn_in(resolved, partial(units_of, recipe, interface)))
         created = cls(resolved.model_copy(update={"environment": located}), interface, recipe)
         if demonstrations := resolved.training.demonstrations:
             created.pretrain(**demonstrations.model_dump())
@@ -367,7 +375,8 @@ class Agent:
                 if name in self._masked or not source.optional
             }
             actor = self._engine.learner.algorithm.actor
-            return Policy(replace(self.interface, masks=masks), actor, self._engine.arrays(actor.shapes))
+            policy = Policy(replace(self.interface, masks=masks), actor, self._engine.arrays(actor.shapes))
+            return policy.sampling() if self.settings.evaluation.sample else policy
 
     def save_learned(self, folder: Folder) -> None:
         """Write the weights, optimiser moments and normalisers, for a warm start."""
@@ -381,6 +390,8 @@ class Agent:
             if self.timesteps:
                 raise InputError("A warm start must come before the first step.")
             learned = checkpoint.load_learned(folder, self.interface, self._engine.design())
+            if (units := checkpoint.learned_units(folder, self.interface)) != self.interface.units:
+                self._assemble(self.interface.with_units(units))
             self._engine.assign(select(learned, self._engine.learned, folder))
             self._driver.refresh()
 

@@ -53,6 +53,8 @@ class EnvironmentSettings(Section):
     """Wrappers, innermost first."""
     path: str | None = None
     """The folder that holds the user's environment, wrapper and network files. By default the current one."""
+    working_folder: str | None = None
+    """Where the environment's relative paths start. By default the folder that has the files which it names."""
     count: Annotated[Count, Field(le=65_536)] | None = None
     """Copies stepped together. The default depends on the agent."""
     workers: Annotated[Natural, Field(le=1024)] = 0
@@ -65,6 +67,10 @@ class EnvironmentSettings(Section):
     """The part `[low, high]` of the float actions' bounds that the agent uses, or one for each name."""
     empty_mask: Annotated[Literal["error", "terminate"], AnyCase] = "error"
     """What it means when a step leads to a state that allows no action."""
+    on_error: Annotated[Literal["fail", "restart"], AnyCase] = "fail"
+    """When the environment raises an error, `restart` drops that episode and builds the copy anew."""
+    max_error_rate: Annotated[Number, Field(ge=0, le=1)] = 0.01
+    """Under `restart`, the run fails once there are more errors than ten plus this share of the steps."""
 
 
 class _FolderSettings(Section):
@@ -125,13 +131,23 @@ class EvaluationSettings(Section):
     episodes: Episodes = 20
     """Fresh episodes for the reported score."""
     selection_episodes: Episodes = 10
-    """Episodes after each round, which choose the best policy."""
+    """The most episodes after each round, which choose the best policy."""
+    selection_share: Positive | None = 0.5
+    """Their most steps, as a share of the budget. No limit if null, or if you set `selection_episodes` or `every`."""
+    sample: bool = False
+    """Score and deliver a policy that draws its actions, in place of one that takes the most likely."""
     every: Count | None = None
     """Steps in a round of training, evaluation and checkpoint. By default a tenth of the budget."""
     max_steps: Count = 30_000
     """An evaluation episode is cut off after this many steps."""
     count: Annotated[Count, Field(le=65_536)] = 10
     """Copies stepped together. The result does not depend on it."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_asked(cls, value: Any) -> Any:
+        is_asked = isinstance(value, dict) and ("selection_episodes" in value or value.get("every") is not None)
+        return {"selection_share": None} | value if is_asked else value
 
 
 class Settings(Section):

@@ -5,6 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
+from rlcore.envs.pool import Pool
 from rlcore.memory.replay import Variables
 from rlcore.ops.optimizers import State
 
@@ -38,8 +39,8 @@ class Driver(Protocol):
 
     def restore(self, position: Mapping[str, np.ndarray]) -> None: ...
 
-    def abandon_episodes(self) -> None:
-        """Something else has moved the environments, so the next rollout starts new episodes."""
+    def lend_pool(self) -> Pool | None:
+        """The training copies, for an evaluation that can have no others. The next rollout starts new episodes."""
 
     def undo(self) -> None:
         """The latest `advance` has failed, and the state is again the one that it was given."""

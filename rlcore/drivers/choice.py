@@ -20,4 +20,4 @@ def build_driver(
         compilable = None
     if compilable:
         return CompiledDriver(learner, compilable, settings.rollout_steps, settings.training.seed, writer)
-    return HostDriver(learner, recipe, settings.rollout_steps, settings.training.seed, writer)
+    return HostDriver(learner, recipe, settings, writer)

@@ -25,7 +25,6 @@ from rlcore.ops.tensors import TENSORFLOW, where_rows
 from rlcore.policy.arrays import Array, Arrays
 from rlcore.policy.interface import Interface, follow
 from rlcore.policy.modules import Pass
-from rlcore.policy.specs import spread
 from rlcore.progress import EPISODE_SUMS
 from rlcore.recorder import TraceWriter, record_rollout
 
@@ -74,9 +73,8 @@ class _Program:
         interface, observation = self.interface, self.env.observe(env_state)
         states = {}
         for name, spec in interface.states.items():
-            leaf = interface.state_leaves[name]
-            value = TENSORFLOW.reshape(tf.cast(follow(observation, leaf.path), spec.dtype), (self.count, *spec.shape))
-            states[name] = value - spread(leaf.start, spec.shape, "int64") if leaf.start else value
+            value = follow(observation, interface.state_leaves[name].path)
+            states[name] = interface.convert_state(TENSORFLOW, name, tf.reshape(value, (self.count, *spec.shape)))
         frames = self.learner.preprocessing.frames_after(TENSORFLOW, before, states)
         return frames, {name: read_tensor_mask(interface, name, observation) for name in interface.masks}
 
@@ -244,8 +242,8 @@ class CompiledDriver:
         if self._updater:
             self._updater.restore(position)
 
-    def abandon_episodes(self) -> None:
-        """Nothing outside the state can move these environments."""
+    def lend_pool(self) -> None:
+        """Nothing outside the state can move these environments, so evaluation has to build its own."""
 
     def undo(self) -> None:
         if self._updater:

@@ -31,13 +31,21 @@ def _with_rows(old: Arrays, rows: Sequence[int] | np.ndarray, new: Arrays) -> Co
 class Episodes:
     """What each copy shows and remembers now, and what it has done since its reset."""
 
-    def __init__(self, open_pool: Callable[[], Pool], count: int, internals: Mapping[str, Shape], seed: int) -> None:
-        self._open_pool, self.copies, self.seed = open_pool, list(range(count)), seed
+    def __init__(
+        self,
+        open_pool: Callable[[np.ndarray], Pool],
+        count: int,
+        internals: Mapping[str, Shape],
+        seed: int,
+        in_order: bool = False,
+    ) -> None:
+        """`open_pool` is told how many episodes each copy has had. That matters where they come `in_order`."""
+        self._open_pool, self.copies, self.seed, self._in_order = open_pool, list(range(count)), seed, in_order
         self.number, self.length = np.zeros(count, np.int64), np.zeros(count, np.int64)
         self.total = np.zeros(count)
         self.internals = {name: np.zeros((count, *shape), np.float32) for name, shape in internals.items()}
         self.actions: deque[Arrays] = deque(maxlen=MAX_REPLAY)
-        self.pool = open_pool()
+        self.pool = open_pool(self.number)
         try:
             self.seen = self._reset(self.copies)
         except BaseException:
@@ -52,24 +60,45 @@ class Episodes:
         """Begin the next episode in `copies`."""
         self.number[copies] += 1
         self.length[copies], self.total[copies] = 0, 0
-        new = self._reset(copies)
-        self.seen = Seen(*(_with_rows(old, copies, part) for old, part in zip(self.seen, new, strict=True)))
+        self._show(copies, self._reset(copies))
         self.internals = _with_rows(self.internals, copies, dict.fromkeys(self.internals, 0))
         for _ in range(len(self.actions) - self.length.max()):
             self.actions.popleft()
 
-    def step(self, actions: Arrays, internals: Columns, sums: np.ndarray) -> Outcome:
-        """Step all copies and restart those that end, whose count, return and length are added to `sums`."""
-        outcome = self.pool.step(self.copies, actions)
-        self.actions.append(actions)
-        self.seen, self.internals = outcome.seen, internals
-        self.length += 1
+    def step(self, actions: Arrays, internals: Columns, sums: np.ndarray, again: list[int] | None = None) -> Outcome:
+        """Step all copies and restart those that end, whose count, return and length are added to `sums`.
+
+        With `again`, only those copies step, in place of their last step, which failed.
+        """
+        if again is None:
+            outcome = self.pool.step(self.copies, actions)
+            self.actions.append(actions)
+            self.seen, self.internals = outcome.seen, internals
+            self.length += 1
+        else:
+            outcome = self._step_again(again, actions, internals)
         self.total += outcome.reward
-        ended = np.flatnonzero(outcome.terminated | outcome.truncated).tolist()
-        if ended:
-            sums += len(ended), self.total[ended].sum(), self.length[ended].sum()
+        if ended := np.flatnonzero(outcome.terminated | outcome.truncated).tolist():
+            whole = [copy for copy in ended if not outcome.failed[copy]]
+            sums += len(whole), self.total[whole].sum(), self.length[whole].sum()
             self.restart(ended)
         return outcome
+
+    def _step_again(self, copies: list[int], actions: Arrays, internals: Columns) -> Outcome:
+        """The outcome has a row for every copy. Those of the others say that nothing has happened."""
+        own_actions, own_internals = ({n: x[copies] for n, x in part.items()} for part in (actions, internals))
+        seen, *scalars = self.pool.step(copies, own_actions)
+        self.actions.append(_with_rows(self.actions.pop() if self.actions else actions, copies, own_actions))
+        self._show(copies, seen)
+        self.internals = _with_rows(self.internals, copies, own_internals)
+        self.length[copies] += 1
+        columns = [np.zeros(len(self.copies), values.dtype) for values in scalars]
+        for column, values in zip(columns, scalars, strict=True):
+            column[copies] = values
+        return Outcome(self.seen, *columns)
+
+    def _show(self, copies: Sequence[int], new: Seen) -> None:
+        self.seen = Seen(*(_with_rows(old, copies, part) for old, part in zip(self.seen, new, strict=True)))
 
     def position(self) -> Columns:
         parts = {
@@ -87,11 +116,12 @@ class Episodes:
         self.internals, actions = under("internals/", position), under("actions/", position)
         self.actions.clear()
         self.actions.extend(dict(zip(actions, step, strict=True)) for step in zip(*actions.values(), strict=True))
+        if self._in_order:
+            self._reopen(self.number)
         try:
             exact = self._replay()
         except Exception:  # an environment that took another course may refuse the old actions, and end its worker
-            self.pool.close()
-            self.pool = self._open_pool()
+            self._reopen(self.number + 1)
             exact = np.zeros(len(self.copies), bool)
         for part, values in zip(("states/", "masks/"), self.seen, strict=True):
             for name, value in values.items():
@@ -103,6 +133,10 @@ class Episodes:
             )
             self.restart(np.flatnonzero(~exact).tolist())
 
+    def _reopen(self, played: np.ndarray) -> None:
+        self.pool.close()
+        self.pool = self._open_pool(played)
+
     def _replay(self) -> np.ndarray:
         self.seen = self._reset(self.copies)
         on_course, total = self.length <= len(self.actions), np.zeros(len(self.copies))
@@ -110,7 +144,7 @@ class Episodes:
             copies = np.flatnonzero(on_course & (self.length >= age)).tolist()
             if copies:
                 outcome = self.pool.step(copies, {name: value[copies] for name, value in actions.items()})
-                self.seen = Seen(*(_with_rows(a, copies, b) for a, b in zip(self.seen, outcome.seen, strict=True)))
+                self._show(copies, outcome.seen)
                 on_course[copies] = ~(outcome.terminated | outcome.truncated)
                 total[copies] += outcome.reward
         return on_course & (total == self.total)

@@ -31,5 +31,8 @@ class FramePool:
         before = {name: value[copies] for name, value in self._frames.items()}
         return outcome._replace(seen=self._shown(copies, before, outcome.seen))
 
+    def errors(self) -> int:
+        return self._pool.errors()
+
     def close(self) -> None:
         self._pool.close()

@@ -1,26 +1,35 @@
 """The host driver: any Gymnasium environment, acting in NumPy between compiled updates."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
 from rlcore import seeds
+from rlcore.config import Settings
 from rlcore.drivers.base import Downloaded, Table
 from rlcore.drivers.episodes import Episodes
 from rlcore.drivers.faults import FaultReporter, fault_error, find_faults
 from rlcore.drivers.frames import FramePool
 from rlcore.drivers.updates import Updater
 from rlcore.envs import Recipe, open_pool
-from rlcore.envs.pool import Pool, stack
+from rlcore.envs.pool import InOrder, Pool, stack
 from rlcore.learners import Learner
 from rlcore.memory.batch import Batch
 from rlcore.memory.replay import Variables
+from rlcore.ops import tf
 from rlcore.ops.optimizers import State
 from rlcore.policy.arrays import NUMPY, Arrays, NumpyRandom
 from rlcore.policy.faults import first_fault
 from rlcore.policy.modules import Pass
-from rlcore.progress import EPISODE_SUMS
+from rlcore.progress import ENVIRONMENT_ERRORS, EPISODE_SUMS
 from rlcore.recorder import RecordingPool, TraceWriter
+
+_TRUNCATED = Batch._fields.index("truncated")
+
+
+def _where(rows: np.ndarray, new: np.ndarray, old: np.ndarray) -> np.ndarray:
+    return np.where(rows.reshape(-1, *[1] * (old.ndim - 1)), new, old)
 
 
 class HostDriver:
@@ -29,41 +38,65 @@ class HostDriver:
     name = "host"
     most_rollouts = 1
 
-    def __init__(
-        self, learner: Learner, recipe: Recipe, rollout_steps: int, seed: int, writer: TraceWriter | None
-    ) -> None:
-        interface = learner.algorithm.interface
+    def __init__(self, learner: Learner, recipe: Recipe, settings: Settings, writer: TraceWriter | None) -> None:
+        interface, rollout_steps, seed = learner.algorithm.interface, settings.rollout_steps, settings.training.seed
         self.learner, self.interface, self.rollout_steps, self.seed = learner, interface, rollout_steps, seed
         self._updater = Updater(learner, seed)
         self.program = self._updater.program
         self._faults, self._abandoned = FaultReporter(rollout_steps, learner.count), False
 
-        def opening() -> Pool:
-            pool, preprocessing = open_pool(recipe, interface, learner.count), learner.preprocessing
+        self._restarts, self._errors = recipe.settings.on_error == "restart", 0
+        in_order = recipe.behavior.episodes == "by reset"
+
+        def opening(played: np.ndarray) -> Pool:
+            build_seed, preprocessing = seeds.key(seed, seeds.Stream.BUILDING, "training"), learner.preprocessing
+            pool = self._pool = open_pool(recipe, interface, learner.count, build_seed)
+            self._errors = 0
+            if in_order:  # Training begins after the episodes that choose and score the policy.
+                reserved = settings.evaluation.selection_episodes + settings.evaluation.episodes
+                pool = InOrder(pool, learner.count, reserved, played)
             pool = RecordingPool(pool, writer) if writer else pool
             return pool if preprocessing.passes_through else FramePool(pool, preprocessing, learner.count)
 
-        self._episodes = Episodes(opening, learner.count, learner.internals, seed)
+        self._episodes = Episodes(opening, learner.count, learner.internals, seed, in_order)
 
     def initial_state(self) -> State:
         return {}
 
     def collect(self, params: Arrays, hyper: Arrays, done: int) -> tuple[Batch, np.ndarray]:
         """A rollout in NumPy, and the count, return and length summed over the episodes that ended in it."""
-        episodes, count = self._episodes, self.learner.count
+        count = self.learner.count
         random = NumpyRandom(seeds.generator(self.seed, seeds.Stream.ACTING, done))
-        steps, sums = [], np.zeros(3)
+        steps: list[tuple] = []
+        sums = np.zeros(3)
         for time in range(self.rollout_steps):
-            (states, masks), internals, age = episodes.seen, episodes.internals, episodes.length.copy()
-            if fault := first_fault(states, masks):  # before a real environment gets an action made from it
-                raise fault_error(fault, done * self.rollout_steps + time)
-            p = Pass(NUMPY, params, (count,), dict(internals), random=random)
-            actions = self.learner.act(p, states, masks, hyper)
-            seen, *scalars = episodes.step(self.interface.to_environment(NUMPY, actions), p.internals, sums)
-            steps.append((states, masks, internals, actions, *scalars, *seen, age))
+            take = partial(self._step, params, hyper, random, sums, done * self.rollout_steps + time)
+            step, failed = take(None)
+            while failed:
+                # The step before becomes its episode's last, cut short. A new episode's first takes this one's place.
+                if steps:
+                    steps[-1][_TRUNCATED][failed] = True
+                again, rows = take(failed), np.isin(np.arange(count), failed)
+                step, failed = tf.nest.map_structure(partial(_where, rows), again[0], step), again[1]
+            steps.append(step)
         fields = [stack(field) if isinstance(field[0], dict) else np.array(field) for field in zip(*steps, strict=True)]
         rollout = Batch._make([*fields, np.ones((self.rollout_steps, count), np.float32), {}])
         return rollout._replace(reward=rollout.reward.astype(np.float32)), sums
+
+    def _step(
+        self, params: Arrays, hyper: Arrays, random: NumpyRandom, sums: np.ndarray, time: int, again: list[int] | None
+    ) -> tuple[tuple, list[int]]:
+        """A transition of every copy, or only of those that step `again`, and the copies whose step has failed."""
+        episodes = self._episodes
+        (states, masks), internals, age = episodes.seen, episodes.internals, episodes.length.copy()
+        if fault := first_fault(states, masks):  # before a real environment gets an action made from it
+            raise fault_error(fault, time)
+        p = Pass(NUMPY, params, (self.learner.count,), dict(internals), random=random)
+        actions = self.learner.act(p, states, masks, hyper)
+        values = self.interface.to_environment(NUMPY, actions)
+        seen, *scalars, failed = episodes.step(values, p.internals, sums, again)
+        transition = states, masks, internals, actions, *scalars, *seen, age
+        return transition, np.flatnonzero(failed).tolist() if self._restarts else []
 
     def advance(self, state: State, memory: Variables, hyper: Table, done: int) -> tuple[State, Table]:
         self._settle()
@@ -73,7 +106,11 @@ class HostDriver:
         faults = find_faults(NUMPY, self.learner.preprocessing.stored, rollout)
         self._faults.report({label: value[None] for label, value in faults.items()}, done)
         state, metrics = self._updater.learn(state, memory, rollout, values, done)
-        return state, {**metrics, **dict(zip(EPISODE_SUMS, sums[:, None], strict=True))}
+        metrics = {**metrics, **dict(zip(EPISODE_SUMS, sums[:, None], strict=True))}
+        if self._restarts:
+            before, self._errors = self._errors, self._pool.errors()
+            metrics[ENVIRONMENT_ERRORS] = np.array([self._errors - before])
+        return state, metrics
 
     def _settle(self) -> None:
         if self._abandoned:
@@ -91,12 +128,13 @@ class HostDriver:
         else:
             self._episodes.restore(position)
 
-    def abandon_episodes(self) -> None:
+    def lend_pool(self) -> Pool:
         self._abandoned = True
+        return self._pool
 
     def undo(self) -> None:
         self._updater.undo()
-        self.abandon_episodes()
+        self._abandoned = True
 
     def close(self) -> None:
         self._episodes.pool.close()

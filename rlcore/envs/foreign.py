@@ -124,12 +124,18 @@ class TensorforceAsGymnasium(gym.Env):
         if seed is not None:
             self._seed_generators(seed)
         with self._own_generators():
-            return self._shown(self.inner.reset())
+            self._latest = self._shown(self.inner.reset())
+        return self._latest
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         with self._own_generators():
             states, terminal, reward = read_execution(self.inner.execute(actions=plain(action)))
-        observation, info = self._shown(states)
+        try:
+            self._latest = self._shown(states)
+        except InputError:
+            if terminal != 1:  # Nothing acts on the state after a true end, and Tensorforce never looked at it.
+                raise
+        observation, info = self._latest
         return observation, reward, terminal == 1, terminal == 2, info
 
     def close(self) -> None:

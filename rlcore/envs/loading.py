@@ -4,17 +4,20 @@ import difflib
 import importlib
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import gymnasium as gym
 
 from rlcore.config import Settings, resolve
 from rlcore.config.run import EnvironmentSettings, WrapperSettings
+from rlcore.envs.behavior import Behavior
+from rlcore.envs.folders import code_names, working_folder
 from rlcore.envs.foreign import (
     TensorforceAsGymnasium,
     from_legacy_gym,
@@ -24,7 +27,8 @@ from rlcore.envs.foreign import (
     make_legacy,
     tell_limit,
 )
-from rlcore.envs.importing import import_code, lies_in
+from rlcore.envs.importing import import_in_sandbox, project_folder
+from rlcore.envs.sandbox import Sandbox
 from rlcore.envs.tensor import MEMBERS, TensorEnv
 from rlcore.errors import InputError, RlcoreError
 
@@ -40,23 +44,43 @@ class Recipe:
 
     settings: EnvironmentSettings
     given: Any = None
+    behavior: Behavior = field(default_factory=Behavior)
+    drops_normalizers: bool = False
+    """Whether copies are built without Gymnasium's normalising wrappers. The user's own loop steps those itself."""
+
+    @cached_property
+    def folders(self) -> tuple[Path, Path]:
+        """The project's folder and the working folder, as they were when first asked for."""
+        folder = Path.cwd() if self.is_instance else working_folder(self.settings, self.given)
+        return project_folder(self.settings.path), folder
+
+    def with_behavior(self, behavior: Behavior) -> "Recipe":
+        found = replace(self, behavior=behavior)
+        vars(found)["folders"] = self.folders
+        return found
 
     @property
     def is_instance(self) -> bool:
         """An instance is one copy, and stays open, since it belongs to the caller."""
         return _is_built(self.given) and (isinstance(self.given, gym.Env) or not isinstance(self.given, TensorEnv))
 
-    def build(self, render: bool = False) -> gym.Env:
-        """A copy with its time limit and wrappers. With `render`, it draws `rgb_array` frames if it can."""
-        settings = self.settings
-        with _building(settings.id):
-            env = self._core({"render_mode": "rgb_array"} if render else {})
+    def imported(self) -> tuple[dict[str, ModuleType], list[Sandbox]]:
+        """The modules that the id and the wrappers name, and the side effects of importing them."""
+        with _building(self.settings.id, self.folders[1]):
+            found = {name: import_in_sandbox(name, *self.folders) for name in code_names(self.settings) if name}
+        return {name: pair[0] for name, pair in found.items()}, [pair[1] for pair in found.values() if pair[1]]
+
+    def build(self, render: bool = False, modules: Mapping[str, ModuleType] | None = None) -> gym.Env:
+        """The environment with its time limit and wrappers. With `render`, it draws `rgb_array` frames if it can."""
+        settings, modules = self.settings, self.imported()[0] if modules is None else modules
+        with _building(settings.id, self.folders[1]):
+            env = self._core({"render_mode": "rgb_array"} if render else {}, modules)
         for wrapper in settings.wrappers:
-            with _building(wrapper.id):
-                env = _wrapper_class(wrapper, settings.path)(env, **wrapper.kwargs)
+            with _building(wrapper.id, self.folders[1]):
+                env = _wrapper_class(wrapper, modules)(env, **wrapper.kwargs)
         return env
 
-    def _core(self, extra: dict[str, Any]) -> gym.Env:
+    def _core(self, extra: dict[str, Any], modules: Mapping[str, ModuleType]) -> gym.Env:
         settings, maker = self.settings, self.given
         kwargs, limit = {**settings.kwargs, **extra}, settings.max_episode_steps
         if maker is None:
@@ -66,7 +90,7 @@ class Recipe:
             if name.endswith(".py") or not name:
                 file = settings.id.removesuffix(":")
                 raise InputError(f"{file} names no environment. Add its class or id, as in {file}:MyEnvironment.")
-            module = import_code(where, settings.path) if where else None
+            module = modules[where] if where else None
             maker = getattr(module, name, None) if module else None
             if maker is None and module and legacy_gym_knows(name) and (where == "gym" or name not in gym.registry):
                 maker, limit = partial(make_legacy, name, max_episode_steps=limit), None
@@ -140,24 +164,9 @@ def names_code(settings: EnvironmentSettings) -> str | None:
     return next((w.id for w in settings.wrappers if ":" in w.id or w.id.startswith("Record")), None)
 
 
-def locate(environment: EnvironmentSettings, folders: Sequence[Path], also: Sequence[str] = ()) -> EnvironmentSettings:
-    """The settings with `path` set to the first of `folders` that holds a file or module that they need.
-
-    `also` holds any further `module:name` of the run.
-    """
-    if environment.path is not None:
-        return environment
-    ids = environment.id, *also, *(wrapper.id for wrapper in environment.wrappers)
-    names = [name.rpartition(":")[0] for name in ids if ":" in name]
-    for folder in folders:
-        if any(lies_in(name, folder.resolve()) for name in names):
-            return environment.model_copy(update={"path": str(folder.resolve())})
-    return environment
-
-
-def _wrapper_class(wrapper: WrapperSettings, path: str | None) -> Callable[..., Any]:
+def _wrapper_class(wrapper: WrapperSettings, modules: Mapping[str, ModuleType]) -> Callable[..., Any]:
     where, _, name = wrapper.id.rpartition(":")
-    module = import_code(where, path) if where else gym.wrappers
+    module = modules[where] if where else gym.wrappers
     found = getattr(module, name, None)
     if not (inspect.isclass(found) or inspect.isfunction(found)):
         hint = _nearest(name, dir(module))
@@ -170,24 +179,31 @@ def _nearest(name: str, names: Iterable[str]) -> str:
     return f" Did you mean {close[0]}?" if close else ""
 
 
-def _missing_extra(error: Exception) -> str | None:
+def _missing_extra(error: BaseException) -> str | None:
     """The extra whose package could not be imported. Gymnasium raises its own error from the failed import."""
     cause = error.__cause__ if isinstance(error, gym.error.DependencyNotInstalled) else error
     return _EXTRAS.get((cause.name or "").partition(".")[0]) if isinstance(cause, ModuleNotFoundError) else None
 
 
 @contextmanager
-def _building(name: str) -> Iterator[None]:
+def _building(name: str, folder: Path) -> Iterator[None]:
     """Whatever stops an environment from being built is bad input. The cause stays attached."""
     try:
         yield
     except RlcoreError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         text = str(error).partition(" was raised from the environment creator")[0]
         if extra := _missing_extra(error):
             raise InputError(f"{name} needs rlcore's `{extra}` extra, which is not installed.") from error
         if isinstance(error, ModuleNotFoundError) and error.name == "tensorforce":
             raise InputError(f"{name} imports tensorforce. Import from rlcore.tensorforce instead.") from error
         kind = "" if isinstance(error, gym.error.Error) else f"{type(error).__name__}: "
-        raise InputError(f"Cannot build {name}: {kind}{text}") from error
+        raise InputError(f"Cannot build {name}: {kind}{text}{folder_hint(error, folder)}") from error
+
+
+def folder_hint(error: BaseException, folder: Path) -> str:
+    """What to add to the message of an error that may come from a relative path."""
+    if not isinstance(error, FileNotFoundError) or Path(str(error.filename)).is_absolute():
+        return ""
+    return f". Its relative paths start in {folder}, which environment.working_folder can change"

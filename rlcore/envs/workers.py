@@ -4,16 +4,19 @@ import contextlib
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 import traceback
 import warnings
 import weakref
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from multiprocessing.connection import Connection, wait
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib.machinery import PathFinder
+from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
-from typing import Any
+from typing import Any, TypeVar
 
 import cloudpickle
 import gymnasium as gym
@@ -22,37 +25,50 @@ import psutil
 
 from rlcore.envs.loading import Recipe
 from rlcore.envs.pool import LocalPool, Outcome, Seen
+from rlcore.envs.sources import users_file
 from rlcore.errors import InputError, RlcoreError, TrainingError
 from rlcore.policy.arrays import Arrays
 from rlcore.policy.interface import Interface
+
+T = TypeVar("T")
 
 STARTUP_SECONDS = 120.0
 """A worker has at least this long to import and build its environments."""
 
 
-def _serve(connection: Connection, payload: bytes) -> None:
-    """A worker's life: build the copies, then answer calls until the trainer hangs up or dies."""
+def _serve(connection: Connection, parent: int, payload: bytes) -> None:
+    """A worker's life: build its object, then answer calls of its methods until the trainer hangs up or dies."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the trainer, which may want to save first
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    threading.Thread(target=_end_with_parent, args=(parent,), daemon=True).start()
     multiprocessing.current_process().daemon = False  # or an environment could start no process of its own
     warnings.filterwarnings("ignore", ".*Overriding environment")  # importing its package registers an id again
+
+    def keep_waiting(seconds: float) -> None:
+        connection.send(_StillWorking(seconds))
+
     try:
-        registered, *arguments = cloudpickle.loads(payload)
+        registered, build = cloudpickle.loads(payload)
         for spec in registered:
-            gym.registry.setdefault(spec.id, spec)
-        with contextlib.closing(LocalPool(*arguments)) as pool:
+            with contextlib.suppress(Exception):  # It is an id that this run does not use, or building it will fail.
+                gym.registry.setdefault(*cloudpickle.loads(spec))
+        built = build(keep_waiting)
+        if not isinstance(built, LocalPool):
+            return connection.send(built)
+        with contextlib.closing(built) as pool:
             connection.send(None)
             while call := connection.recv():
                 connection.send(getattr(pool, call[0])(*call[1:]))
     except Exception as error:
+        is_whole = isinstance(error, InputError) or (isinstance(error, RlcoreError) and not error.__cause__)
         with contextlib.suppress(OSError):
-            connection.send(error if isinstance(error, RlcoreError) else RuntimeError(traceback.format_exc()))
+            connection.send(error if is_whole else RuntimeError(traceback.format_exc()))
 
 
-def _end_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    wait([parent.sentinel])
+def _end_with_parent(parent: int) -> None:
+    with contextlib.suppress(psutil.Error):
+        process = psutil.Process(parent)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.2)
     _kill_descendants(os.getpid())
     os._exit(1)
 
@@ -63,6 +79,12 @@ def _kill_descendants(pid: int) -> None:
         for process in psutil.Process(pid).children(recursive=True):
             with contextlib.suppress(psutil.Error):
                 process.kill()
+
+
+@dataclass(frozen=True)
+class _StillWorking:
+    seconds: float
+    """How much longer the answer may take."""
 
 
 @dataclass(frozen=True)
@@ -85,35 +107,104 @@ def _stop(workers: list[_Worker]) -> None:
         worker.process.join(max(0, deadline - time.monotonic()))
         if worker.process.pid and worker.process.is_alive():
             _kill_descendants(worker.process.pid)
-            worker.process.kill()
+            with contextlib.suppress(psutil.Error):
+                psutil.Process(worker.process.pid).kill()
         worker.process.join()
         worker.connection.close()
     workers.clear()
 
 
-class WorkerPool:
-    """A pool whose workers each hold a run of the copies. A call that fails ends all of them."""
+def _pickled(recipe: Recipe, build: Callable[..., Any]) -> bytes:
+    """`build`, and the ids that were registered in this process, which a new one does not know."""
+    specs = []
+    for name, spec in gym.registry.items():
+        if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+            spec = replace(spec, entry_point=getattr(sys.modules["__main__"], spec.entry_point.partition(":")[2], None))
+        if not str(spec.entry_point).startswith(("gymnasium.", "ale_py.")) or name == recipe.settings.id:
+            with contextlib.suppress(Exception):
+                specs.append(cloudpickle.dumps((name, spec)))
+    module = sys.modules.get(getattr(recipe.given, "__module__", None) or "")
+    by_value = module and users_file(module) and not PathFinder.find_spec(module.__name__.partition(".")[0])
+    try:
+        if by_value:  # It was loaded from a file that the worker would not find.
+            cloudpickle.register_pickle_by_value(module)
+        return bytes(cloudpickle.dumps((specs, build)))
+    except Exception as error:
+        raise InputError(f"{recipe.settings.id} cannot be sent to workers: {error}") from error
+    finally:
+        if by_value:
+            cloudpickle.unregister_pickle_by_value(module)
 
-    def __init__(self, recipe: Recipe, interface: Interface, count: int) -> None:
+
+def _start(index: int, copies: range, payload: bytes) -> _Worker:
+    # A fork would inherit TensorFlow's threads, and multiprocessing's spawn would run the user's script again.
+    from joblib.externals.loky.backend.process import LokyProcess
+
+    ours, theirs = multiprocessing.Pipe()
+    process = LokyProcess(target=_serve, args=(theirs, os.getpid(), payload), daemon=True)
+    process.start()
+    theirs.close()
+    return _Worker(index, copies, process, ours)
+
+
+def _gather(workers: Sequence[_Worker], timeout: float) -> list[Any]:
+    deadline, answers = time.monotonic() + timeout, []
+    for worker in workers:
+        while True:
+            try:
+                if not worker.connection.poll(max(0, deadline - time.monotonic())):
+                    raise TrainingError(f"{worker} did not answer in {timeout:g} s (environment.worker_timeout).")
+                answer = worker.connection.recv()
+            except (EOFError, OSError):
+                worker.process.join(1)
+                raise TrainingError(f"{worker} died with exit code {worker.process.exitcode}.") from None
+            if not isinstance(answer, _StillWorking):
+                break
+            deadline, timeout = time.monotonic() + answer.seconds, answer.seconds
+        if isinstance(answer, RlcoreError):
+            raise answer
+        if isinstance(answer, Exception):
+            raise TrainingError(f"{worker} failed:\n{answer}")
+        answers.append(answer)
+    return answers
+
+
+def run_in_worker(recipe: Recipe, function: Callable[[Callable[[float], None]], T]) -> T:
+    """What `function` returns in a new process. It gets a function by which it asks for so many more seconds."""
+    workers = [_start(0, range(1), _pickled(recipe, function))]
+    try:
+        return _gather(workers, max(recipe.settings.worker_timeout, STARTUP_SECONDS))[0]
+    finally:
+        _stop(workers)
+
+
+def _build_pool(arguments: tuple[Any, ...], options: dict[str, Any], _keep_waiting: object) -> LocalPool:
+    return LocalPool(*arguments, **options)
+
+
+class WorkerPool:
+    """A pool whose `workers` each hold a run of the copies. A call that fails ends all of them."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        interface: Interface,
+        count: int,
+        seed: int,
+        workers: int,
+        *,
+        exact: bool = False,
+        startup_seconds: float | None = None,
+    ) -> None:
         self._timeout = recipe.settings.worker_timeout
         self._workers: list[_Worker] = []
         self._finalizer = weakref.finalize(self, _stop, self._workers)
-        context = multiprocessing.get_context("spawn")  # a fork would inherit TensorFlow's threads
-        shares = np.array_split(np.arange(count), min(count, recipe.settings.workers))
-        spec = gym.registry.get(recipe.settings.id)  # a new process knows no id that was registered in this one
         with self._closing_on_error():
-            for index, share in enumerate(shares):
-                try:
-                    payload = cloudpickle.dumps(([spec] if spec else [], recipe, interface, len(share)))
-                except Exception as error:
-                    raise InputError(f"{recipe.settings.id} cannot be sent to workers: {error}") from error
-                ours, theirs = context.Pipe()
-                process = context.Process(target=_serve, args=(theirs, payload), daemon=True)
-                process.start()
-                theirs.close()
-                self._workers.append(_Worker(index, range(share[0], share[-1] + 1), process, ours))
-            hint = " A script that uses workers needs `if __name__ == '__main__':`."
-            self._gather(self._workers, max(self._timeout, STARTUP_SECONDS), hint)
+            for index, share in enumerate(np.array_split(np.arange(count), min(count, workers))):
+                first, last = int(share[0]), int(share[-1])
+                build = partial(_build_pool, (recipe, interface, len(share), seed), {"first": first, "exact": exact})
+                self._workers.append(_start(index, range(first, last + 1), _pickled(recipe, build)))
+            _gather(self._workers, startup_seconds or max(self._timeout, STARTUP_SECONDS))
 
     @contextlib.contextmanager
     def _closing_on_error(self) -> Iterator[None]:
@@ -123,21 +214,12 @@ class WorkerPool:
             self.close()
             raise
 
-    def _gather(self, workers: Sequence[_Worker], timeout: float, hint: str = "") -> list[Any]:
-        deadline, answers = time.monotonic() + timeout, []
-        for worker in workers:
-            try:
-                if not worker.connection.poll(max(0, deadline - time.monotonic())):
-                    raise TrainingError(f"{worker} did not answer in {timeout:g} s (environment.worker_timeout).")
-                answers.append(worker.connection.recv())
-            except (EOFError, OSError):
-                worker.process.join(1)
-                raise TrainingError(f"{worker} died with exit code {worker.process.exitcode}.{hint}") from None
-            if isinstance(answers[-1], RlcoreError):
-                raise answers[-1]
-            if isinstance(answers[-1], Exception):
-                raise TrainingError(f"{worker} failed:\n{answers[-1]}")
-        return answers
+    def errors(self) -> int:
+        with self._closing_on_error():
+            for worker in self._workers:
+                with contextlib.suppress(OSError):
+                    worker.connection.send(("errors",))
+            return sum(_gather(self._workers, self._timeout))
 
     def _call(self, method: str, copies: Sequence[int], argument: Any) -> Any:
         if not self._workers:
@@ -151,7 +233,7 @@ class WorkerPool:
                     with contextlib.suppress(OSError):  # a dead worker is named when its answer is due
                         worker.connection.send((method, local, _rows(argument, slice(start, stop))))
                     asked.append(worker)
-            return _joined(self._gather(asked, self._timeout))
+            return _joined(_gather(asked, self._timeout))
 
     def reset(self, copies: Sequence[int], seeds: Sequence[int]) -> Seen:
         return self._call("reset", copies, list(seeds))

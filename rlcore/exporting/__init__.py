@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 
 from rlcore.errors import InputError, RlcoreError
-from rlcore.exporting.comparison import first_difference
+from rlcore.exporting.comparison import difference_in_draws, first_difference
 from rlcore.policy import Policy
 from rlcore.policy.storage import Folder
 
@@ -25,7 +25,7 @@ def export(policy: Policy, folder: Folder, format: str = "numpy") -> None:
         raise InputError(f"Only a Policy can be exported, such as an agent's policy(), not a {type(policy).__name__}.")
     if format not in FORMATS:
         raise InputError(f"Unknown format {format!r}. The formats are {', '.join(FORMATS)}.")
-    if policy.actor.samples and format != "numpy":
+    if not policy.actor.has_mode and format != "numpy":
         raise InputError(f"The random agent has no deterministic policy to export as {format}. Use the format numpy.")
     target = Path(folder).expanduser().absolute()
     try:
@@ -40,7 +40,16 @@ def _write_checked(policy: Policy, folder: Path, format: str) -> None:
     try:
         module.write(policy, folder)
         predict = module.load(folder)
-        difference = None if policy.actor.samples else first_difference(policy, predict)
+        if not policy.actor.samples:
+            difference = first_difference(policy, predict)
+        elif policy.actor.has_mode:  # Draws cannot be compared one by one, but the network under them can.
+            with tempfile.TemporaryDirectory() as scratch:
+                module.write(greedy := policy.sampling(False), Path(scratch))
+                difference = first_difference(greedy, module.load(Path(scratch))) or difference_in_draws(
+                    policy, predict
+                )
+        else:
+            difference = None
     except RlcoreError:
         raise
     except Exception as error:  # converters and runtimes share no class of errors

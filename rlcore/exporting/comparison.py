@@ -19,6 +19,8 @@ STEPS = 4
 """For each batch size, and one more for each earlier frame that the policy keeps."""
 TOLERANCE = 1e-4
 """Absolute and relative, in the agent's units."""
+DRAWS = 512
+_STANDARD_ERRORS = 7
 _JITTER = 1e-6
 """A few float32 roundings. What such a change of the weights does to an output is allowed on top, a few times."""
 
@@ -43,6 +45,24 @@ def first_difference(policy: Policy, predict: Predict) -> str | None:
             internals = prefixed(internals={name: x.copy() for name, x in under("internals/", answer).items()})
             for name, first in policy.initial_internals().items():
                 internals[f"internals/{name}"][1:2] = first
+    return None
+
+
+def difference_in_draws(policy: Policy, predict: Predict) -> str | None:
+    """Where the actions that `predict` draws for one state have another mean or spread than the policy's."""
+    rng = np.random.default_rng(0)
+    state = sample_states(policy, 1, rng) | sample_masks(policy, 1, rng)
+    columns = {name: np.repeat(row, DRAWS, 0) for name, row in state.items()}
+    answer, expected = predict(columns), policy.predict(columns)
+    for name in policy.interface.actions:
+        theirs, ours = answer[name].astype(float), expected[name].astype(float)
+        centre = (theirs.mean(0) + ours.mean(0)) / 2
+        for what, pair in {"mean": (theirs, ours), "spread": (abs(theirs - centre), abs(ours - centre))}.items():
+            error = np.sqrt((pair[0].var(0) + pair[1].var(0)) / DRAWS)
+            if (
+                abs(pair[0].mean(0) - pair[1].mean(0)) > _STANDARD_ERRORS * error + TOLERANCE * (1 + abs(centre))
+            ).any():
+                return f"the {what} of {DRAWS} draws of its {name!r} is not the policy's"
     return None
 
 

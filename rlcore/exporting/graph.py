@@ -7,11 +7,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from rlcore.ops import tf
-from rlcore.ops.tensors import TensorFlow
+from rlcore.ops.tensors import TENSORFLOW, TensorFlow
 from rlcore.policy import Policy
 from rlcore.policy.arrays import Array, Arrays, prefixed, under
 from rlcore.policy.modules import Pass
-from rlcore.policy.specs import spread
 
 
 class _AnyRows(TensorFlow):
@@ -27,14 +26,30 @@ class _AnyRows(TensorFlow):
         return tf.reshape(x, [-1 if size is None else size for size in shape])
 
 
+class _AnyRowsRandom:
+    """Random numbers for such a batch. The runtime that loads the file seeds them."""
+
+    def __init__(self, column: Array) -> None:
+        self._column = column
+
+    def _shape(self, shape: Sequence[int | None]) -> list[Array]:
+        return [tf.shape(self._column)[0] if size in (None, -1) else size for size in shape]
+
+    def uniform(self, shape: Sequence[int | None]) -> Array:
+        return tf.clip_by_value(tf.random.uniform(self._shape(shape)), 2.0**-25, 1 - 2.0**-24)
+
+    def normal(self, shape: Sequence[int | None]) -> Array:
+        return tf.random.normal(self._shape(shape))
+
+
 def _predict(policy: Policy, columns: Arrays) -> dict[str, Array]:
-    interface, actor, states = policy.interface, policy.actor, {}
-    for name, spec in interface.states.items():
-        state, start = tf.cast(columns[name], spec.dtype), interface.state_leaves[name].start
-        states[name] = state - spread(start, spec.shape, "int64") if start else state
+    interface, actor = policy.interface, policy.actor
+    states = {name: interface.convert_state(TENSORFLOW, name, columns[name]) for name in interface.states}
     masks = {name: columns[f"{name}_mask"] & interface.actions[name].possible for name in interface.masks}
     params = {name: tf.constant(value) for name, value in policy.params.items()}
-    p = Pass(_AnyRows(next(iter(states.values()))), params, (-1,), under("internals/", columns))
+    column = next(iter(states.values()))
+    random = _AnyRowsRandom(column) if actor.samples else None
+    p = Pass(_AnyRows(column), params, (-1,), under("internals/", columns), random=random)
     inputs = actor.preprocessing.apply(p.xp, params, actor.preprocessing.recall(p, states))
     return interface.to_environment(p.xp, actor.act(p, inputs, masks)) | prefixed(internals=p.internals)
 

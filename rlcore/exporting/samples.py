@@ -5,7 +5,7 @@ import numpy as np
 from rlcore.policy import Policy
 from rlcore.policy.arrays import Array, Namespace
 from rlcore.policy.preprocessing import Preprocessing
-from rlcore.policy.specs import Spec, spread
+from rlcore.policy.specs import Spec
 
 _REDRAWS = 50
 
@@ -14,15 +14,12 @@ def sample_states(policy: Policy, rows: int, rng: np.random.Generator) -> dict[s
     """A column for each state, in the environment's values."""
     columns = {}
     for name, spec in policy.interface.states.items():
-        leaf, shape = policy.interface.state_leaves[name], (rows, *spec.shape)
         if spec.choices:
-            values = rng.integers(spec.possible.sum(-1), size=shape) + spread(leaf.start, spec.shape, "int64")
-        elif spec.is_image:
-            values = _images(policy, name, rows, rng)
+            columns[name] = rng.integers(spec.possible.sum(-1), size=(rows, *spec.shape))
         else:
-            values = _numbers(policy, name, rows, rng)
-        columns[name] = values.astype(leaf.dtype)
-    return columns
+            columns[name] = (_images if spec.is_image else _numbers)(policy, name, rows, rng)
+    leaves = policy.interface.state_leaves
+    return {name: x.astype(leaves[name].dtype) for name, x in policy.interface.environment_states(columns).items()}
 
 
 def sample_masks(policy: Policy, rows: int, rng: np.random.Generator) -> dict[str, np.ndarray]:

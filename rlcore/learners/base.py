@@ -21,6 +21,8 @@ from rlcore.progress import GRADIENT_STEPS
 
 REWARDS = "normalizer/rewards"
 RUNNING_RETURN = "episode/discounted_return"
+_LEAST_VARIANCE = 1e-36
+"""It only keeps 0 / 0 away. The usual 1e-8 would drown rewards that come in tiny units."""
 
 
 class Learner:
@@ -127,11 +129,11 @@ class Learner:
         reward = _clipped(reward, hyper)
         if not self._normalizes_rewards:
             return reward
-        return tf.clip_by_value(reward * tf.math.rsqrt(state[f"{REWARDS}/variance"] + 1e-8), -CLIP, CLIP)
+        return tf.clip_by_value(reward * tf.math.rsqrt(state[f"{REWARDS}/variance"] + _LEAST_VARIANCE), -CLIP, CLIP)
 
     def reward_unit(self, params: Arrays) -> float:
         """What a normalised reward of 1 is worth now."""
-        return float(np.sqrt(params[f"{REWARDS}/variance"] + 1e-8)) if self._normalizes_rewards else 1.0
+        return float(np.sqrt(params[f"{REWARDS}/variance"] + _LEAST_VARIANCE)) if self._normalizes_rewards else 1.0
 
 
 def _normalized(name: str) -> str:

@@ -14,13 +14,16 @@ class Actor:
     """A policy's functions, without its weights.
 
     The definition is `{"preprocessing": {state: steps}, "network": torso, "heads": {action: {"type": name, ...}}}`.
-    With `"samples": true`, the policy has no best action, and draws one in evaluation too.
+    With `"samples": true`, the policy draws its actions in evaluation too.
     """
 
     def __init__(self, states: Specs, actions: Specs, definition: Definition) -> None:
         self.definition = definition
         self.preprocessing = Preprocessing(states, definition["preprocessing"])
         self.samples = bool(definition.get("samples"))
+        kinds = {head["type"] for head in definition["heads"].values()}
+        self.is_stochastic = bool(kinds - {"deterministic", "action_values", "constant"})
+        self.has_mode = "uniform" not in kinds
         self.torso = torso("actor", self.preprocessing.outputs, definition["network"])
         self.heads = {}
         for name, spec in actions.items():

@@ -26,7 +26,7 @@ class Fault(NamedTuple):
 def first_fault(states: Arrays, masks: Arrays) -> Fault | None:
     """The first state that is not finite, or mask that allows nothing, in a batch of rows."""
     for name, value in states.items():
-        if value.dtype == np.float32 and not np.isfinite(value).all():
+        if value.dtype.kind == "f" and not np.isfinite(value).all():
             return Fault("state", name, int(np.argwhere(~np.isfinite(value))[0, 0]))
     for name, mask in masks.items():
         if not mask.any(-1).all():

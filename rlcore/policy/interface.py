@@ -4,7 +4,7 @@ Nested keys join with `/`. A plain observation is called `state` and a plain act
 """
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -14,11 +14,13 @@ from .arrays import Array, Arrays, Namespace
 from .errors import InputError
 from .limits import require_small_specs
 from .masks import read_mask, read_masks
-from .specs import Spec, Specs, spread
+from .specs import Elementwise, Spec, Specs, elementwise, spread
 
 Path = tuple[str | int, ...]
 Tree = Any
 """An action's structure: a name, `{"tuple": [tree, ...]}` or `{"dict": [[key, tree], ...]}`."""
+Units = Mapping[str, tuple[Elementwise, Elementwise]]
+"""A `Leaf`'s offset and scale, by the name of its state."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,16 @@ class Leaf:
     """The environment's value for choice 0."""
     scalar: bool = False
     """A scalar rather than an array without axes."""
+    offset: Elementwise = 0.0
+    scale: Elementwise = 1.0
+    """A number is held as (the environment's value - `offset`) / `scale`, which is worked out in float64."""
+
+    @cached_property
+    def is_rescaled(self) -> bool:
+        return (self.offset, self.scale) != (0, 1)
+
+    def units(self, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+        return spread(self.offset, shape, "float64"), spread(self.scale, shape, "float64")
 
 
 @dataclass(frozen=True)
@@ -71,6 +83,15 @@ def _whole(values: np.ndarray) -> bool:
     return bool((np.isfinite(values) & (values == np.rint(values))).all())
 
 
+_RANGES = {"uint8": (0, 255), "bool": (0, 1)}
+
+
+def _require_within(values: np.ndarray, low: int, high: int) -> None:
+    """A cast would turn 300 into 44 without a word."""
+    if values.dtype.kind in "iuf" and (outside := values[~((values >= low) & (values <= high))]).size:
+        raise ValueError(f"it holds {outside[0]}")
+
+
 def _limits(spec: Spec, dtype: str) -> tuple[np.ndarray, np.ndarray]:
     """A float action's exact bounds, within what `dtype` can hold."""
     info: Any = np.finfo(dtype) if dtype.startswith("float") else np.iinfo(dtype)
@@ -93,8 +114,8 @@ class Interface:
     def __post_init__(self) -> None:
         require_small_specs(self.states, self.actions)
 
-    def read_state(self, name: str, value: Any, lead: tuple[int, ...] = ()) -> np.ndarray:
-        """A copy of one state's value, with `lead` as its leading axes."""
+    def read_state(self, name: str, value: Any, lead: tuple[int, ...] = (), exact: bool = False) -> np.ndarray:
+        """A copy of one state's value, with `lead` as its leading axes. With `exact`, numbers stay float64."""
         spec, leaf = self.states[name], self.state_leaves[name]
         if value is None:
             raise InputError(f"The observation has no {name!r}. It needs {list(self.states)}.")
@@ -108,7 +129,10 @@ class Interface:
                 and not _whole(given)
             ):
                 raise ValueError("its pixels seem to go from 0 to 1")
-            array = np.array(value, spec.dtype)
+            if spec.dtype in _RANGES and (given := np.asarray(value)).dtype != spec.dtype:
+                _require_within(given, *_RANGES[spec.dtype])
+            is_wide = spec.dtype == "float32" and (exact or leaf.is_rescaled)
+            array = np.array(value, "float64" if is_wide else spec.dtype)
             if array.shape != lead + spec.shape:
                 if [n for n in array.shape[len(lead) :] if n != 1] != [n for n in spec.shape if n != 1]:
                     rows = ", and its first axis counts the rows" if lead else ""
@@ -116,6 +140,9 @@ class Interface:
                 array = array.reshape(lead + spec.shape)
         except (TypeError, ValueError, OverflowError) as error:
             raise InputError(f"The observation {name!r} is not {spec.describe()}: {error}.") from None
+        if leaf.is_rescaled:
+            offset, scale = leaf.units(spec.shape)
+            return np.asarray((array - offset) / scale, "float64" if exact else spec.dtype)
         return array - spread(leaf.start, spec.shape, "int64") if leaf.start else array
 
     def read_states(self, observation: Any) -> dict[str, np.ndarray]:
@@ -123,12 +150,42 @@ class Interface:
         return {n: self.read_state(n, follow(observation, leaf.path)) for n, leaf in self.state_leaves.items()}
 
     def environment_states(self, states: Arrays) -> dict[str, np.ndarray]:
-        """States that have been read, with choices that count from the environment's start again."""
-        starts = {name: leaf.start for name, leaf in self.state_leaves.items() if leaf.start}
-        return {
-            **states,
-            **{n: states[n] + spread(start, self.states[n].shape, "int64") for n, start in starts.items()},
-        }
+        """States that have been read, in the environment's own values again."""
+        values = dict(states)
+        for name, leaf in self.state_leaves.items():
+            if leaf.start:
+                values[name] = states[name] + spread(leaf.start, self.states[name].shape, "int64")
+            elif leaf.is_rescaled:
+                offset, scale = leaf.units(self.states[name].shape)
+                values[name] = states[name] * scale + offset
+        return values
+
+    def convert_state(self, xp: Namespace, name: str, value: Array) -> Array:
+        """What `read_state` does to the values, for rows of a state in any namespace."""
+        spec, leaf = self.states[name], self.state_leaves[name]
+        if leaf.is_rescaled:
+            offset, scale = leaf.units(spec.shape)
+            value = (xp.cast(value, "float64") - offset) / scale
+        value = xp.cast(value, spec.dtype)
+        return value - spread(leaf.start, spec.shape, "int64") if leaf.start else value
+
+    @property
+    def units(self) -> Units:
+        return {name: (leaf.offset, leaf.scale) for name, leaf in self.state_leaves.items() if leaf.is_rescaled}
+
+    def with_units(self, units: Units) -> "Interface":
+        """The interface with these offsets and scales in place of its own. The bounds follow."""
+        states, leaves = dict(self.states), dict(self.state_leaves)
+        for name in {*units, *self.units}:
+            spec, (offset, scale) = states[name], units.get(name, (0.0, 1.0))
+            old, leaves[name] = leaves[name].units(spec.shape), replace(leaves[name], offset=offset, scale=scale)
+            new, bounds = (
+                leaves[name].units(spec.shape),
+                (spread(x, spec.shape, "float64") for x in (spec.low, spec.high)),
+            )
+            low, high = ((bound * old[1] + old[0] - new[0]) / new[1] for bound in bounds)
+            states[name] = replace(spec, low=elementwise(low), high=elementwise(high))
+        return replace(self, states=states, state_leaves=leaves)
 
     def read_masks(self, places: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """Masks from the `observation`, the `info` and the `method`'s result. A missing one allows all."""
@@ -253,7 +310,10 @@ class Interface:
 
     def to_json(self) -> dict[str, Any]:
         def entries(specs: Specs, leaves: Mapping[str, Leaf]) -> dict[str, Any]:
-            return {name: {"spec": spec.to_json(), "leaf": asdict(leaves[name])} for name, spec in specs.items()}
+            return {name: {"spec": spec.to_json(), "leaf": fields(leaves[name])} for name, spec in specs.items()}
+
+        def fields(leaf: Leaf) -> dict[str, Any]:
+            return {k: v for k, v in asdict(leaf).items() if leaf.is_rescaled or k not in ("offset", "scale")}
 
         return {
             "states": entries(self.states, self.state_leaves),

@@ -27,7 +27,18 @@ class Policy:
         self.interface = interface
         self.actor = actor
         self.params = {name: np.array(params[name]) for name in actor.shapes}
-        self._rng = np.random.default_rng(0) if actor.samples else None
+        self._rng = np.random.default_rng() if actor.samples else None
+
+    def sampling(self, samples: bool = True) -> "Policy":
+        """The same policy, which draws its actions, or with False takes the most likely ones."""
+        if samples and not self.actor.is_stochastic:
+            raise InputError(
+                "evaluation.sample needs an agent that learns a distribution over its actions, such as ppo or sac."
+            )
+        if samples == self.actor.samples or not self.actor.has_mode:
+            return self
+        actor = Actor(self.interface.states, self.interface.actions, {**self.actor.definition, "samples": samples})
+        return Policy(self.interface, actor, self.params)
 
     def save(self, folder: storage.Folder) -> None:
         """Write the policy to a folder, atomically."""
@@ -58,7 +69,7 @@ class Policy:
         """The action for one observation, or `(action, next internals)` if `internals` were given.
 
         A mask in the observation applies by itself. One from `info` or `action_masks()` goes in `mask`.
-        The action is the most likely one, unless `rng` is given to sample with.
+        The action is the most likely one, unless `rng` is given to sample with, or the policy is one that samples.
         """
         if internals is None and (self.actor.internals or self.actor.preprocessing.past):
             warnings.warn(
@@ -140,9 +151,8 @@ class Policy:
         """A valid input of `predict` with one row and every column."""
         interface, row = self.interface, {}
         for name, spec in interface.states.items():
-            leaf = interface.state_leaves[name]
-            value = np.resize(leaf.start, spec.shape) if spec.choices else np.clip(np.zeros(spec.shape), *spec.bounds)
-            row[name] = np.asarray(value, leaf.dtype)
+            row[name] = np.zeros(spec.shape, "int64") if spec.choices else np.clip(np.zeros(spec.shape), *spec.bounds)
+        row = {n: np.asarray(x, interface.state_leaves[n].dtype) for n, x in interface.environment_states(row).items()}
         row |= {f"{name}_mask": interface.actions[name].possible for name in interface.masks}
         row |= {f"internals/{name}": value for name, value in self.initial_internals().items()}
         return {name: value[None].copy() for name, value in row.items()}

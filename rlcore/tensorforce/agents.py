@@ -64,10 +64,15 @@ class Agent:
         conversion = convert(config, version)
         if conversion.unknown:
             raise InputError(f"The {config['agent']} agent has no {', '.join(conversion.unknown)}.")
+        # A recorder that the script itself names is meant for this machine. One in a file may not be.
+        recorder = recorder_section(
+            kwargs.get("recorder") or (agent.get("recorder") if isinstance(agent, dict) else None)
+        )
         for key, notice in conversion.notices.items():
-            if key not in OUTSIDE:
+            if key not in OUTSIDE and not (key == "recorder" and recorder):
                 logger.warning(f"{key}: {notice}.")
         training = {"seed": int(np.random.default_rng().integers(2**31))} | conversion.sections.get("training", {})
+        training |= {"recorder": recorder} if recorder else {}
         core = rlcore.Agent.create(
             conversion.sections["agent"],
             states=config["states"],

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any
 
 from rlcore.config import Settings, resolve
@@ -18,6 +19,13 @@ _OLD_KEYS = {
     *("internal_rnn", "preprocessing", "decay_steps", "state_action_value", "buffer_observe", "execution"),
 }
 """Only 0.5 has these."""
+_NEW_KEYS = {"multi_step", "state_preprocessing", "predict_terminal_values", "reward_processing", "tracking", "rnn"}
+"""Only 0.6 has these."""
+_ANCIENT_KEYS = {
+    *("update_mode", "step_optimizer", "states_preprocessing", "actions_exploration", "baseline_mode", "network_spec"),
+    *("states_spec", "actions_spec", "batching_capacity", "batched_observe", "explorations_spec"),
+}
+"""Only 0.4 and earlier have these."""
 OUTSIDE = "states", "actions", "max_episode_timesteps", "saver", "internals", "initial_internals"
 """Keys that matter to a script, and that an experiment file has no place for in its `agent` section."""
 
@@ -43,22 +51,31 @@ def read_config(source: Any, **changes: Any) -> dict[str, Any]:
             break
         given = dict(given)
         source, changes = given.pop("agent", None) or given.pop("type", "tensorforce"), given | changes
+    is_ancient = isinstance(source, str) and source.strip().lower().endswith("_agent")
+    if is_ancient or (found := sorted(_ANCIENT_KEYS & changes.keys())):
+        raise InputError(
+            f"This agent is written for Tensorforce 0.4 or earlier, as {source if is_ancient else found[0]!r} shows. "
+            "Only those of 0.5 and 0.6 can be read."
+        )
     if not isinstance(source, str) or is_json_path(source) or source.strip().lower() not in AGENTS:
         raise InputError(f"{source!r:.80} is no Tensorforce agent. The agents are {', '.join(AGENTS)}.")
     return {"agent": source.strip().lower(), **changes}
 
 
 def _version(config: Mapping[str, Any]) -> str:
-    def keys(value: Any) -> set[Any]:
-        if isinstance(value, Mapping):
-            return {
-                *value,
-                *(key for name, part in value.items() if name not in (*OUTSIDE, "config") for key in keys(part)),
-            }
-        return {key for part in value for key in keys(part)} if isinstance(value, list | tuple) else set()
+    """A key that is null says less than one with a value: files that 0.6 saved keep some of 0.5's in that way."""
 
-    old_critic = config["agent"] in ("ppo", "trpo") and "critic_optimizer" in config
-    return "0.5" if old_critic or _OLD_KEYS & keys(config) else "0.6"
+    def items(value: Any) -> list[tuple[Any, Any]]:
+        if isinstance(value, Mapping):
+            inner = (part for name, part in value.items() if name not in (*OUTSIDE, "config"))
+            return [*value.items(), *(item for part in inner for item in items(part))]
+        return [item for part in value for item in items(part)] if isinstance(value, list | tuple) else []
+
+    old = [value for key, value in items(config) if key in _OLD_KEYS]
+    if config["agent"] in ("ppo", "trpo") and "critic_optimizer" in config:
+        old.append(config["critic_optimizer"])
+    has_new = any(key in _NEW_KEYS for key, _ in items(config))
+    return "0.5" if any(value is not None for value in old) or (old and not has_new) else "0.6"
 
 
 def convert(source: Any, version: str | None = None, **changes: Any) -> Conversion:
@@ -163,8 +180,11 @@ def _surroundings(keys: Keys) -> dict[str, Any]:
         keys.lacks(
             name, "writes nothing. MLflow gets the metrics of `rlcore train` and of flows.track; see also query="
         )
-    if given := keys.take("recorder"):
-        training["recorder"] = recorder_section(given, keys.ledger)
+    if section := recorder_section(keys.take("recorder"), keys.ledger):
+        if PurePosixPath(section["folder"]).is_absolute() or PureWindowsPath(section["folder"]).is_absolute():
+            keys.say("recorder", f"is left out, as {section['folder']} may be another machine's. See training.recorder")
+        else:
+            training["recorder"] = section
     return training
 
 

@@ -10,10 +10,10 @@ import numpy as np
 from rlcore.calls import agent_actions
 from rlcore.config.run import EnvironmentSettings
 from rlcore.envs import Recipe
+from rlcore.envs.copies import inspect_copy, mask_method
 from rlcore.envs.foreign import is_tensorforce, read_execution, require_current_interface, tell_limit
 from rlcore.envs.importing import import_code
 from rlcore.envs.loading import recipe_for
-from rlcore.envs.pool import inspect_copy, mask_method
 from rlcore.envs.spec_dicts import spec_dict
 from rlcore.errors import InputError
 from rlcore.policy.arrays import NUMPY
@@ -103,6 +103,8 @@ class EnvironmentWrapper(Environment):
     def __getattr__(self, name: str) -> Any:
         if name == "unwrapped":  # while a copy is being made
             raise AttributeError(name)
+        if name == "environment":  # `OpenAIGym` has an attribute of this name itself.
+            return getattr(self.unwrapped, name, self.unwrapped)
         return getattr(self.unwrapped, name)
 
     def __setattr__(self, name: str, value: Any) -> None:

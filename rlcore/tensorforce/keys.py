@@ -9,6 +9,8 @@ from typing import Any
 from rlcore.errors import InputError
 
 MAX_FILE_BYTES = 2**20
+_NAMES = "type", "activation", "nonlinearity", "cell", "reduction", "padding", "decay", "unit", "aggregation"
+"""The values of these keys are names, in any case."""
 
 
 @dataclass
@@ -43,6 +45,8 @@ class Keys:
             self.say(name, f"is left out, as {found[0][0]} says the same thing")
         if found:
             self._spelled[names[0]] = found[0][0]
+            if names[0] in _NAMES and isinstance(found[0][1], str) and not is_json_path(found[0][1]):
+                return found[0][1].strip().lower()
         return found[0][1] if found else default
 
     def need(self, *names: str) -> Any:

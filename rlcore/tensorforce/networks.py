@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from rlcore.config.base import lower
 from rlcore.policy.layers import ACTIVATIONS
 from rlcore.tensorforce.keys import Keys, is_json_path, read_json
 from rlcore.tensorforce.preprocessing import layers_in
@@ -147,4 +148,6 @@ def _pooling(keys: Keys, kind: str) -> dict[str, Any]:
 
 def is_network(given: Any) -> bool:
     """Whether a policy is given as its network alone."""
-    return not isinstance(given, Mapping) or "layers" in given or given.get("type") in ("auto", "layered", "keras")
+    return (
+        not isinstance(given, Mapping) or "layers" in given or lower(given.get("type")) in ("auto", "layered", "keras")
+    )

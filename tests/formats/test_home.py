@@ -34,9 +34,13 @@ def test_its_models_decisions_and_runs_are_all_there(release, user):
     assert user.run("evaluate", "CartPole-v1", "--json").json["return_mean"] == second["return_mean"]
     (group,) = user.run("compare", "CartPole-v1", "--json").json["groups"]
     assert group["returns"] == [first["return_mean"], second["return_mean"]]
+    same = "--steps=256", "--set=agent.network.hidden=[4]", "--set=tracking.video=false"
+    assert user.run("train", "CartPole-v1", "--seed", 7, *same, "--json").json["model_uri"] == "models:/CartPole-v1/3"
+    (joined,) = user.run("compare", "CartPole-v1", "--json").json["groups"]
+    assert (joined["name"], joined["seeds"]) == (group["name"], 3), "a run with a fingerprint joins those without"
     assert user.run("rollback", "CartPole-v1", "--json").json["champion_version"] == 1
     resumed = user.run("resume", first["run_id"], "--steps", 512, "--json")
-    assert "Resuming at step 256" in resumed.stderr and resumed.json["model_uri"] == "models:/CartPole-v1/3"
+    assert "Resuming at step 256" in resumed.stderr and resumed.json["model_uri"] == "models:/CartPole-v1/4"
     assert logged_steps(user.mlflow, first["run_id"], "loss/policy") == [256, 512]
 
 

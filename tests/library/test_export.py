@@ -16,7 +16,7 @@ import rlcore
 from rlcore import InputError, Policy, RlcoreError
 from rlcore.envs import inspect_environment
 from rlcore.exporting import onnx_format, saved_model_format
-from rlcore.exporting.comparison import first_difference
+from rlcore.exporting.comparison import difference_in_draws, first_difference
 from rlcore.exporting.samples import sample_masks, sample_states
 from rlcore.ops import tf
 from rlcore.policy.actor import Actor
@@ -298,3 +298,17 @@ rlcore.export(policy, "onnx", "onnx")
     (message,) = done.stdout.splitlines()
     assert "pip install 'rlcore[onnx]'" in message
     assert {path.name for path in tmp_path.iterdir()} == {"saved", "numpy", "saved-model", "onnx"}
+
+
+@both_formats
+def test_a_policy_that_samples_is_exported_as_one(format, tmp_path):
+    kinds = {name: ACTIONS[name] for name in ("bernoulli", "ragged", "gaussian", "squashed", "beta")}
+    actions, heads = ({name: pair[index] for name, pair in kinds.items()} for index in (0, 1))
+    policy = build(Box(-1, 1, (3,)), Dict(actions), heads).sampling()
+    rlcore.export(policy, tmp_path, format)
+    drawn = MODULES[format].load(tmp_path)(
+        {"state": np.zeros((200, 3)), "ragged_mask": [[[1, 1, 0, 0], [1, 0, 0, 1]]] * 200}
+    )
+    assert all(len(np.unique(values, axis=0)) > 1 for values in drawn.values())
+    assert set(drawn["ragged"][:, 1]) == {5, 8}
+    assert "draws of its" in difference_in_draws(policy, policy.sampling(False).predict)

@@ -9,7 +9,8 @@ from library.kit import Spaces
 from rlcore import InputError
 from rlcore.config import EnvironmentSettings
 from rlcore.envs import inspect_environment, open_pool, recipe_for
-from rlcore.envs.loading import locate, names_code
+from rlcore.envs.folders import locate
+from rlcore.envs.loading import names_code
 
 pytestmark = [pytest.mark.quick, pytest.mark.filterwarnings("ignore:.*Overriding environment")]
 

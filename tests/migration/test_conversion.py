@@ -190,3 +190,33 @@ def test_a_bad_config_is_refused_with_its_key(config, message):
 
 def test_a_key_of_0_6s_config_section_does_not_make_a_file_0_5():
     assert convert({"agent": "ppo", "batch_size": 4, "config": {"buffer_observe": 10}}).version == "0.6"
+
+
+def test_a_null_key_of_the_older_version_does_not_decide_the_version():
+    saved = {"agent": "ppo", "batch_size": 4, "optimization_steps": None}
+    assert [convert(saved | more).version for more in ({}, {"state_preprocessing": None})] == ["0.5", "0.6"]
+
+
+@pytest.mark.parametrize("folder", ["/home/author/traces", r"C:\Users\author\traces"])
+def test_a_files_recorder_in_an_absolute_folder_is_left_out(folder, tmp_path, caplog):
+    (file := tmp_path / "agent.json").write_text(json.dumps({"agent": "random", "recorder": {"directory": folder}}))
+    conversion = convert(file)
+    assert "training" not in conversion.sections and folder in conversion.notices["recorder"]
+    assert Agent.create(file, states=VECTOR, actions=CHOICE).settings.training.recorder is None
+    assert "recorder: is left out" in caplog.text
+    own = Agent.create(file, states=VECTOR, actions=CHOICE, recorder=str(tmp_path))
+    assert own.settings.training.recorder.folder == str(tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["DENSE", " dense "])
+def test_a_layers_type_may_be_typed_in_any_way(kind):
+    def converted(kind, activation):
+        return convert("ppo", batch_size=4, network=[{"type": kind, "size": 8, "activation": activation}])
+
+    assert converted(kind, "ReLU") == converted("dense", "relu")
+
+
+@pytest.mark.parametrize("config", [{"type": "ppo_agent"}, {"type": "ppo", "update_mode": {"unit": "episodes"}}])
+def test_a_file_for_an_older_tensorforce_is_refused_by_its_version(config):
+    with pytest.raises(InputError, match=r"Tensorforce 0\.4"):
+        convert(config)

@@ -90,7 +90,7 @@ def test_a_real_gym_0_26_environment_trains():
 
     assert gym.__version__.startswith("0.26")
     with rlcore.Trainer("gym:CartPole-v1", "ppo", 20_000) as trainer:
-        assert isinstance(trainer._driver._episodes.pool.envs[0].unwrapped.gym_env.unwrapped, gym.Env)
+        assert isinstance(trainer._driver._episodes.pool.copies[0].env.unwrapped.gym_env.unwrapped, gym.Env)
         assert trainer.driver == "host" and trainer.fit().mean > 150
 
 
@@ -108,3 +108,25 @@ def test_legacy_instances_and_the_interface_of_gym_0_21_are_accepted():
 
     assert rlcore.check(Older, 2).random_return == 2
     assert Environment.create(gym.make("CartPole-v1", disable_env_checker=True)).reset().shape == (4,)
+
+
+def test_an_error_in_closing_stops_nothing_and_a_true_end_may_show_anything(caplog):
+    class Untidy(Depot):
+        def execute(self, actions):
+            states, terminal, reward = super().execute(actions)
+            return [0.0] if terminal else states, terminal, reward
+
+        def close(self):
+            raise ZeroDivisionError("there is nothing to report on")
+
+    assert rlcore.check(Untidy, 2).constant_returns == rlcore.check(Depot, 2).constant_returns
+    caplog.clear()
+    with make(Untidy, "random", ROLLOUT) as trainer:
+        assert not caplog.messages
+        assert trainer.fit().lengths[0] == 4
+    assert "Closing <Untidy> failed: ZeroDivisionError" in caplog.text
+
+
+def test_the_wrapped_environment_can_be_reached():
+    plant = Thermostat()
+    assert Environment.create(plant, 5).environment is plant

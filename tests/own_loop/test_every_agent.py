@@ -4,14 +4,14 @@ import copy
 
 import numpy as np
 import pytest
-from agents import AGENTS, differences, tiered
+from agents import AGENTS, differences
 from environments import Gated
 from loops import Loop, create, create_rich, probe, rich, value, whole_state
 
 import rlcore
 
 
-@pytest.mark.parametrize("kind", [tiered(kind) for kind in AGENTS])
+@pytest.mark.parametrize("kind", AGENTS)
 def test_an_agent_trains_out_of_step_and_resumes_exactly_between_act_and_observe(kind, tmp_path):
     """`Rich` refuses masked actions, among 1,400 values too, and has several named ones."""
     agent = create_rich(kind, parallel_interactions=2)
@@ -32,7 +32,7 @@ def test_an_agent_trains_out_of_step_and_resumes_exactly_between_act_and_observe
     assert np.isfinite(rlcore.evaluate(agent.policy(), rich(kind), 2).mean)
 
 
-@pytest.mark.parametrize("kind", [tiered(kind) for kind in ("ppo", "vpg", "dqn", "td3")])
+@pytest.mark.parametrize("kind", ["ppo", "vpg", "dqn", "td3"])
 @pytest.mark.parametrize("gives_last", [True, False])
 def test_an_episode_that_is_cut_short_bootstraps_and_keeps_its_last_reward(kind, gives_last):
     agent = create(kind, environment=probe("Endless", kind), discount=0.9)

@@ -4,7 +4,7 @@ import subprocess
 from types import SimpleNamespace
 
 import pytest
-from pipeline.harness import User, settings
+from pipeline.harness import REAL, User, settings
 
 WATCH_CONNECTIONS = """
 import os, sys
@@ -22,17 +22,25 @@ def note(event, arguments):
 sys.addaudithook(note)
 """
 """As `sitecustomize`, it notes every host that any Python process looks up or connects to."""
+AS_A_USER = REAL | {"XLA_FLAGS": ""}
+"""It also compiles with XLA's usual optimisations."""
 
 
 @pytest.fixture
 def newcomer(tmp_path):
     """A user whose home does not exist yet."""
+    return User.create(tmp_path, new_home=True)
+
+
+@pytest.fixture
+def regular(tmp_path):
+    """A user whose home has its databases, and nothing in them."""
     return User.create(tmp_path)
 
 
 @pytest.fixture(scope="session")
 def first_runs(tmp_path_factory):
-    user = User.create(tmp_path_factory.mktemp("first"))
+    user = User.create(tmp_path_factory.mktemp("first"), new_home=True)
     git = [
         "git",
         "-c",
@@ -76,7 +84,9 @@ def first_runs(tmp_path_factory):
         "dqn": user.start(*shop, "--agent", "dqn", "--name", "dqn shop", "--set", dqn),
         "broken": user.start(*shop, "--name", "broken", *breaking),
         "cart": user.start(*cart, "--json", PYTHONPATH=str(watcher)),
-        "rival": user.start(*cart, "--seed", "1", "--set", "tracking={video: false, system_metrics: false}"),
+        "rival": user.start(
+            *cart, "--seed", "1", "--set", "tracking={video: false, system_metrics: false}", **AS_A_USER
+        ),
         "shop": user.start("train", "shop.py:Shop", "--name", odd_name, "--steps", "256", *secrets, "--json"),
         "crashing": user.start("train", "shop:Crashing", "--steps", "128", *settings(), "--json"),
     }

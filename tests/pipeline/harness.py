@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import sqlite3
@@ -12,14 +13,19 @@ import time
 import urllib.request
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import psutil
 import pytest
+from filelock import FileLock
+from forks import fork_variables
 from mlflow import MlflowClient
 
 PROGRAMS = Path(sys.executable).parent
 PATIENCE = 400
+REAL = {"RLCORE_TEST_FORKS": ""}
+"""Variables under which a command, and all that it starts, imports everything itself."""
 
 # A user's own environments. They print, as users' code does.
 ENVIRONMENTS = '''
@@ -76,10 +82,32 @@ class Crashing(Shop):
 '''
 
 
+MIGRATE = """
+from flows.services import prefect_server
+from flows.tracking.store import open_store
+
+with prefect_server() as server:
+    open_store()
+    server.wait_until_ready()
+"""
+
+
 def settings(**values):
     """`--set` options for small, quick rounds. Double underscores in the keys stand for dots."""
     values = {"environment__count": 4, "agent__rollout_steps": 32, "agent__epochs": 2} | values
     return [part for key, value in values.items() for part in ("--set", f"{key.replace('__', '.')}={value}")]
+
+
+@cache
+def migrated_databases():
+    """A folder with an empty `mlflow.db` and `prefect.db`. Creating those takes a new home ten seconds."""
+    folder = Path(os.environ["RLCORE_TEST_SHARED"]) / "databases"
+    with FileLock(f"{folder}.lock"):
+        if not folder.exists():
+            draft = User(folder.with_suffix(".draft"), folder.parent, {})
+            subprocess.run([sys.executable, "-P", "-c", MIGRATE], env=draft.environ(), check=True)
+            draft.home.rename(folder)
+    return folder
 
 
 def _refuse_constant(name):
@@ -138,26 +166,37 @@ class User:
     """A program through which the commands run."""
 
     @classmethod
-    def create(cls, folder, **env):
+    def create(cls, folder, new_home=False, **env):
+        """Unless it is a `new_home`, which does not exist yet, the home has the empty databases that it needs."""
         project = folder / "mon projet é"
         (project / "flows").mkdir(parents=True)
         (project / "flows" / "__init__.py").write_text("raise ImportError('the wrong flows package')")
         (project / "shop.py").write_text(ENVIRONMENTS)
-        return cls(folder / "données rl", project, env)
+        user = cls(folder / "données rl", project, env)
+        for name, variable in {"mlflow": "MLFLOW_TRACKING_URI", "prefect": "RLCORE_PREFECT_DATABASE_URL"}.items():
+            for file in () if new_home or variable in env else migrated_databases().glob(f"{name}.db*"):
+                user.home.mkdir(exist_ok=True)
+                shutil.copy(file, user.home)
+        return user
 
     def environ(self, **extra):
-        inherited = {
-            k: v for k, v in os.environ.items() if not k.startswith(("MLFLOW_", "PREFECT_", "TF_CPP_", "XLA_"))
-        }
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("MLFLOW_", "PREFECT_", "TF_CPP_"))}
         quiet = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
         path = {"PATH": f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}"}
-        return inherited | quiet | path | {"RLCORE_HOME": str(self.home)} | self.env | extra
+        return inherited | quiet | path | fork_variables() | {"RLCORE_HOME": str(self.home)} | self.env | extra
 
     def start(self, *arguments, cwd=None, **env):
         return Command(arguments, cwd or self.project, self.environ(**env), self.prefix)
 
     def run(self, *arguments, code=0, **options):
         return self.start(*arguments, **options).wait(code)
+
+    def python(self, program, *arguments, cwd=None, **env):
+        """What a program of the user's own prints."""
+        command = [sys.executable, "-P", "-c", program, *arguments]
+        done = subprocess.run(command, env=self.environ(**env), cwd=cwd or self.project, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
 
     @property
     def store_uri(self):
@@ -178,12 +217,35 @@ class User:
 
     def processes(self):
         """The living processes that were started for this home."""
-        found = []
-        for process in psutil.process_iter():
-            with suppress(psutil.Error):
-                if process.environ().get("RLCORE_HOME") == str(self.home):
-                    found.append(process.cmdline())
-        return found
+        return [process.info["cmdline"] for process in self.process_handles()]
+
+    def process_handles(self):
+        listed = psutil.process_iter(["cmdline", "environ"])
+        return [each for each in listed if (each.info["environ"] or {}).get("RLCORE_HOME") == str(self.home)]
+
+
+HOLD_THE_SERVER = """
+import json, os, sys
+from flows.services import prefect_server
+
+with prefect_server() as server:
+    if sys.argv[1] == "ready":
+        server.wait_until_ready()
+    url, credentials = os.environ["PREFECT_API_URL"], os.environ["PREFECT_API_AUTH_STRING"]
+    print(json.dumps([server.pid, url, credentials]), flush=True)
+    sys.stdin.read()
+"""
+
+
+@contextmanager
+def holding(user, until="ready", **variables):
+    """Keep the home's Prefect server running for a block, so that commands need not each start it."""
+    command = [sys.executable, "-P", "-c", HOLD_THE_SERVER, until]
+    with subprocess.Popen(
+        command, env=user.environ(**variables), stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as process:
+        process.server, process.url, process.credentials = json.loads(process.stdout.readline())
+        yield process
 
 
 def need(found, what):
@@ -250,7 +312,11 @@ def mlflow_server(folder, port):
         "--artifacts-destination",
         folder / "files",
     ]
-    env = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    env = User(folder, folder, {}).environ(MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false", RLCORE_HOME="")
+    if not (folder / "team.db").exists():
+        shutil.copy(migrated_databases() / "mlflow.db", folder / "team.db")
+        with closing(sqlite3.connect(folder / "team.db")) as database, database:
+            database.execute("update experiments set artifact_location = 'mlflow-artifacts:/0'")
     with serving(command, f"{url}/health", cwd=folder, env=env):
         yield url
 

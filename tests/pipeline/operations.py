@@ -24,7 +24,7 @@ HERE = Path(__file__).parent
 
 
 class Market(gym.Env):
-    """Pays about 1 for the product that the file `demand` names. The files `slow`, `closed` and `fatal` hinder it."""
+    """Pays about 1 for the product that `demand` names. The files `slow`, `closed` and `fatal` hinder training."""
 
     observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(4)
 
@@ -37,11 +37,12 @@ class Market(gym.Env):
         return self.np_random.random(1, np.float32), {}
 
     def step(self, action):
-        if (HERE / "slow").exists():
+        is_training = self.np_random_seed % 4 == 0
+        if is_training and (HERE / "slow").exists():
             time.sleep(0.02)
-        while (HERE / "closed").exists():
+        while is_training and (HERE / "closed").exists():
             time.sleep(0.1)
-        if (HERE / "fatal").exists():
+        if is_training and (HERE / "fatal").exists():
             os._exit(9)
         self.day += 1
         reward = (action == self.wanted) + action / 10 + self.np_random.normal(0, 0.2)

@@ -1,7 +1,7 @@
 """Commands that need no run, and input that is refused before there is one."""
 
 import pytest
-from pipeline.harness import free_port
+from pipeline.harness import REAL, free_port
 
 from flows.experiment import load_experiment
 
@@ -14,7 +14,7 @@ def imported(command):
 
 
 def test_help_lists_the_commands_without_heavy_imports(newcomer):
-    shown = newcomer.run("--help", PYTHONPROFILEIMPORTTIME="1")
+    shown = newcomer.run("--help", PYTHONPROFILEIMPORTTIME="1", **REAL)
     for command in ("train", "resume", "evaluate", "check", "init", "export"):
         assert f" {command} " in shown.stdout
     assert "typer" in imported(shown)
@@ -23,7 +23,7 @@ def test_help_lists_the_commands_without_heavy_imports(newcomer):
 
 def test_a_bad_file_is_refused_without_heavy_imports(newcomer):
     (newcomer.project / "bad.yaml").write_text("environment: CartPole-v1\nagent: {discont: 0.9}\n")
-    refusal = newcomer.run("train", "bad.yaml", "--json", code=2, PYTHONPROFILEIMPORTTIME="1")
+    refusal = newcomer.run("train", "bad.yaml", "--json", code=2, PYTHONPROFILEIMPORTTIME="1", **REAL)
     assert all(part in refusal.json["error"] for part in ("bad.yaml", "discont", "discount"))
     assert "pydantic" in imported(refusal)
     assert imported(refusal).isdisjoint(HEAVY)

@@ -8,10 +8,9 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from forks import fork_variables
 from pipeline.harness import eventually, need
 from pipeline.operations import NAME, market_user
-
-pytestmark = pytest.mark.long
 
 TRAIN = "train", "market.yaml", "--steps", 6400, "--set", "evaluation.every=256", "--json"
 
@@ -19,7 +18,7 @@ TRAIN = "train", "market.yaml", "--steps", 6400, "--set", "evaluation.every=256"
 @pytest.fixture(scope="module")
 def disk(tmp_path_factory):
     need(shutil.which("unshare") and shutil.which("nsenter"), "unshare and nsenter")
-    user = market_user(tmp_path_factory.mktemp("disk"))
+    user = market_user(tmp_path_factory.mktemp("disk"), new_home=True)
     user.home.mkdir()
     mount = 'mount -t tmpfs -o size=64m tmpfs "$0" && echo mounted && exec cat'
     command = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", mount, user.home]
@@ -27,6 +26,7 @@ def disk(tmp_path_factory):
         need(holder.stdout.readline(), "user namespaces")
         enter = ["nsenter", f"--target={holder.pid}", "--user", "--mount", "--preserve-credentials"]
         user.prefix = *enter, "env", f"--chdir={user.project}"
+        user.env |= fork_variables("forks-on-disk", user.prefix)
         inside = Path(f"/proc/{holder.pid}/root{user.home}")
         yield SimpleNamespace(user=user, inside=inside, filler=inside / "filler")
 

@@ -1,5 +1,7 @@
 """When a comparison names a winner, and what it counts."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -96,6 +98,12 @@ def test_failed_runs_are_counted_and_a_repeated_seed_is_no_new_evidence():
     assert (second.returns, second.mishaps) == ((10, 11, 12), "1 repeated")
     assert [each.settings for each in ranking.groups] == [{"agent.discount": "0.98"}, {"agent.discount": "0.5"}]
     assert ranking.verdict.kind == "too few seeds"
+
+
+def test_a_run_without_a_fingerprint_joins_those_whose_files_are_older_than_itself():
+    unknown, known = group(), replace(group(), fingerprint="a", modified=100.0)
+    runs = [result(known, 0, 1), *(replace(result(unknown, t, t), start_time=1000 * t) for t in (101, 99))]
+    assert [each.groups[0].returns for each in rank(runs)] == [(1, 101), (99,)]
 
 
 def test_environments_are_not_ranked_against_each_other():

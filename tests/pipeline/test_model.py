@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from pipeline.harness import PROGRAMS, free_port, request, serving
+from pipeline.harness import PROGRAMS, REAL, free_port, request, serving
 
 import rlcore
 
@@ -58,7 +58,7 @@ def test_the_model_acts_without_this_package_or_tensorflow(first_runs, exported)
             first_runs.shop.json["model_uri"],
         ],
         input=json.dumps(STATES.tolist()),
-        env=user.environ(MLFLOW_TRACKING_URI=user.store_uri),
+        env=user.environ(MLFLOW_TRACKING_URI=user.store_uri, **REAL),
         cwd=user.project,
         capture_output=True,
         text=True,
@@ -78,7 +78,7 @@ def test_mlflow_serves_the_model(first_runs):
     user, port = first_runs.user, free_port()
     command = [PROGRAMS / "mlflow", "models", "serve", "--env-manager", "local", "--host", "127.0.0.1"]
     command += ["--port", str(port), "--model-uri", first_runs.shop.json["model_uri"]]
-    url, env = f"http://127.0.0.1:{port}", user.environ(MLFLOW_TRACKING_URI=user.store_uri)
+    url, env = f"http://127.0.0.1:{port}", user.environ(MLFLOW_TRACKING_URI=user.store_uri, **REAL)
     with serving(command, f"{url}/ping", cwd=user.project, env=env):
 
         def ask(inputs):

@@ -13,7 +13,6 @@ from pipeline.browsing import find_the_promotion
 from pipeline.harness import eventually, need, request
 from pipeline.operations import NAME, market_user, services
 
-pytestmark = pytest.mark.long
 SECRET = "--set", "environment.kwargs.password=open sesame"
 """The environment insists on it."""
 
@@ -28,6 +27,22 @@ class Night:
         user.run("schedule", "--pause", NAME)
         eventually(lambda: all(each["state_type"] in ("COMPLETED", "CANCELLED") for each in user.prefect.runs("train")))
         return run
+
+    def test_a_schedule_fires_by_itself_and_can_be_paused(self, user, trained):
+        assert trained["auto_scheduled"] and user.prefect.state(trained) == "Registered"
+        (listed,) = [
+            each for each in user.run("schedule", "--list", "--json").json["schedules"] if "train/" in each["id"]
+        ]
+        assert (listed["id"], listed["when"], listed["paused"]) == (f"train/{NAME}", "every 0:00:10", True)
+
+
+class TestOnSQLite(Night):
+    @pytest.fixture(scope="class")
+    @classmethod
+    def user(cls, tmp_path_factory):
+        with services(market_user(tmp_path_factory.mktemp("night"))) as user:
+            yield user
+        assert user.processes() == []
 
     @pytest.fixture(scope="class")
     @classmethod
@@ -44,13 +59,6 @@ class Night:
         eventually(lambda: all(run["state_type"] == "COMPLETED" for run in prefect.runs("retrain")))
         seen.decisions = user.run("history", NAME, "--json", cwd=user.home).json["decisions"]
         return seen
-
-    def test_a_schedule_fires_by_itself_and_can_be_paused(self, user, trained):
-        assert trained["auto_scheduled"] and user.prefect.state(trained) == "Registered"
-        (listed,) = [
-            each for each in user.run("schedule", "--list", "--json").json["schedules"] if "train/" in each["id"]
-        ]
-        assert (listed["id"], listed["when"], listed["paused"]) == (f"train/{NAME}", "every 0:00:10", True)
 
     def test_the_monitor_is_quiet_until_the_world_changes_and_again_after_the_decision(self, watched):
         assert (watched.quiet["state_name"], watched.retrainings_while_quiet) == ("Steady", [])
@@ -76,17 +84,8 @@ class Night:
         challenger = user.mlflow.get_model_version(NAME, str(history["decisions"][-1]["challenger_version"]))
         assert (challenger.tags["verdict"], challenger.tags["steps"]) == ("refused", "256")
 
-
-class TestOnSQLite(Night):
-    @pytest.fixture(scope="class")
-    @classmethod
-    def user(cls, tmp_path_factory):
-        with services(market_user(tmp_path_factory.mktemp("night"))) as user:
-            yield user
-        assert user.processes() == []
-
     def test_the_services_are_private(self, user):
-        ours = [p for p in psutil.process_iter() if p.is_running() and _home_of(p) == str(user.home)]
+        ours = user.process_handles()
         listening = {c.laddr.ip for process in ours for c in _connections(process) if c.status == "LISTEN"}
         assert listening == {"127.0.0.1"}
         assert stat.S_IMODE(Path(user.up["password_file"]).stat().st_mode) == 0o600
@@ -134,16 +133,12 @@ class TestOnPostgreSQL(Night):
                 for name in names.values():
                     connection.cursor().execute(f"drop database {name} with (force)")
 
-    def test_a_rollback_finds_the_store_without_being_told_and_nothing_is_in_sqlite(self, user, watched):
+    def test_the_monitors_event_retrains_and_a_rollback_finds_the_store_without_being_told(self, user, trained):
+        (user.project / "demand").write_text("1")
+        assert user.run("monitor", NAME, "--json").json["shifted"]
+        assert user.prefect.wait_for("retrain", "Promoted", "Refused")["state_name"] == "Promoted"
         assert user.run("rollback", NAME, "--json", MLFLOW_TRACKING_URI="").json["champion_version"] == 1
-        assert not list(user.home.glob("*.db"))
-
-
-def _home_of(process):
-    try:
-        return process.environ().get("RLCORE_HOME")
-    except psutil.Error:
-        return None
+        assert not list(user.home.glob("*.db")), "nothing is in SQLite"
 
 
 def _connections(process):

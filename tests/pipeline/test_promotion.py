@@ -94,7 +94,6 @@ def user(tmp_path_factory):
     return market_user(tmp_path_factory.mktemp("promotion"))
 
 
-@pytest.mark.long
 def test_a_model_that_cannot_load_or_has_no_finite_score_is_logged_but_never_champion(user):
     register(user, "flawed", (0, "unloadable"), (0, "nan"), (0, "inf"))
     assert champion(user, "flawed") is None and len(user.mlflow.search_model_versions("name = 'flawed'")) == 3
@@ -108,7 +107,6 @@ def test_a_model_that_cannot_load_or_has_no_finite_score_is_logged_but_never_cha
     assert int(champion(user, "flawed")) == 4
 
 
-@pytest.mark.long
 def test_promotions_pass_one_gate_and_rollbacks_walk_back_through_them(user):
     register(user, "ladder", (1, None), (2, None), (3, None), (0, None))
     assert not user.run("promote", "ladder/2", "--set", "promotion.margin=0.5", "--json").json["promoted"]
@@ -136,7 +134,6 @@ def test_promotions_pass_one_gate_and_rollbacks_walk_back_through_them(user):
     assert user.mlflow.get_model_version("ladder", "3").tags["verdict"] == "rolled back"
 
 
-@pytest.mark.long
 def test_two_retrainings_at_once_give_one_champion_and_old_checkpoints_go_unless_a_rollback_needs_them(user):
     first = user.run("train", "market.yaml", "--set", "tracking.keep_checkpoints=1", "--json").json
     (user.project / "demand").write_text("2")
@@ -156,7 +153,6 @@ def test_two_retrainings_at_once_give_one_champion_and_old_checkpoints_go_unless
     assert "no worker would answer" in user.run("trigger", NAME, code=2).stderr
 
 
-@pytest.mark.long
 def test_when_demand_halves_on_a_real_supply_chain_a_challenger_is_promoted_and_a_worse_one_is_not(tmp_path):
     user, quiet = User.create(tmp_path), ["--set", "tracking.video=false", "--set", "evaluation.episodes=20"]
     user.run("train", ROOT / "deployments/experiments/inventory.yaml", "--steps", "40k", *quiet)
@@ -170,7 +166,6 @@ def test_when_demand_halves_on_a_real_supply_chain_a_challenger_is_promoted_and_
     assert kept == pytest.approx(float(user.mlflow.get_model_version("inventory", "2").tags["return_mean"]))
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_a_command_that_is_interrupted_or_killed_does_not_stay_running_and_leaves_no_process(user, number):
     arguments = ["--name", f"signal {number}", "--steps", "10M", "--set", "environment.workers=2"]
@@ -184,7 +179,6 @@ def test_a_command_that_is_interrupted_or_killed_does_not_stay_running_and_leave
     assert user.mlflow.get_run(run_id).info.status == "KILLED"
 
 
-@pytest.mark.long
 def test_training_goes_on_through_two_minutes_without_mlflow_and_every_metric_arrives_once(tmp_path):
     port, user = free_port(), market_user(tmp_path)
     (user.project / "slow").touch()

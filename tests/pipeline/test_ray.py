@@ -20,8 +20,6 @@ from pipeline.operations import NAME, market_user, runs_of, weights
 from flows.tracking.store import Store
 from rlcore.errors import InputError
 
-pytestmark = pytest.mark.long
-
 PRIVATE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
 """Ray stays on loopback, and lets in only these tests."""
 
@@ -70,7 +68,6 @@ def start_cluster(stack):
     home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True)))
     (home / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
     env = os.environ | PRIVATE | {"HOME": str(home), "RAY_TMPDIR": str(home), "RAY_USAGE_STATS_ENABLED": "0"}
-    del env["XLA_FLAGS"]  # The nodes compile as the commands do.
     process = stack.enter_context(psutil.Popen([sys.executable, "-c", TWO_NODES], env=env, cwd=home, stdin=PIPE))
     stack.callback(kill_with_children, process)
     eventually(lambda: process.poll() is not None or (home / "nodes.json").exists())
@@ -125,8 +122,8 @@ def test_a_search_outlives_a_node_and_records_every_trial_once(cluster):
 def test_a_seed_on_the_cluster_learns_the_same_weights_as_here(cluster):
     user, train = cluster.user, ["train", "market.yaml", *cluster.small, "--json"]
     here = user.start(*train, "--name", "here", "--seed", 1)
-    there = user.run(*train, *cluster.ray, "--seeds", 2, "--set", "resources.gpus=0.5").json["runs"]
-    assert weights(user, here.wait().json["model_uri"]) == weights(user, there[1]["model_uri"])
+    there = user.run(*train, *cluster.ray, "--seeds", 1, "--seed", 1, "--set", "resources.gpus=0.5").json["runs"]
+    assert weights(user, here.wait().json["model_uri"]) == weights(user, there[0]["model_uri"])
     assert there[0]["champion_uri"] in {run["model_uri"] for run in there}
 
 

@@ -13,8 +13,6 @@ import pytest
 from pipeline.harness import PROGRAMS, eventually, logged_steps
 from pipeline.operations import NAME, market_user, services
 
-pytestmark = pytest.mark.long
-
 DEPLOYMENTS = Path(__file__).parents[2] / "deployments"
 
 

@@ -10,8 +10,6 @@ from types import SimpleNamespace
 import pytest
 from pipeline.harness import User, eventually, free_port, logged_steps, mlflow_server, settings
 
-pytestmark = pytest.mark.long
-
 
 @pytest.fixture(scope="module")
 def life(tmp_path_factory):

@@ -8,14 +8,11 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
-import psutil
 import pytest
 from pipeline.browsing import new_page, open_mlflow
 from pipeline.harness import eventually, free_port, logged_steps, serving
 from pipeline.operations import market_user, runs_of, weights
 from playwright.sync_api import expect
-
-pytestmark = pytest.mark.long
 
 NAME = "<img src=x onerror=document.title='run'> é"
 UNLUCKY = '''
@@ -139,8 +136,7 @@ def test_a_run_whose_process_is_killed_goes_on_in_another_and_learns_the_same(st
     try:
         command = user.start(*study.train, "--name", "killed", "--seed", 3, "--seeds", 1, "--json")
         command.wait_for(lambda: any("checkpoint_steps" in run.data.tags for run in runs_of(user, "killed")))
-        children = psutil.Process(command.process.pid).children()
-        next(child for child in children if "flows.dispatch.worker" in child.cmdline()).kill()
+        next(each for each in user.process_handles() if "flows.dispatch.worker" in each.info["cmdline"]).kill()
     finally:
         slow.unlink()
     (run,) = command.wait().json["runs"]

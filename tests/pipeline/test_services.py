@@ -3,33 +3,10 @@
 import base64
 import json
 import stat
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import psutil
-from pipeline.harness import eventually, request, settings
-
-HOLD_THE_SERVER = """
-import json, os, sys
-from flows.services import prefect_server
-
-with prefect_server() as server:
-    if sys.argv[1] == "ready":
-        server.wait_until_ready()
-    url, credentials = os.environ["PREFECT_API_URL"], os.environ["PREFECT_API_AUTH_STRING"]
-    print(json.dumps([server.pid, url, credentials]), flush=True)
-    sys.stdin.read()
-"""
-
-
-@contextmanager
-def holding(user, until="ready"):
-    command = [sys.executable, "-P", "-c", HOLD_THE_SERVER, until]
-    with subprocess.Popen(command, env=user.environ(), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        process.server, process.url, process.credentials = json.loads(process.stdout.readline())
-        yield process
+from pipeline.harness import REAL, eventually, holding, request, settings
 
 
 def login(credentials):
@@ -38,7 +15,7 @@ def login(credentials):
 
 def test_the_server_is_private_shared_and_ends_with_its_last_user(first_runs):
     user = first_runs.user
-    with holding(user) as first, holding(user) as second:
+    with holding(user, **REAL) as first, holding(user) as second:
         assert first.server == second.server
         listening = [c.laddr.ip for c in psutil.Process(first.server).net_connections() if c.status == "LISTEN"]
         assert listening == ["127.0.0.1"]
@@ -68,8 +45,8 @@ def test_a_server_that_is_killed_while_it_creates_its_database_is_replaced(newco
             assert request(f"{second.url}/flow_runs/count", {}, login(second.credentials)) == (200, "0")
 
 
-def test_requests_that_read_and_then_write_all_succeed_at_once_and_only_once(newcomer):
-    with holding(newcomer) as server, ThreadPoolExecutor(8) as senders:
+def test_requests_that_read_and_then_write_all_succeed_at_once_and_only_once(regular):
+    with holding(regular) as server, ThreadPoolExecutor(8) as senders:
 
         def post(path, body):
             return request(f"{server.url}/{path}", body, login(server.credentials))

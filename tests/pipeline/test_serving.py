@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import pytest
-from pipeline.harness import PATIENCE, PROGRAMS, User, free_port, request, serving
+from pipeline.harness import PATIENCE, PROGRAMS, REAL, User, free_port, request, serving
 
 import rlcore
 
@@ -60,7 +60,7 @@ def play_three_episodes(user, predict):
 def test_the_champion_is_served_with_batches_masks_and_recurrent_state(user):
     port = free_port()
     command = [PROGRAMS / "rlcore", "serve", "shop", "--port", str(port)]
-    url, env = f"http://127.0.0.1:{port}", user.environ(PATH=os.defpath)
+    url, env = f"http://127.0.0.1:{port}", user.environ(PATH=os.defpath, **REAL)
 
     def predict(inputs):
         status, text = request(f"{url}/invocations", {"inputs": inputs})
@@ -90,7 +90,7 @@ def test_the_command_exports_a_file_that_plays_as_the_policy_does(user, format, 
 
 
 def test_the_command_exports_numpy_without_tensorflow(user, tmp_path):
-    done = user.run("export", "shop", "--out", tmp_path, PYTHONPROFILEIMPORTTIME="1")
+    done = user.run("export", "shop", "--out", tmp_path, PYTHONPROFILEIMPORTTIME="1", **REAL)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert {"mlflow", "tensorflow", "onnxruntime"} & imported == {"mlflow"}
     play_three_episodes(user, rlcore.Policy.load(tmp_path).predict)

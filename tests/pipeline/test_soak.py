@@ -4,10 +4,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
-pytestmark = pytest.mark.long
-
 
 def test_runs_that_are_killed_at_every_kind_of_moment_end_as_undisturbed_ones_do(newcomer):
     command = [sys.executable, "-m", "benchmarks.soak", "--kills", "5"]

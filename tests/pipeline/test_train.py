@@ -122,6 +122,7 @@ def test_video_and_system_metrics_can_be_turned_off(first_runs):
     assert {file.path for file in client.list_artifacts(run_id)} == {
         "checkpoint",
         "experiment.yaml",
+        "fingerprint.json",
         "learning_curve.png",
     }
     assert not [key for key in client.get_run(run_id).data.metrics if key.startswith("system/")]

@@ -11,8 +11,6 @@ from pipeline.operations import NAME, market_user, runs_of
 
 from flows.experiment import load_experiment
 
-pytestmark = pytest.mark.long
-
 POOR = """
 name: market é
 environment: {id: "market.py:Market", count: 4}

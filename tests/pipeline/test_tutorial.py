@@ -12,11 +12,12 @@ from pipeline.harness import PATIENCE, eventually, free_port
 ROOT = Path(__file__).parents[2]
 
 
-def test_the_tutorial_leads_from_an_environment_to_a_served_champion_and_back(newcomer, tmp_path):
+def test_the_tutorial_leads_from_an_environment_to_a_served_champion_and_back(newcomer, tmp_path, tmp_path_factory):
     blocks = re.findall(r"^```sh\n(.*?)^```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL | re.MULTILINE)
     script = "".join(blocks).replace("5001", str(free_port()))
     shutil.copytree(ROOT / "examples", newcomer.project / "examples")
     env = newcomer.environ(RLCORE_PREFECT_PORT="0", RLCORE_MLFLOW_PORT="0", no_proxy="127.0.0.1")
+    env["RLCORE_TEST_SEEN_COMMANDS"] = str(tmp_path_factory.mktemp("seen"))
     with (tmp_path / "printed").open("w+") as file:
         shell = psutil.Popen(["bash", "-e", "-c", script], cwd=newcomer.project, env=env, stdout=file)
         try:

@@ -13,7 +13,7 @@ from flows.experiment import parse_overrides
 pytestmark = pytest.mark.quick
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 COMMANDS = typer.main.get_command(app).commands
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -35,7 +35,7 @@ def test_links_lead_to_files_and_headings(page):
 
 
 def test_the_readme_lists_every_page_and_the_manual_every_command():
-    assert all(f"(docs/{page.name})" in prose(PAGES[0]) for page in PAGES[1:])
+    assert all(f"({page.relative_to(ROOT)})" in prose(PAGES[0]) for page in PAGES[1:])
     assert [name for name in COMMANDS if not any(re.search(f"`(rlcore )?{name}[ `]", prose(p)) for p in PAGES)] == []
 
 

@@ -6,6 +6,8 @@ import subprocess
 import sys
 import zipfile
 
+from forks import fork_variables
+
 from rlcore.ops import compile_cache, tf
 from rlcore.ops.functions import Function
 
@@ -24,7 +26,7 @@ print(json.dumps(hashlib.sha256(b"".join(map(bytes, map(memoryview, weights.valu
 
 
 def start(home, before=0, rate=0.001):
-    env = os.environ | {"RLCORE_HOME": str(home), "RLCORE_COMPILE_CACHE": "on"}
+    env = os.environ | fork_variables() | {"RLCORE_HOME": str(home), "RLCORE_COMPILE_CACHE": "on"}
     return subprocess.Popen([sys.executable, "-c", PROGRAM, str(before), str(rate)], env=env, stdout=subprocess.PIPE)
 
 

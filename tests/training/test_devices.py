@@ -1,6 +1,7 @@
 """Choosing a device, and keeping all state on it."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import environments
 import pytest
 from agents import AGENTS, DRIVERS, make_probe, make_rich, tensors
+from forks import fork_variables
 
 import rlcore
 from rlcore.devices import Device, pick
@@ -83,5 +85,9 @@ print(json.dumps(found))
 
 def test_all_state_and_the_memory_lie_on_the_chosen_device_when_new_trained_and_loaded(tmp_path):
     command, folder = [sys.executable, "-c", ON_SECOND_CPU, tmp_path], Path(environments.__file__).parent
-    found = json.loads(subprocess.run(command, cwd=folder, check=True, stdout=subprocess.PIPE).stdout)
+    found = json.loads(
+        subprocess.run(
+            command, cwd=folder, env=os.environ | fork_variables(), check=True, stdout=subprocess.PIPE
+        ).stdout
+    )
     assert found == {driver: [["cpu:1", "CPU:1"]] * 3 + [["cpu", "CPU:0"]] for driver in DRIVERS}

@@ -10,7 +10,7 @@ from agents import (
     cases,
     differences,
     if_learning,
-    make_rich,
+    make_normalized,
     reports,
     share_program,
     traces,
@@ -25,10 +25,11 @@ def test_every_algorithm_joins_these_tests():
     assert set(AGENTS) == set(ALGORITHMS)
 
 
-@cases(*RICH)
-def test_an_agent_trains_resumes_and_delivers_on_every_kind_of_space(agent, driver, recurrent, tmp_path):
-    options = {"recurrent": recurrent, "evaluation": {"episodes": 3, "count": 1}}
-    whole, half = (make_rich(agent, driver, 20 * ROLLOUT, **options) for _ in range(2))
+@cases(RICH[1], extra=RICH[:1])
+def test_an_agent_trains_resumes_and_delivers(agent, driver, recurrent, tmp_path):
+    options = {"evaluation": {"episodes": 3, "count": 1}}
+    whole, half = (make_normalized(agent, driver, recurrent, 20 * ROLLOUT, **options) for _ in range(2))
+    name = whole.settings.environment.id.strip("<>")
     before, progress = whole.policy().params, reports(whole)
     assert all(np.isfinite(list(report.metrics.values())).all() for report in progress)
     assert all(np.isfinite(value).all() for value in whole_state(whole).values())
@@ -36,7 +37,7 @@ def test_an_agent_trains_resumes_and_delivers_on_every_kind_of_space(agent, driv
 
     half.run(10 * ROLLOUT)
     half.save(tmp_path / "checkpoint")
-    resumed = rlcore.Trainer.load(tmp_path / "checkpoint", DRIVERS[driver].Rich)
+    resumed = rlcore.Trainer.load(tmp_path / "checkpoint", getattr(DRIVERS[driver], name))
     assert not differences(whole_state(resumed), whole_state(half))
     resumed.run()
     assert (resumed.steps, resumed.episodes, resumed.updates) == (whole.steps, whole.episodes, whole.updates)
@@ -44,12 +45,12 @@ def test_an_agent_trains_resumes_and_delivers_on_every_kind_of_space(agent, driv
     assert np.isfinite(resumed.score().mean)
 
     rate = if_learning(agent, learning_rate={"type": "linear", "initial": 1e-4})
-    other = make_rich(agent, driver, recurrent=recurrent, seed=1, **rate)
+    other = make_normalized(agent, driver, recurrent, None, seed=1, **rate)
     other.run(2 * ROLLOUT)
     assert share_program(resumed, whole) and share_program(other, whole)
     assert traces(whole) == 1, "steps, resumes, seeds and rates add no trace"
 
     resumed.policy().save(tmp_path / "policy")
-    environment = environments.Rich(**whole.settings.environment.kwargs)
+    environment = getattr(environments, name)(**whole.settings.environment.kwargs)
     delivered, trained = rlcore.Policy.load(tmp_path / "policy"), whole.policy()
     assert rlcore.evaluate(delivered, environment, 3).returns == rlcore.evaluate(trained, environment, 3).returns

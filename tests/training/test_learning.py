@@ -8,7 +8,7 @@ from agents import AGENTS, COUNT, NORMALIZED, cases, make_probe, state_value
 from environments import Gated
 
 
-@cases(("host", None), where=lambda agent: agent.value, always=True)
+@cases(("host", None), where=lambda agent: agent.value)
 def test_a_constant_reward_is_the_value_of_the_only_step(agent, driver, recurrent):
     trainer = make_probe("Once", agent, driver, 3000)
     trainer.run()
@@ -16,7 +16,7 @@ def test_a_constant_reward_is_the_value_of_the_only_step(agent, driver, recurren
         assert state_value(trainer, [cue, 0, 0.5]) == pytest.approx(1, abs=0.1)
 
 
-@cases(("host", None), extra=[("compiled", None)], where=lambda agent: agent.value, always=True)
+@cases(("host", None), extra=[("compiled", None)], where=lambda agent: agent.value)
 def test_a_time_limit_bootstraps_from_the_real_last_observation(agent, driver, recurrent):
     trainer = make_probe("Endless", agent, driver, discount=0.9, section={"max_episode_steps": 5})
     trainer.run()
@@ -25,7 +25,7 @@ def test_a_time_limit_bootstraps_from_the_real_last_observation(agent, driver, r
     assert state_value(trainer, [1, 0, 0]) == pytest.approx(9, abs=0.3)
 
 
-@cases(("host", None), where=lambda agent: agent.learns, always=True)
+@cases(("host", None), where=lambda agent: agent.learns)
 def test_the_agent_learns_to_follow_a_cue_that_it_sees(agent, driver, recurrent):
     assert make_probe("Probe", agent, driver).fit().mean == 7
 
@@ -48,14 +48,14 @@ def test_a_recurrent_agent_remembers_a_cue(agent, driver, recurrent):
     assert trainer.fit().mean == 1
 
 
-@cases(("host", None), where=lambda agent: agent.learns)
+@cases(extra=[("host", None)])
 def test_a_feed_forward_agent_can_only_guess_a_past_cue(agent, driver, recurrent):
     trainer = make_probe("Recall", agent, driver, discount=0.9, evaluation={"episodes": 400})
     trainer.run()
     assert trainer.score().mean == pytest.approx(0.5, abs=0.1)  # four standard errors
 
 
-@cases(("host", None), where=lambda agent: agent.value, always=True)
+@cases(("host", None), where=lambda agent: agent.value)
 def test_rewards_are_discounted_and_nothing_is_bootstrapped_after_termination(agent, driver, recurrent):
     trainer = make_probe("Paying", agent, driver, discount=0.5)
     trainer.run()

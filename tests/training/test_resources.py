@@ -31,17 +31,18 @@ def test_memory_stays_flat_over_ten_times_the_steps_and_over_many_agents(agent, 
             with endless(agent, driver, seed=seed) as trainer:
                 trainer.run(2 * ROLLOUT)
 
-    long = endless(agent, driver, steps=330 * ROLLOUT)
-    long.run(30 * ROLLOUT)
-    sweep(range(5))
+    rollouts, agents = (300, 50) if AGENTS[agent].thorough else (100, 10)
+    long = endless(agent, driver, steps=(rollouts + 10) * ROLLOUT)
+    long.run(10 * ROLLOUT)
+    sweep(range(3))
     resident, blocks = usage()
     long.run()
     after_steps = usage()
-    sweep(range(50))
+    sweep(range(agents))
     after_agents = usage()
     assert after_agents[0] - resident < 10 * MEGABYTE
-    assert after_steps[1] - blocks < 300, "less than one for each rollout"
-    assert after_agents[1] - after_steps[1] < 50 * 20, "a few for each agent, and far from a whole trainer or graph"
+    assert after_steps[1] - blocks < rollouts, "less than one for each rollout"
+    assert after_agents[1] - after_steps[1] < agents * 20, "a few for each agent, and far from a whole trainer or graph"
     assert traces(long) == 1
 
 

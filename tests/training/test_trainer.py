@@ -119,7 +119,7 @@ def test_an_instance_is_one_copy_and_stays_open():
         trainer.evaluate()
     assert (trainer.settings.environment.count, Closing.closed) == (1, 0)
     make(Closing).close()
-    assert Closing.closed == 5 + 1, "the copies, and the one that was inspected"
+    assert Closing.closed == 5 + 3, "the copies, the one that was inspected and the two that were probed"
 
 
 def test_a_closed_trainer_gives_its_policy_but_does_not_train():

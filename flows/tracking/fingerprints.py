@@ -1,0 +1,40 @@
+"""The fingerprint of a run's environment: its digest is a tag, and its parts are an artifact."""
+
+import json
+import tempfile
+from pathlib import Path
+
+from flows.tracking.store import Store
+from rlcore.envs.fingerprint import Fingerprint
+
+FILE = "fingerprint.json"
+TAG = "fingerprint"
+
+
+def text_of(fingerprint: Fingerprint) -> str:
+    return json.dumps(fingerprint.to_json(), indent=1)
+
+
+def read(file: Path) -> Fingerprint | None:
+    """None for what was stored without one."""
+    return Fingerprint.from_json(json.loads(file.read_bytes())) if file.is_file() else None
+
+
+def log(store: Store, run_id: str, fingerprint: Fingerprint) -> None:
+    store.client.log_text(run_id, text_of(fingerprint), FILE)
+    store.client.set_tag(run_id, TAG, fingerprint.digest)
+
+
+def of_run(store: Store, run_id: str) -> Fingerprint | None:
+    if FILE not in (file.path for file in store.client.list_artifacts(run_id)):
+        return None
+    with tempfile.TemporaryDirectory() as folder:
+        return read(Path(store.client.download_artifacts(run_id, FILE, folder)))
+
+
+def saw_the_same_files(start_time: int, modified: float) -> bool:
+    """Whether a run that has no fingerprint began after the last of today's files was written, at `modified`.
+
+    `start_time` is MLflow's, in milliseconds.
+    """
+    return start_time / 1000 > modified

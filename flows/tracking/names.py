@@ -1,0 +1,58 @@
+"""Keeps two projects that both call their environment `make_env` from sharing a name, and so a champion."""
+
+from pathlib import Path
+
+from mlflow.entities import Run
+
+from flows.experiment import Experiment
+from flows.tracking import fingerprints
+from flows.tracking.store import Store
+from rlcore.adapting import inspect_run
+from rlcore.config import EnvironmentSettings
+from rlcore.envs.folders import code_files
+from rlcore.errors import InputError
+
+_RUNS = 200
+
+
+def require_own_name(store: Store, experiment: Experiment) -> None:
+    """Raise InputError if the name was not given, and earlier runs of that name are all on another environment."""
+    known = None if experiment.is_named else store.client.get_experiment_by_name(experiment.name)
+    runs = store.client.search_runs([known.experiment_id], max_results=_RUNS) if known else []
+    others = [(run, each) for run in runs if (each := _environment_of(run))]
+    if not others or any(_is_same(experiment.environment, each) for _, each in others):
+        return
+    digest = inspect_run(experiment).fingerprint.digest  # The project may have been moved or copied.
+    file, _ = _origin(experiment.environment)
+    if not any(run.data.tags.get(fingerprints.TAG) == digest and file for run, _ in others):
+        theirs = others[0][1]
+        raise InputError(
+            f"the name {experiment.name!r} belongs to another environment, {theirs.id}"
+            + (f" in {theirs.path}" if theirs.path else "")
+            + f". Choose a name with --name, which may be {experiment.name!r} if this is the same project"
+        )
+
+
+def _environment_of(run: Run) -> EnvironmentSettings | None:
+    """None for a run that trains nothing, or on an object that has no name."""
+    name, path = (run.data.params.get(f"environment.{key}", "null") for key in ("id", "path"))
+    return (
+        None
+        if name == "null" or name[:1] == "<"
+        else EnvironmentSettings(id=name, path=None if path == "null" else path)
+    )
+
+
+def _origin(environment: EnvironmentSettings) -> tuple[Path | None, str]:
+    """The user's file that defines the environment, if it exists, and the name in it."""
+    is_here = environment.path is None or Path(environment.path).is_dir()
+    files = code_files(environment.model_copy(update={"wrappers": ()})) if is_here else []
+    return next(iter(files), None), environment.id.rpartition(":")[2]
+
+
+def _is_same(own: EnvironmentSettings, other: EnvironmentSettings) -> bool:
+    (file, name), theirs = _origin(own), _origin(other)
+    if file or theirs[0] or (other.path and other.id.rpartition(":")[0].endswith(".py")):
+        return (file, name) == theirs
+    packages = {each.id.rpartition(":")[0].partition(".")[0] for each in (own, other)} - {"", "gymnasium"}
+    return name == theirs[1] and len(packages) <= 1

@@ -1,0 +1,117 @@
+"""One copy of an environment, whose code always runs in its own sandbox."""
+
+import logging
+import random
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import gymnasium as gym
+
+from rlcore.envs.file_access import Accesses, noting_files
+from rlcore.envs.importing import tracking_imports
+from rlcore.envs.loading import Recipe, folder_hint
+from rlcore.envs.normalizing import layers, without_normalizers
+from rlcore.envs.sandbox import Sandbox, working_in
+from rlcore.envs.sources import defining_file, read_source
+from rlcore.envs.spaces import interface_of
+from rlcore.errors import InputError, RlcoreError
+from rlcore.policy.interface import Interface
+
+T = TypeVar("T")
+logger = logging.getLogger("rlcore")
+
+_INSPECTION_SEEDS = 5
+"""Under `on_error: restart`, the first reset is tried with so many seeds."""
+
+
+class Copy:
+    """`seed` fixes what the environment draws from the global generators while it is built."""
+
+    def __init__(self, recipe: Recipe, seed: int = 0, render: bool = False) -> None:
+        self.recipe, self.folder = recipe, str(recipe.folders[1])
+        self.modules, imports = recipe.imported()
+        self.sandbox, self.files = Sandbox(seed, *imports), Accesses()
+        """`files` are those that it opened while it was built."""
+        with noting_files(self.files), tracking_imports():
+            self.env: gym.Env = self.call(recipe.build, render, self.modules)
+        self.normalizers: dict[str, str] = {}
+        """The wrappers that were left out, for `observations` and for `rewards`."""
+        if recipe.drops_normalizers:
+            try:
+                self.env, self.normalizers = without_normalizers(self.env)
+            except InputError:
+                self.close(quietly=True)
+                raise
+        self.sandbox.expect_draws(**_mentioned_generators(self.env))
+
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Call the environment's code, in its folder and its sandbox."""
+        with working_in(self.folder):
+            return self.sandbox.run_watched(function, *arguments)
+
+    def reset(self, seed: int) -> tuple[Any, Any]:
+        """The caller has entered `folder`, as for `step`. Pools do that once for all their copies."""
+        self.sandbox.seed(seed)
+        return self.sandbox.run(reset, self.env, seed)
+
+    def interface(self) -> Interface:
+        """The states, actions and masks. The copy is reset for that."""
+        return self.call(inspect_copy, self.env, self.recipe)
+
+    def close(self, quietly: bool = False) -> None:
+        """An instance stays open. An error in `close` costs no result, and `quietly` leaves out even its notice."""
+        if "env" in vars(self) and not self.recipe.is_instance:
+            try:
+                self.call(self.env.close)
+            except Exception as error:
+                if not quietly:
+                    logger.warning(f"Closing {self.recipe.settings.id} failed: {type(error).__name__}: {error}")
+        vars(self).pop("env", None)  # One without a `close` may hold a licence for as long as it exists.
+
+
+def _mentioned_generators(env: gym.Env) -> dict[str, bool]:
+    """A rare event may draw from a global generator long after the sandbox has stopped watching."""
+    kinds = [type(layer) for layer in layers(env)]
+    values = [value for kind in kinds for value in getattr(sys.modules.get(kind.__module__), "__dict__", {}).values()]
+    files = filter(None, map(defining_file, kinds))
+    return {
+        "from_numpy": any(read_source(file).uses_numpy_random for file in files),
+        "from_python": any(value is random or value is random.random for value in values),
+    }
+
+
+def mask_method(env: gym.Env) -> Callable[[], Any] | None:
+    method = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
+    return method if callable(method) else None
+
+
+def reset(env: gym.Env, seed: int) -> tuple[Any, Any]:
+    result = env.reset(seed=seed)
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+        raise InputError("The environment's reset() must return (observation, info), as in Gymnasium.")
+    return result
+
+
+def inspect_copy(env: gym.Env, recipe: Recipe) -> Interface:
+    """The interface of a built environment, which is reset once to see where its masks are."""
+    settings = recipe.settings
+    for space in ("observation_space", "action_space"):
+        if not isinstance(getattr(env, space, None), gym.Space):
+            raise InputError(f"{settings.id} has no {space} that is a Gymnasium space.")
+    for seed in range(_INSPECTION_SEEDS):
+        try:
+            observation, info = reset(env, seed)
+            break
+        except RlcoreError:
+            raise
+        except Exception as error:
+            if settings.on_error != "restart" or seed == _INSPECTION_SEEDS - 1:
+                problem = f"{type(error).__name__}: {error}{folder_hint(error, recipe.folders[1])}"
+                raise InputError(f"{settings.id} failed in reset(seed={seed}): {problem}") from error
+    method = mask_method(env)
+    places = {"observation": observation, "info": info, "method": method and method()}
+    interface = interface_of(env.observation_space, env.action_space, places, settings.action_range)
+    interface.read_states(observation)
+    interface.read_masks(places)
+    return interface
