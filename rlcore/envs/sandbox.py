@@ -54,6 +54,30 @@ def _write_logging(value: tuple[Any, ...]) -> None:
         logging.disable(disabled_level)  # This also clears each logger's cache of enabled levels.
 
 
+class _RootHandlers(list[logging.Handler]):
+    """The root logger's handlers for one call. Other threads keep ours, since their debug messages hold passwords."""
+
+    def __init__(self) -> None:
+        self._caller, self._level, self._ours = threading.get_ident(), logging.root.level, tuple(logging.root.handlers)
+
+    def __iter__(self) -> Iterator[logging.Handler]:
+        if threading.get_ident() == self._caller:
+            return super().__iter__()
+        return iter(self._ours if logging.root.level >= self._level else ())  # Without any, warnings go to stderr.
+
+    def copy(self) -> "_RootHandlers":
+        """From Python 3.13 on, a logger that loses a handler goes on with a copy of the list."""
+        return self
+
+    def call(self, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+        self.extend(logging.root.handlers)
+        logging.root.handlers = self
+        try:
+            return function(*arguments)
+        finally:
+            logging.root.handlers = list(logging.root.handlers)
+
+
 def _read_variables() -> dict[str, str]:
     return {name: os.environ[name] for name in os.environ if name.startswith(_OUR_VARIABLES)}
 
@@ -87,11 +111,12 @@ _replaced_streams: list[Any] = []
 
 _NUMPY_RANDOM = _Global(mtrand.get_bit_generator, mtrand.set_bit_generator)
 _PYTHON_RANDOM = _Global(random.getstate, random.setstate)
+_LOGGING = _Global(_read_logging, _write_logging)
 _SWAPPED = (
     _Global(os.getcwd, os.chdir),
     _Global(lambda: tuple(warnings.filters), _write_filters),
     _Global(np.geterr, lambda errors: np.seterr(**errors)),
-    _Global(_read_logging, _write_logging),
+    _LOGGING,
 )
 """The user's code keeps its changes to these, from one call to the next."""
 _VARIABLES = _Global(_read_variables, _write_variables)
@@ -158,7 +183,7 @@ class Sandbox:
         ours = {part: part.read() for part in parts if part not in self._own}
         generators = self._generators()
         try:
-            return self._run_swapped(function, arguments)
+            return self._run_swapped(function, arguments, is_watched=True)
         finally:
             self._used |= {part for part, state in self._generators().items() if state != generators[part]}
             for part, value in ours.items():
@@ -166,23 +191,23 @@ class Sandbox:
                     part.write(value)
                     self._own |= {} if part in _UNDONE else {part: theirs}
 
-    def _run_swapped(self, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+    def _run_swapped(self, function: Callable[..., T], arguments: tuple[Any, ...], is_watched: bool = False) -> T:
         own, ours = self._own, []
+        handlers = _RootHandlers() if is_watched or _LOGGING in own else None
         try:
             for part, theirs in own.items():
                 value = part.read()
                 part.write(theirs)
                 ours.append((part, value))
-            return function(*arguments)
+            return function(*arguments) if handlers is None else handlers.call(function, arguments)
         finally:
             for part, value in ours:
                 own[part] = part.read()
                 part.write(value)
 
     def _generators(self) -> dict[_Global, Any]:
-        numpy = ctypes.string_at(
-            self._bits.ctypes.state_address, _MT19937_BYTES
-        )  # `state` takes a hundred times as long
+        # Reading `state` takes a hundred times as long.
+        numpy = ctypes.string_at(self._bits.ctypes.state_address, _MT19937_BYTES)
         return {_NUMPY_RANDOM: numpy, _PYTHON_RANDOM: self._own.get(_PYTHON_RANDOM)}
 
 

@@ -6,6 +6,7 @@ import runpy
 import signal
 import subprocess
 import sys
+import threading
 import warnings
 from importlib.metadata import version
 
@@ -19,6 +20,7 @@ from rlcore import InputError, check, evaluate
 from rlcore.config import EnvironmentSettings
 from rlcore.envs import inspect, recipe_for
 from rlcore.envs.folders import locate
+from rlcore.envs.sandbox import WATCHED_CALLS, Sandbox
 
 pytestmark = pytest.mark.quick
 
@@ -201,3 +203,21 @@ def test_of_the_running_script_only_the_environment_counts(project):
         return subprocess.check_output([sys.executable, "train.py"])
 
     assert digest(f"{PLANT}\nrate = 0.1") == digest(f"{PLANT}\nrate = 0.2") != digest(PLANT.replace("== 5", "== 6"))
+
+
+@pytest.mark.quick
+def test_what_another_thread_logs_during_a_call_stays_out_of_the_users_log(tmp_path, caplog):
+    def call(configure):
+        if configure:
+            logging.basicConfig(level=logging.DEBUG, filename=tmp_path / "own.log", format="%(message)s", force=True)
+        other = threading.Thread(target=logging.getLogger("client").debug, args=["a password"])
+        other.start()
+        other.join()
+        logging.debug("a step")
+
+    sandbox = Sandbox()
+    for count in range(2 * WATCHED_CALLS):
+        sandbox.run(call, count == 0)
+    sandbox.run(lambda: logging.root.handlers[0].close())
+    assert (tmp_path / "own.log").read_text().splitlines() == ["a step"] * 2 * WATCHED_CALLS
+    assert not caplog.messages
