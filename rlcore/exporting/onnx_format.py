@@ -38,10 +38,11 @@ def write(policy: Policy, folder: Path) -> None:
     numbered_in = {column: f"rlcore_input_{index}" for index, column in enumerate(inputs)}
     numbered_out = {column: f"rlcore_output_{index}" for index, column in enumerate(outputs)}
     with quietly():
-        function = as_function(policy, numbered_in, numbered_out)
+        function = as_function(policy, numbered_in, numbered_out, seeded=True)
         model, _ = tf2onnx.convert.from_function(function, function.input_signature, opset=OPSET)
     _rename(model.graph, {numbered_in[c]: inputs[c] for c in inputs} | {numbered_out[c]: outputs[c] for c in outputs})
     _replace_erfc(model.graph)
+    _remove_seeds(model.graph)
     for value in (*model.graph.input, *model.graph.output):
         value.type.tensor_type.shape.dim[0].dim_param = "batch"
     onnx.save(model, folder / FILE)
@@ -81,6 +82,14 @@ def _replace_erfc(root: Any) -> None:
                 ]
                 for offset, step in enumerate(steps):
                     graph.node.insert(index + offset, step)
+
+
+def _remove_seeds(root: Any) -> None:
+    """They have kept tf2onnx from merging draws of one shape, but would give the same actions after each load."""
+    for graph in _graphs(root):
+        for node in graph.node:
+            for seed in [attribute for attribute in node.attribute if attribute.name == "seed"]:
+                node.attribute.remove(seed)
 
 
 def load(folder: Path) -> Predict:

@@ -311,4 +311,7 @@ def test_a_policy_that_samples_is_exported_as_one(format, tmp_path):
     )
     assert all(len(np.unique(values, axis=0)) > 1 for values in drawn.values())
     assert set(drawn["ragged"][:, 1]) == {5, 8}
+    if format == "onnx":  # With a seed in the file, each process would draw the same actions.
+        nodes = onnx_format.onnx.load(tmp_path / onnx_format.FILE).graph.node
+        assert "seed" not in {attribute.name for node in nodes for attribute in node.attribute}
     assert "draws of its" in difference_in_draws(policy, policy.sampling(False).predict)
