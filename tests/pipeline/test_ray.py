@@ -68,6 +68,7 @@ def start_cluster(stack):
     home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True)))
     (home / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
     env = os.environ | PRIVATE | {"HOME": str(home), "RAY_TMPDIR": str(home), "RAY_USAGE_STATS_ENABLED": "0"}
+    env["RAY_worker_niceness"] = "0"  # At Ray's default of 15, the tests beside these leave its workers no time.
     process = stack.enter_context(psutil.Popen([sys.executable, "-c", TWO_NODES], env=env, cwd=home, stdin=PIPE))
     stack.callback(kill_with_children, process)
     eventually(lambda: process.poll() is not None or (home / "nodes.json").exists())
