@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -31,9 +32,10 @@ STEPS, EPISODES = 32, 8
 
 _ATTEMPTS = 3
 _SEED, _OTHER_SEED = 1, 2
-_NOISY_ROUNDS, _NOISY_SECONDS = 48, 10.0
-_FALSE_ALARM = 1e-4
-"""The chance that independent noisy copies are taken to disturb each other."""
+_NOISY_STAGES = (48, 0.02), (144, 1e-6)
+"""Rounds in all, and the chance that independent noisy copies seem to disturb each other after them."""
+_NOISY_SECONDS = 10.0
+"""For each stage."""
 _LEAST_BUILD_SECONDS = 20.0
 
 Trial = list[bytes]
@@ -234,28 +236,24 @@ class _Prober:
         return True
 
     def _follows(self, first: Pool, second: Pool) -> bool:
-        """Whether what one noisy copy shows next depends on where the other has just been put.
+        """Whether what one noisy copy shows after a step depends on where the other has just been put.
 
-        That is judged by the rank correlation of each number, between its changes from round to round.
+        A first batch of rounds clears most environments. One that looks suspect plays more before it is judged.
         """
-        pairs: list[tuple[Any, Any]] = []
-        deadline = time.monotonic() + _NOISY_SECONDS
-        own = self._play(first, _SEED)
-        next(own)
-        while len(pairs) < _NOISY_ROUNDS and time.monotonic() < deadline:
-            other = self._play(second, _OTHER_SEED + len(pairs))
-            pairs.append(([next(other) for _ in range(3)][-1], next(own)))
-        theirs, ours = (np.diff([_numbers(pair[side]) for pair in pairs], axis=0) for side in (0, 1))
-        if len(ours) < 10:
-            return False
-        varied = [(np.diff(np.sort(x, 0), axis=0) != 0).sum(0) >= len(x) // 4 for x in (theirs, ours)]
-        if not (usable := varied[0] & varied[1]).any():
-            return False
-        ranks = [x[:, usable].argsort(0).argsort(0) - (len(x) - 1) / 2 for x in (theirs, ours)]
-        correlation = (ranks[0] * ranks[1]).sum(0) / (ranks[0] ** 2).sum(0)
-        # Neighbouring differences share a term, which raises the variance of their correlation by half.
-        bar = math.sqrt(2 * math.log(usable.sum() / _FALSE_ALARM) * 1.5 / len(ours))
-        return bool(correlation.max() > min(bar, 0.95))
+        pairs: list[tuple[np.ndarray, np.ndarray]] = []
+        own, is_over = self._play(first, _SEED), True
+        for rounds, level in _NOISY_STAGES:
+            deadline = time.monotonic() + _NOISY_SECONDS
+            while len(pairs) < rounds and time.monotonic() < deadline:
+                if is_over:  # A reset would wipe out what the other copy has done.
+                    next(own)
+                other = self._play(second, _OTHER_SEED + len(pairs))
+                theirs, ours = [next(other) for _ in range(3)][-1], next(own)
+                pairs.append((_numbers(theirs), _numbers(ours)))
+                is_over = ours[2]
+            if not _correlated(pairs, level):
+                return False
+        return True
 
     def _build(self, seed: int = 0) -> LocalPool:
         self._keep_waiting(max(STARTUP_SECONDS, self._recipe.settings.worker_timeout))
@@ -319,6 +317,22 @@ def _numbers(shown: tuple[Seen, Any, bool]) -> np.ndarray:
     """Up to a thousand of the numbers in an observation, and the reward."""
     values = np.concatenate([value.ravel() for value in shown[0].states.values()], dtype=float)
     return np.append(values[:: 1 + len(values) // 1000], shown[1] if shown[1] is not None else 0)
+
+
+def _correlated(pairs: list[tuple[np.ndarray, np.ndarray]], level: float) -> bool:
+    """Whether any number's changes from pair to pair go together, by a rank correlation test at this `level`."""
+    if len(pairs) <= 10:
+        return False
+    changes = [np.diff([pair[side] for pair in pairs], axis=0) for side in (0, 1)]
+    count = len(pairs) - 1
+    varied = [(np.diff(np.sort(x, 0), axis=0) != 0).sum(0) >= count // 4 for x in changes]
+    if not (usable := varied[0] & varied[1]).any():
+        return False
+    ranks = [x[:, usable].argsort(0).argsort(0) - (count - 1) / 2 for x in changes]
+    correlation = (ranks[0] * ranks[1]).sum(0) / (ranks[0] ** 2).sum(0)
+    # Fisher's transformation. Neighbouring changes share a term, which raises its variance by half.
+    quantile = -NormalDist().inv_cdf(level / usable.sum())
+    return bool(correlation.max() > math.tanh(quantile * math.sqrt(1.5 / (count - 3))))
 
 
 def _draws(pool: LocalPool) -> bool:

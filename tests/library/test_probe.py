@@ -2,6 +2,7 @@
 
 import random
 import warnings
+from unittest import mock
 
 import environments
 import gymnasium as gym
@@ -236,3 +237,8 @@ def test_restart_drops_the_episode_and_plays_another(policy, where, every, dropp
 def test_restart_gives_up_beyond_its_rate(policy):
     with pytest.raises(TrainingError, match=r"12 errors in 120 steps, which is beyond environment.max_error_rate"):
         evaluate(policy, section("Flaky", every=10) | {"on_error": "restart"}, count=1)
+
+
+def test_noisy_copies_that_share_a_world_are_found_every_time():
+    with mock.patch("rlcore.envs.probe._Prober._with_another_process", return_value="one per process"):
+        assert {behavior(habits.NoisySharedWorld).copies for _ in range(20)} == {"one per process"}
