@@ -4,10 +4,11 @@ import hashlib
 import logging
 import math
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from flows.tracking.registry import Version, champion_of, model_name, versions
 from flows.tracking.store import Store
 from rlcore import seeds
 from rlcore.adapting import inspect_run
+from rlcore.envs import Inspection
 from rlcore.errors import InputError, RlcoreError
 from rlcore.evaluation import Evaluation, play_policy
 from rlcore.policy import Policy
@@ -53,12 +55,13 @@ def environment_digest(experiment: Experiment) -> str:
     return hashlib.sha256(f"{text} {experiment.evaluation.max_steps}".encode()).hexdigest()[:16]
 
 
-def play(policy: Policy, experiment: Experiment, episodes: int, occasion: int | str) -> Evaluation:
+def play(
+    policy: Policy, experiment: Experiment, episodes: int, occasion: int | str, inspection: Inspection | None = None
+) -> Evaluation:
     """Episodes that have trained, chosen and scored nothing. Each `occasion` has its own, whatever the policy."""
     seed = seeds.key(experiment.training.seed, seeds.Stream.JUDGED_EPISODES, occasion)
-    return play_policy(
-        policy, inspect_run(experiment), experiment.evaluation, seed, seeds.Stream.JUDGED_EPISODES, episodes
-    )
+    inspection = inspection or inspect_run(experiment)
+    return play_policy(policy, inspection, experiment.evaluation, seed, seeds.Stream.JUDGED_EPISODES, episodes)
 
 
 @contextmanager
@@ -103,11 +106,13 @@ def challenge(
                 return decision
 
 
-def _try_to_play(version: Version | None, experiment: Experiment, number: int) -> Evaluation | str:
+def _try_to_play(
+    version: Version | None, experiment: Experiment, number: int, inspect: Callable[[], Inspection]
+) -> Evaluation | str:
     try:
         if version is None:
             return "there is none"
-        result = play(fetch(version).policy, experiment, experiment.promotion.episodes, number)
+        result = play(fetch(version).policy, experiment, experiment.promotion.episodes, number, inspect())
         return result if math.isfinite(result.std) else "its returns are not finite"
     except RlcoreError as error:
         return str(error)
@@ -116,8 +121,9 @@ def _try_to_play(version: Version | None, experiment: Experiment, number: int) -
 def _judge(
     champion: Version | None, challenger: Version, experiment: Experiment, number: int, unfit: str | None, force: bool
 ) -> Decision:
-    gate = experiment.promotion
-    old, new = _try_to_play(champion, experiment, number), unfit or _try_to_play(challenger, experiment, number)
+    gate, inspect = experiment.promotion, cache(partial(inspect_run, experiment))
+    old = _try_to_play(champion, experiment, number, inspect)
+    new = unfit or _try_to_play(challenger, experiment, number, inspect)
     evidence: dict[str, Any] = {"margin": gate.margin, "confidence": gate.confidence, "episodes": gate.episodes}
     for key, result in (("champion_return", old), ("challenger_return", new)):
         evidence[key] = None if isinstance(result, str) else result.mean
@@ -126,9 +132,9 @@ def _judge(
         why = unfit or f"The challenger cannot play: {new}"
     elif isinstance(old, str):
         wins, why = champion is None, f"The champion cannot be compared with: {old}"
-    elif (count := min(len(new.distinct_returns), len(old.distinct_returns))) == 1:
+    elif (count := _distinct_pairs(new, old)) == 1:
         evidence["episodes"] = 1
-        wins, why = _on_one_episode(new.mean, old.mean, experiment)
+        wins, why = _on_one_episode(new.mean, old.mean, gate.margin, inspect().behavior.draws)
     else:
         interval = paired_interval(new.returns[:count], old.returns[:count], gate.confidence)
         evidence |= {"difference_interval": interval, "episodes": count}
@@ -148,7 +154,13 @@ def _judge(
     return _decision(number, verdict, why, champion, challenger, **evidence)
 
 
-def _on_one_episode(new: float, old: float, experiment: Experiment) -> tuple[bool, str]:
+def _distinct_pairs(new: Evaluation, old: Evaluation) -> int:
+    """Where the environment has one episode, a policy that samples its actions still earns something else each time."""
+    fewer, more = sorted(len(each.distinct_returns) for each in (new, old))
+    return fewer if fewer > 1 else more
+
+
+def _on_one_episode(new: float, old: float, margin: float, draws: bool) -> tuple[bool, str]:
     """Whether the challenger wins on an environment that always plays the same episode, and why.
 
     Without chance in it, that episode is all there is to know. With a fixed seed, it is one draw, and proves nothing.
@@ -156,9 +168,9 @@ def _on_one_episode(new: float, old: float, experiment: Experiment) -> tuple[boo
     returns = (
         f"The challenger earns {new:.6g} and the champion {old:.6g} on the only episode that the environment plays."
     )
-    if inspect_run(experiment).behavior.draws:
+    if draws:
         return False, f"{returns} It draws random numbers under a fixed seed, so the difference may be luck."
-    wins = new - old > (margin := experiment.promotion.margin)
+    wins = new - old > margin
     return wins, f"{returns} The difference {'lies' if wins else 'does not lie'} above the margin of {margin:g}."
 
 

@@ -19,18 +19,17 @@ def require_own_name(store: Store, experiment: Experiment) -> None:
     """Raise InputError if the name was not given, and earlier runs of that name are all on another environment."""
     known = None if experiment.is_named else store.client.get_experiment_by_name(experiment.name)
     runs = store.client.search_runs([known.experiment_id], max_results=_RUNS) if known else []
-    others = [(run, each) for run in runs if (each := _environment_of(run))]
-    if not others or any(_is_same(experiment.environment, each) for _, each in others):
+    others = list({(each.id, each.path): each for run in runs if (each := _environment_of(run))}.values())
+    if not others or any(_is_same(experiment.environment, each) for each in others):
         return
-    digest = inspect_run(experiment).fingerprint.digest  # The project may have been moved or copied.
-    file, _ = _origin(experiment.environment)
-    if not any(run.data.tags.get(fingerprints.TAG) == digest and file for run, _ in others):
-        theirs = others[0][1]
-        raise InputError(
-            f"the name {experiment.name!r} belongs to another environment, {theirs.id}"
-            + (f" in {theirs.path}" if theirs.path else "")
-            + f". Choose a name with --name, which may be {experiment.name!r} if this is the same project"
-        )
+    digests = {run.data.tags.get(fingerprints.TAG) for run in runs}
+    if _origin(experiment.environment)[0] and inspect_run(experiment).fingerprint.digest in digests:
+        return  # The project has been moved or copied.
+    raise InputError(
+        f"the name {experiment.name!r} belongs to another environment, {others[0].id}"
+        + (f" in {others[0].path}" if others[0].path else "")
+        + f". Choose a name with --name, which may be {experiment.name!r} if this is the same project"
+    )
 
 
 def _environment_of(run: Run) -> EnvironmentSettings | None:
