@@ -20,7 +20,18 @@ from flows.support.redaction import redact_text
 from flows.support.wording import number
 from rlcore.errors import RlcoreWarning
 
-_LIBRARIES = ("mlflow", "prefect", "alembic", "urllib3", "matplotlib", "tensorflow", "absl")
+_LIBRARIES = (
+    "mlflow",
+    "prefect",
+    "alembic",
+    "urllib3",
+    "httpx",
+    "httpcore",
+    "websockets",
+    "matplotlib",
+    "tensorflow",
+    "absl",
+)
 
 
 @dataclass

@@ -48,7 +48,7 @@ def _read_logging() -> tuple[Any, ...]:
 
 def _write_logging(value: tuple[Any, ...]) -> None:
     level, disabled_level, handlers = value
-    logging.root.handlers = list(handlers)
+    logging.root.handlers[:] = handlers  # In place, as it is a `_RootHandlers` by now.
     if (level, disabled_level) != _read_logging()[:2]:
         logging.root.level = level
         logging.disable(disabled_level)  # This also clears each logger's cache of enabled levels.
@@ -70,6 +70,7 @@ class _RootHandlers(list[logging.Handler]):
         return self
 
     def call(self, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+        """`function` also puts the user's handlers in place and takes them away, so no other thread sees them."""
         self.extend(logging.root.handlers)
         logging.root.handlers = self
         try:
@@ -173,6 +174,8 @@ class Sandbox:
             finally:
                 for part in () if self._watched else {_NUMPY_RANDOM, _PYTHON_RANDOM} - self._used - self._kept:
                     del self._own[part]
+        if _LOGGING in self._own:
+            return _RootHandlers().call(self._run_swapped, (function, arguments))
         return self._run_swapped(function, arguments) if self._own else function(*arguments)
 
     def run_watched(self, function: Callable[..., T], *arguments: Any) -> T:
@@ -180,10 +183,13 @@ class Sandbox:
         return self._run_watching((*_SWAPPED, _VARIABLES, *_UNDONE), function, arguments)
 
     def _run_watching(self, parts: tuple[_Global, ...], function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+        return _RootHandlers().call(self._run_comparing, (parts, function, arguments))
+
+    def _run_comparing(self, parts: tuple[_Global, ...], function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
         ours = {part: part.read() for part in parts if part not in self._own}
         generators = self._generators()
         try:
-            return self._run_swapped(function, arguments, is_watched=True)
+            return self._run_swapped(function, arguments)
         finally:
             self._used |= {part for part, state in self._generators().items() if state != generators[part]}
             for part, value in ours.items():
@@ -191,15 +197,14 @@ class Sandbox:
                     part.write(value)
                     self._own |= {} if part in _UNDONE else {part: theirs}
 
-    def _run_swapped(self, function: Callable[..., T], arguments: tuple[Any, ...], is_watched: bool = False) -> T:
+    def _run_swapped(self, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
         own, ours = self._own, []
-        handlers = _RootHandlers() if is_watched or _LOGGING in own else None
         try:
             for part, theirs in own.items():
                 value = part.read()
                 part.write(theirs)
                 ours.append((part, value))
-            return function(*arguments) if handlers is None else handlers.call(function, arguments)
+            return function(*arguments)
         finally:
             for part, value in ours:
                 own[part] = part.read()

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 import warnings
 from importlib.metadata import version
 
@@ -203,6 +204,24 @@ def test_of_the_running_script_only_the_environment_counts(project):
         return subprocess.check_output([sys.executable, "train.py"])
 
     assert digest(f"{PLANT}\nrate = 0.1") == digest(f"{PLANT}\nrate = 0.2") != digest(PLANT.replace("== 5", "== 6"))
+
+
+def test_no_other_thread_sees_the_users_handlers_while_they_are_swapped_in_or_out(tmp_path):
+    sandbox, ours, done, seen = Sandbox(), set(logging.root.handlers), threading.Event(), set()
+
+    def look():
+        while not done.is_set():
+            seen.update(logging.root.handlers)
+            time.sleep(0)
+
+    other = threading.Thread(target=look)
+    other.start()
+    sandbox.run(lambda: (logging.root.addHandler(logging.NullHandler()), os.chdir(tmp_path)))
+    for _ in range(2000):
+        sandbox.run(os.getcwd)
+    done.set()
+    other.join()
+    assert seen <= ours
 
 
 @pytest.mark.quick
