@@ -41,7 +41,8 @@ RICH = ("host", "lstm"), ("compiled", None)
 """The pairs of a driver and a recurrent layer with which the thorough agents train on `Rich`.
 
 The others meet each driver and recurrence too, but not every combination, since each costs a compile: the probes under
-the compiled driver, and under the host driver with and without an LSTM, and `Rich` with a GRU in their own loop.
+the compiled driver and under the host driver, and `Rich` in their own loop. A variant has a GRU there, and any other
+agent an LSTM on a probe.
 """
 ALL_PAIRS = *RICH, ("host", None), ("compiled", "gru")
 
@@ -75,6 +76,8 @@ class Agent:
     steps: int = 10_000
     needs_bounds: bool = False
     """Float actions must have finite bounds."""
+    is_variant: bool = False
+    """Its networks and its loss are a case of another agent's. So only the other learns to remember a cue."""
     thorough: bool = False
     """Also run the cases that cost a compile each and test the learner more than the algorithm."""
 
@@ -103,20 +106,20 @@ CONTINUOUS = REPLAYING | {"horizon": 3, "target_update_weight": 0.5, "target_syn
 NOISY = CONTINUOUS | {"action_noise": 0.5}
 
 
-def continuous(settings, value=critic_value_of_the_best_action):
-    return Agent(settings, ("float",), value, ONE_STEP, needs_bounds=True)
+def continuous(settings, value=critic_value_of_the_best_action, **options):
+    return Agent(settings, ("float",), value, ONE_STEP, needs_bounds=True, **options)
 
 
 AGENTS = {
     "ppo": Agent({"learning_rate": 1e-2, "epochs": 4}, ALL_ACTION_TYPES, critic_value, {"epochs": 1}, thorough=True),
-    "vpg": Agent(SHORT_STEPS, ALL_ACTION_TYPES, critic_value, steps=20_000),
-    "a2c": Agent(SHORT_STEPS, ALL_ACTION_TYPES, critic_value, steps=20_000),
+    "vpg": Agent(SHORT_STEPS, ALL_ACTION_TYPES, critic_value, steps=20_000, is_variant=True),
+    "a2c": Agent(SHORT_STEPS, ALL_ACTION_TYPES, critic_value, steps=20_000, is_variant=True),
     "trpo": Agent({"learning_rate": 1e-2, "batch_size": None}, ALL_ACTION_TYPES, critic_value, {"critic_steps": 1}),
     "dqn": Agent(REPLAYING, CHOOSING, best_action_value, ONE_STEP, thorough=True),
-    "c51": Agent(CATEGORICAL, CHOOSING, best_action_value, ONE_STEP),
+    "c51": Agent(CATEGORICAL, CHOOSING, best_action_value, ONE_STEP, is_variant=True),
     "rainbow": Agent(CATEGORICAL, CHOOSING, best_action_value, ONE_STEP),
     "naf": continuous(NOISY, value_at_the_peak),
-    "ddpg": continuous(NOISY | {"noise_process": "ornstein_uhlenbeck", "noise_theta": 0.5}),
+    "ddpg": continuous(NOISY | {"noise_process": "ornstein_uhlenbeck", "noise_theta": 0.5}, is_variant=True),
     "td3": continuous(NOISY | {"memory": {"capacity": 600, "prioritized": True}, "network": {"hidden": [32, 32]}}),
     "sac": continuous(CONTINUOUS | {"initial_temperature": 0.01}),
     "random": Agent(),

@@ -22,7 +22,8 @@ class Verdict:
 
 def iqm(scores: Sequence[float] | np.ndarray, axis: int = 0) -> np.ndarray:
     """The interquartile mean: that of the middle half (Agarwal et al., 2021)."""
-    return np.asarray(stats.trim_mean(scores, 0.25, axis=axis))
+    ordered = np.sort(np.moveaxis(np.asarray(scores, float), axis, 0), axis=0)
+    return np.asarray(ordered[len(ordered) // 4 : len(ordered) - len(ordered) // 4].mean(0))
 
 
 def iqm_interval(scores: Sequence[float] | np.ndarray, resamples: int = _RESAMPLES) -> tuple[np.ndarray, np.ndarray]:

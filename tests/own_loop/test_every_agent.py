@@ -14,7 +14,8 @@ import rlcore
 @pytest.mark.parametrize("kind", AGENTS)
 def test_an_agent_trains_out_of_step_and_resumes_exactly_between_act_and_observe(kind, tmp_path):
     """`Rich` refuses masked actions, among 1,400 values too, and has several named ones."""
-    agent = create_rich(kind, parallel_interactions=2)
+    recurrent = "gru" if AGENTS[kind].is_variant or AGENTS[kind].thorough else None
+    agent = create_rich(kind, parallel_interactions=2, recurrent=recurrent)
     before, loop = agent.policy().params, Loop(agent, rich(kind), rich(kind)).run(200)
     loop.act(1)
     agent.save(tmp_path)

@@ -40,7 +40,7 @@ def test_the_best_allowed_arm_is_pulled_and_no_masked_one_counts_towards_a_value
     assert state_value(trainer, Gated.GATE) == pytest.approx(0.9, abs=0.2)
 
 
-@cases(("host", "lstm"), extra=[("compiled", "gru")], where=lambda agent: agent.learns)
+@cases(("host", "lstm"), extra=[("compiled", "gru")], where=lambda agent: agent.learns and not agent.is_variant)
 def test_a_recurrent_agent_remembers_a_cue(agent, driver, recurrent):
     trainer = make_probe(
         "Recall", agent, driver, recurrent=recurrent, evaluation={"episodes": 30, "count": 1}, **NORMALIZED
