@@ -1,10 +1,11 @@
-"""Kills `rlcore train` with `kill -9` again and again, resumes it each time, and compares it with an undisturbed run.
+"""Kills commands with `kill -9` again and again, and checks that nothing is lost.
 
-    python -m benchmarks.soak [--kills 30] [--seed 0]
+    python -m benchmarks.soak [--kills 30] [--seed 0] [--jobs ppo-host sac-compiled champion]
 
-An on-policy and an off-policy agent go side by side, in one new home. The moments are random, and of five kinds: while
-the process starts, trains, writes a checkpoint, uploads one, and registers its model. The exit code is 1 unless each
-ends with the same state and metrics, one MLflow run, one model and one value for each step. It needs Unix.
+A training job is killed at random moments of five kinds: while the process starts, trains, writes a checkpoint, uploads
+one, and registers its model. It is resumed each time, and must end with the state and the metrics of an undisturbed
+run, one MLflow run, one model and one value for each step. `champion` kills retrainings, promotions and rollbacks.
+Two jobs go side by side, in one new home. The exit code is 1 unless all holds. It needs Unix.
 """
 
 import argparse
@@ -29,28 +30,28 @@ from typing import Any
 import numpy as np
 import psutil
 
+from benchmarks import soak_champion
 from benchmarks.command import start, timed
 
-AGENTS: dict[str, dict[str, Any]] = {
-    "ppo": {"rollout_steps": 32, "batch_size": 64, "epochs": 2, "normalize_observations": True},
-    "dqn": {
-        "rollout_steps": 32,
-        "learning_starts": 256,
-        "gradient_steps": 4,
-        "memory": {"capacity": 3000, "prioritized": True},
-    },
+_REPLAYING = {"learning_starts": 256, "gradient_steps": 4, "memory": {"capacity": 3000, "prioritized": True}}
+AGENTS: dict[str, tuple[str, dict[str, Any]]] = {
+    "ppo": ("CartPole-v1", {"batch_size": 64, "epochs": 2, "normalize_observations": True}),
+    "dqn": ("CartPole-v1", _REPLAYING),
+    "sac": ("Pendulum-v1", _REPLAYING | {"batch_size": 32, "network": {"hidden": [32]}}),
 }
+JOBS = [*(f"{agent}-{driver}" for agent in AGENTS for driver in ("host", "compiled")), "champion"]
 ROUND = 256
 PACED = """
-import os, time, gymnasium
+import os, time, rlcore
 
-class Paced(gymnasium.Wrapper):
-    def step(self, action):
-        time.sleep(float(os.environ.get("SOAK_PAUSE", 0)))
-        return super().step(action)
+def paced(self, *arguments, run=rlcore.Trainer.run, **options):
+    run(self, *arguments, **options)
+    time.sleep(float(os.environ.get("SOAK_PAUSE", 0)))
+
+rlcore.Trainer.run = paced
 """
-_PAUSE = 0.004
-"""Seconds for each step. On any machine a round then takes a second, and the budget outlasts the kills."""
+_PAUSE = 1.0
+"""Seconds after each round's training. On any machine and under either driver, the budget then outlasts the kills."""
 _TIMINGS = "system/", "train/steps_per_second", "score/train_seconds"
 
 
@@ -136,7 +137,7 @@ def kill_once(run: Run, train: list[str], moment: str, starting: float, rng: ran
             _wait_for(process, lambda: time.monotonic() > due or len(_journal(run.folder())) > logged)
             folder = run.folder()
             if moment == "training":
-                time.sleep(rng.uniform(0, 2 * ROUND * _PAUSE))
+                time.sleep(rng.uniform(0, 2 * _PAUSE))
             elif moment == "checkpoint":
                 _catch(process, run, partial(_drafts, folder / "latest"), drafts, rng.uniform(0, 0.01))
             elif moment == "upload":
@@ -168,42 +169,49 @@ def findings(run: Run, calm: Run) -> dict[str, bool]:
     }
 
 
-def soak(home: Path, agent: str, kills: int, seed: int) -> bool:
+def soak(home: Path, job: str, kills: int, seed: int) -> dict[str, bool]:
+    agent, driver = job.split("-")
+    environment, settings = AGENTS[agent]
     experiment = {
-        "environment": {"id": "CartPole-v1", "count": 4, "max_episode_steps": 50, "wrappers": ["paced.py:Paced"]},
-        "agent": {"type": agent, **AGENTS[agent]},
-        "training": {"steps": (4 * kills + 20) * ROUND, "seed": seed},
+        "environment": {"id": f"paced.py:{environment}", "count": 4, "max_episode_steps": 50},
+        "agent": {"type": agent, "rollout_steps": 32, **settings},
+        "training": {"steps": (4 * kills + 20) * ROUND, "seed": seed, "driver": driver},
         "evaluation": {"every": ROUND, "selection_episodes": 1, "episodes": 5},
         "tracking": {"video": False},
     }
-    (home / f"{agent}.json").write_text(json.dumps(experiment))
-    run, calm, rng = Run(home, agent), Run(home, f"{agent} undisturbed"), random.Random(f"{agent} {seed}")
+    (home / f"{job}.json").write_text(json.dumps(experiment))
+    run, calm, rng = Run(home, job), Run(home, f"{job} undisturbed"), random.Random(f"{job} {seed}")
     began = time.time()
-    timed(home, "train", f"{agent}.json", "--name", calm.name, quiet=True)
+    timed(home, "train", f"{job}.json", "--name", calm.name, quiet=True)
     ((first_metric,),) = calm.query("select min(timestamp) from metrics where run_uuid = ?", str(calm.id()))
     moments = list(islice(cycle(("checkpoint", "upload", "training", "start")), kills - 1))
     rng.shuffle(moments)
     for number, moment in enumerate([*moments, "registration"], 1):
-        kill_once(run, ["train", f"{agent}.json", "--name", run.name], moment, first_metric / 1000 - began, rng)
-        print(f"{agent}: kill {number} of {kills}, in {moment}", file=sys.stderr, flush=True)
-    timed(home, "resume", str(run.id()), quiet=True)
-    found = findings(run, calm)
-    counts = ", ".join(f"{count} in {moment}" for moment, count in Counter([*moments, "registration"]).items())
+        kill_once(run, ["train", f"{job}.json", "--name", run.name], moment, first_metric / 1000 - began, rng)
+        print(f"{job}: kill {number} of {kills}, in {moment}", file=sys.stderr, flush=True)
+    if run.runs()[0][1] != "FINISHED":
+        timed(home, "resume", str(run.id()), quiet=True)
+    return findings(run, calm)
+
+
+def report(home: Path, job: str, kills: int, seed: int) -> bool:
+    found = soak_champion.soak(home, kills, seed) if job == "champion" else soak(home, job, kills, seed)
     lines = [f"  {'yes' if holds else 'NO '}  {what}" for what, holds in found.items()]
-    print("\n".join([f"{agent}, after {kills} kills ({counts}):", *lines]), flush=True)
+    print("\n".join([f"{job}, after {kills} kills:", *lines]), flush=True)
     return all(found.values())
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--kills", type=int, default=30, help="of each agent")
+    parser.add_argument("--kills", type=int, default=30, help="of each job")
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=JOBS)
     parser.add_argument("--seed", type=int, default=0, help="of the runs and of the moments")
     options = parser.parse_args()
     if options.kills < 1:
         parser.error("--kills must be 1 or more")
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, ThreadPoolExecutor() as threads:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, ThreadPoolExecutor(2) as threads:
         (Path(folder) / "paced.py").write_text(PACED)
-        results = list(threads.map(partial(soak, Path(folder), kills=options.kills, seed=options.seed), AGENTS))
+        results = list(threads.map(partial(report, Path(folder), kills=options.kills, seed=options.seed), options.jobs))
     return int(not all(results))
 
 

@@ -62,6 +62,8 @@ class RetrainingResult:
     run_id: str | None
     """The challenger's."""
     decision: "Decision"
+    training: TrainingResult | None = None
+    """Unless an earlier flow run had finished that."""
 
 
 @dataclass(frozen=True)

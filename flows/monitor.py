@@ -1,5 +1,6 @@
 """The monitoring flow: play the champion again, and ask for a retraining if its return has shifted."""
 
+import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,13 +10,16 @@ from prefect.states import Completed
 
 from flows import triggers
 from flows.experiment import Experiment, MonitorSettings, parse_overrides, with_overrides
+from flows.hooks import HOOKS
+from flows.parameters import storing_no_secrets, with_block_values
 from flows.promotion import Model, environment_digest, fetch, play
-from flows.sealing import unsealed
 from flows.support.statistics import Sample, shift_p_value
 from flows.tasks.base import step
 from flows.tracking import decisions
 from flows.tracking.registry import require_champion
 from flows.tracking.store import open_store
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,8 @@ def look_at(champion: Model, experiment: Experiment) -> Sample:
     return Sample.of(play(champion.policy, experiment, experiment.monitor.episodes, str(flow_run.id)).distinct_returns)
 
 
-@flow(name="monitor", flow_run_name="monitor {name}", persist_result=False)
+@storing_no_secrets
+@flow(name="monitor", flow_run_name="monitor {name}", persist_result=False, **HOOKS)
 def monitor(name: str, overrides: list[str] | None = None) -> Any:
     """Play the champion on new episodes, and ask for a retraining if its return has shifted.
 
@@ -53,9 +58,11 @@ def monitor(name: str, overrides: list[str] | None = None) -> Any:
     store = open_store()
     version = require_champion(store, name)
     name, champion = version.name, fetch(version)
-    experiment = with_overrides(champion.experiment, parse_overrides(unsealed(overrides or [])))
+    overrides = with_block_values(overrides or [])
+    experiment = with_overrides(champion.experiment, parse_overrides(overrides))
     decided, known = len(decisions.history(store, name)), decisions.baselines(store, name, version)
-    digests = environment_digest(experiment), environment_digest(champion.experiment)
+    digests = [environment_digest(each) for each in (experiment, champion.experiment)]
+    digests.append(environment_digest(champion.experiment, with_secrets=True))
     baseline = next((each for digest in digests for each in known if each.environment == digest), None)
     now = look_at(champion, experiment)
     if baseline is None:
@@ -65,6 +72,8 @@ def monitor(name: str, overrides: list[str] | None = None) -> Any:
     before, event_id = baseline.returns, None
     message = f"The champion earns {now.mean:.6g}, against a baseline of {before.mean:.6g}."
     if shifted := has_shifted(before, now, experiment.monitor):
-        event_id = triggers.raise_event(name, overrides or [], reason=message, after_decision=decided)
+        event_id = triggers.raise_event(name, overrides, reason=message, after_decision=decided)
+        if unheard := triggers.why_unheard():
+            logger.warning("No retraining follows, as %s.", unheard)
     look = Look(name, version.number, shifted, now.mean, before.mean, shift_p_value(before, now), event_id)
     return Completed(name="Shifted" if shifted else "Steady", message=message, data=look)

@@ -5,18 +5,19 @@ import logging
 import math
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
+from mlflow import MlflowException
+from pydantic_core import to_json
 
 from flows.experiment import Experiment
 from flows.support.home import home_folder
-from flows.support.redaction import redact_text
 from flows.support.statistics import Sample, paired_interval
 from flows.tracking import decisions
 from flows.tracking.decisions import Baseline, Decision, Verdict
@@ -30,6 +31,7 @@ from rlcore.envs import Inspection
 from rlcore.errors import InputError, RlcoreError
 from rlcore.evaluation import Evaluation, play_policy
 from rlcore.policy import Policy
+from rlcore.redaction import redact, redact_text
 
 _HOW_AND_WHERE = {"count", "workers", "worker_timeout", "path", "working_folder", "on_error", "max_error_rate"}
 
@@ -49,9 +51,10 @@ def fetch(version: Version) -> Model:
         return Model(version, Policy.load(files.policy), files.experiment())
 
 
-def environment_digest(experiment: Experiment) -> str:
-    """The same for settings under which a policy earns the same."""
-    text = experiment.environment.model_dump_json(exclude=_HOW_AND_WHERE)
+def environment_digest(experiment: Experiment, with_secrets: bool = False) -> str:
+    """The same for settings under which a policy earns the same. Those of format version 1 are `with_secrets`."""
+    data = experiment.environment.model_dump(exclude=_HOW_AND_WHERE)
+    text = to_json(data if with_secrets else redact(data)).decode()
     return hashlib.sha256(f"{text} {experiment.evaluation.max_steps}".encode()).hexdigest()[:16]
 
 
@@ -65,9 +68,17 @@ def play(
 
 
 @contextmanager
-def _deciding(name: str) -> Iterator[None]:
-    with FileLock(home_folder("locks") / f"decide-{hashlib.sha256(name.encode()).hexdigest()[:16]}.lock"):
+def _deciding(store: Store, name: str, wait: bool = True) -> Iterator[None]:
+    lock = home_folder("locks") / f"decide-{hashlib.sha256(name.encode()).hexdigest()[:16]}.lock"
+    with FileLock(lock, blocking=wait):
+        decisions.settle(store, name)
         yield
+
+
+def settle(store: Store, name: str) -> None:
+    """Finish the record of a decision whose process has died, unless one is being made now, or we may only read."""
+    with suppress(Timeout, MlflowException), _deciding(store, name, wait=False):
+        pass
 
 
 def _decision(
@@ -95,7 +106,7 @@ def challenge(
 ) -> Decision:
     """Judge a version against whoever is champion now, on the experiment's environment, and act on the verdict."""
     name, unfit = challenger.name, _unfit(store, challenger)
-    with _deciding(name):
+    with _deciding(store, name):
         while True:
             champion, number = champion_of(store, name), len(decisions.history(store, name)) + 1
             if champion == challenger:
@@ -182,13 +193,13 @@ def ensure_champion(store: Store, name: str, preferred: Sequence[Version] = ()) 
     name = model_name(name)
     if champion := champion_of(store, name):
         return champion
-    with _deciding(name):
+    with _deciding(store, name):
         places = {version.number: place - len(preferred) for place, version in enumerate(preferred)}
         for stored in sorted(versions(store, name), key=lambda each: places.get(int(each.version), int(each.version))):
             past, version = decisions.history(store, name), Version(name, int(stored.version))
             if champion_of(store, name) or any(decision.promoted and decision.verdict != "first" for decision in past):
                 break
-            if not any(d.challenger_version == version.number and not d.promoted for d in past):
+            if not any(d.challenger_version == version.number and d.verdict == "refused" for d in past):
                 decisions.enact(store, name, _first(store, version, stored.tags, len(past) + 1))
         return champion_of(store, name)
 
@@ -206,7 +217,7 @@ def _first(store: Store, version: Version, tags: dict[str, str], number: int) ->
 
 def rollback(store: Store, name: str) -> Decision:
     """Give the alias back to the champion before this one. Versions that were deleted are passed over."""
-    with _deciding(name):
+    with _deciding(store, name):
         champion, past = champion_of(store, name), decisions.history(store, name)
         existing = {int(stored.version) for stored in versions(store, name)} - {champion.number if champion else 0}
         earlier = [number for number in decisions.lineage(past, champion) if number in existing]

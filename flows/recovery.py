@@ -2,6 +2,8 @@
 
 import logging
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from typing import Any
@@ -12,9 +14,10 @@ from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowFilter, FlowRunFilter
 from prefect.client.schemas.objects import FlowRun
 from prefect.client.schemas.sorting import FlowRunSort
-from prefect.exceptions import ObjectNotFound
+from prefect.exceptions import ObjectNotFound, PrefectHTTPStatusError
 from prefect.states import AwaitingRetry, Cancelled, Crashed
 
+from flows.hooks import record_failure
 from flows.support import presence
 from flows.tracking.abandoned import close_abandoned, close_silent
 from flows.tracking.store import open_store
@@ -48,12 +51,25 @@ def sweep(everywhere: bool) -> None:
             close_silent(open_store(), _SILENCE.total_seconds())
             for run in _runs(client, state={"type": {"any_": ["RUNNING", "PENDING", "CANCELLING"]}}):
                 if _is_ours(client, run) and _is_silent(client, run):
-                    _declare_dead(client, run, f"Nothing has been heard from it for {_SILENCE}.")
+                    with _unless_forbidden():
+                        _declare_dead(client, run, f"Nothing has been heard from it for {_SILENCE}.")
         crashed = {"name": {"any_": ["Crashed", INTERRUPTED]}}
         for run in _runs(client, state=crashed, deployment_id={"is_null_": False}):
             if run.state and run.state.timestamp < datetime.now(UTC) - _SETTLING and _is_ours(client, run):
-                _start_again(client, run)
+                with _unless_forbidden():
+                    _start_again(client, run)
+        _hurry_resumed(client)
         _skip_missed(client)
+
+
+@contextmanager
+def _unless_forbidden() -> Iterator[None]:
+    """A team's server may keep us from a colleague's run, which is no reason to leave our own."""
+    try:
+        yield
+    except PrefectHTTPStatusError as error:
+        if error.response.status_code != 403:
+            raise
 
 
 def note_deaths(client: SyncPrefectClient) -> None:
@@ -105,9 +121,20 @@ def _start_again(client: SyncPrefectClient, run: FlowRun) -> None:
     if crashes > MAX_RESUMES or len(endings) > _MAX_INTERRUPTIONS:
         message = f"It has ended early {len(endings)} times. Retry goes on from its latest checkpoint."
         client.set_flow_run_state(run.id, Crashed(name=_GAVE_UP, message=message), force=True)
+        record_failure(client.read_flow(run.flow_id).name, run, message)
         return
     logger.warning("The flow run %s ended early, and goes on from its latest checkpoint.", run.id)
     client.set_flow_run_state(run.id, AwaitingRetry(scheduled_time=datetime.now(UTC)), force=True)
+
+
+def _hurry_resumed(client: SyncPrefectClient) -> None:
+    """Prefect asks for a schedule's slot every 30 seconds, so newer runs would keep getting it before a resumed one."""
+    for run in _runs(client, state={"name": {"any_": ["AwaitingConcurrencySlot"]}}, tags={"all_": [SCHEDULE_TAG]}):
+        busy = {"state": {"type": {"any_": ["RUNNING", "PENDING"]}}, "deployment_id": {"any_": [run.deployment_id]}}
+        due = run.next_scheduled_start_time  # If that is near, a worker may be taking it just now.
+        if run.run_count and due and due > datetime.now(UTC) + _SETTLING and not _runs(client, **busy):
+            with _unless_forbidden():
+                client.set_flow_run_state(run.id, AwaitingRetry(scheduled_time=datetime.now(UTC)))
 
 
 def _skip_missed(client: SyncPrefectClient) -> None:
@@ -123,6 +150,6 @@ def _skip_missed(client: SyncPrefectClient) -> None:
         if not run.run_count:
             waiting[run.deployment_id].append(run)
     for run in (run for runs in waiting.values() for run in runs[:-1]):
-        client.set_flow_run_state(
-            run.id, Cancelled(name="Skipped", message="An earlier run of its schedule is still due.")
-        )
+        with _unless_forbidden():
+            skipped: Any = Cancelled(name="Skipped", message="An earlier run of its schedule is still due.")
+            client.set_flow_run_state(run.id, skipped)

@@ -6,27 +6,30 @@ import time
 from typing import Any
 
 from prefect import State, flow
-from prefect.runtime import deployment, flow_run
+from prefect.runtime import flow_run
 from prefect.states import Completed
 
-from flows.events import RetrainingResult, announce
+from flows.events import RetrainingResult
 from flows.experiment import Experiment, parse_overrides, with_overrides
-from flows.promotion import Model, fetch
-from flows.sealing import unsealed
+from flows.hooks import HOOKS
+from flows.parameters import storing_no_secrets, with_block_values, without_secrets
+from flows.promotion import Model, fetch, settle
 from flows.support.interrupts import stop_on_signals
-from flows.tasks.base import Scope
+from flows.tasks.base import Scope, is_deployed
+from flows.tasks.challenger import concluded, decision_of, finish_challenger
 from flows.tasks.environment import earlier_attempt, restore, set_up
-from flows.tasks.judging import evaluate_champion, judge, report
-from flows.tasks.rounds import carry_out, stopped
-from flows.tasks.turns import take_turn
+from flows.tasks.judging import evaluate_champion
+from flows.tasks.locks import RetrainingLock
+from flows.tasks.rounds import stopped
 from flows.tracking import decisions
-from flows.tracking.decisions import Decision
-from flows.tracking.registry import require_champion, version_of
+from flows.tracking.registry import require_champion
+from flows.tracking.runs import RETRAINING_TAG
 from flows.tracking.store import open_store
 from rlcore.errors import InputError
 
 
-@flow(name="retrain", flow_run_name="retrain {name}", persist_result=False)
+@storing_no_secrets
+@flow(name="retrain", flow_run_name="retrain {name}", persist_result=False, **HOOKS)
 def retrain(
     name: str,
     steps: int | None = None,
@@ -45,37 +48,30 @@ def retrain(
         reason: Why, for the history.
         after_decision: Do nothing if there has been a decision since the one with this number. The monitor sets it.
     """
-    store, deployed = open_store(), bool(deployment.id)
-    name, overrides = require_champion(store, name).name, unsealed(overrides)
-    request = hashlib.sha256(json.dumps([steps, overrides or [], from_scratch]).encode()).hexdigest()[:16]
-    with stop_on_signals() as stop, Scope(stop) as scope:
-        if not take_turn(scope, name, request if deployed and flow_run.run_count <= 1 else None, stop):
+    store, deployed = open_store(), is_deployed()
+    name, overrides = require_champion(store, name).name, with_block_values(overrides or [])
+    asked_for = [steps, without_secrets({"overrides": overrides})["overrides"], from_scratch]
+    request = hashlib.sha256(json.dumps(asked_for).encode()).hexdigest()[:16]
+    origin = {"reason": reason[:200], "request": request, "flow_run_id": str(flow_run.id)}
+    with stop_on_signals() as stop, Scope(stop, {RETRAINING_TAG: json.dumps(origin)}) as scope:
+        lock = RetrainingLock(scope, name, stop)
+        if not lock.acquire(request if deployed and not earlier_attempt(store) else None):
             return stopped("It had not begun.") if stop.is_set() else _merged("The same retraining is waiting already.")
+        settle(store, name)
         past, attempt, began = decisions.history(store, name), earlier_attempt(store), time.time()
-        if own := [decision for decision in past if decision.flow_run_id == str(flow_run.id)]:
-            if own[0] == past[-1]:  # It crashed while it carried its decision out.
-                decisions.enact(store, name, own[0])
-            return _concluded(name, own[0], attempt.id if attempt else None)
+        if own := decision_of(store, name, origin["flow_run_id"]):
+            return concluded(RetrainingResult(name, attempt.id if attempt else None, own))
+        if attempt:
+            return finish_challenger(attempt if attempt.finished else restore(attempt.id, None, scope), lock, **origin)
         asked = flow_run.scheduled_start_time.timestamp()
-        for decision in past if deployed and not attempt else ():
+        for decision in (each for each in past if deployed and each.was_carried_out):
             is_later = after_decision is not None and decision.number > after_decision
             if is_later or (decision.request == request and (decision.began or 0) > asked):
                 return _merged(f"Decision {decision.number} came from a later look at the same question.")
-
-        if attempt and attempt.finished:
-            experiment, run_id, challenger = attempt.experiment, attempt.id, version_of(store, attempt.model_uri)
-        else:
-            if attempt:
-                job = restore(attempt.id, None, scope)
-            else:
-                champion = fetch(require_champion(store, name))
-                experiment = challengers_experiment(champion, steps, overrides, from_scratch, len(past))
-                job = set_up(evaluate_champion(champion, experiment, len(past) + 1), scope)
-            if (result := carry_out(job)) is None:
-                return stopped(f"Stopped at step {job.trainer.steps:,}.")
-            experiment, run_id, challenger = job.experiment, result.run_id, version_of(store, result.model_uri)
-        origin = {"reason": reason[:200], "request": request, "began": None if attempt else began}
-        return _concluded(name, judge(challenger, experiment, origin | {"flow_run_id": str(flow_run.id)}), run_id)
+        champion = fetch(require_champion(store, name))
+        experiment = challengers_experiment(champion, steps, overrides, from_scratch, len(past))
+        job = set_up(evaluate_champion(champion, experiment, len(past) + 1), scope)
+        return finish_challenger(job, lock, began=began)
 
 
 def challengers_experiment(
@@ -94,10 +90,3 @@ def challengers_experiment(
 
 def _merged(why: str) -> State[Any]:
     return Completed(name="Merged", message=why)
-
-
-def _concluded(name: str, decision: Decision, run_id: str | None) -> State[Any]:
-    report(name, decision)
-    result = RetrainingResult(name, run_id, decision)
-    announce(result)
-    return Completed(name="Promoted" if decision.promoted else "Refused", message=decision.why, data=result)

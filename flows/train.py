@@ -10,12 +10,17 @@ from pydantic import BeforeValidator
 from flows.dispatch.seeds import train_seeds
 from flows.events import GroupResult, announce
 from flows.experiment import Experiment, as_sections, from_sections, load_experiment, parse_overrides
-from flows.sealing import unsealed
+from flows.hooks import HOOKS
+from flows.parameters import storing_no_secrets, with_block_values
 from flows.support.interrupts import stop_on_signals
 from flows.tasks.base import Job, Scope
-from flows.tasks.environment import earlier_attempt, restore, set_up
+from flows.tasks.challenger import awaits_verdict, finish_challenger
+from flows.tasks.environment import earlier_attempt, restore, runs_of_this_flow_run, set_up
+from flows.tasks.locks import RetrainingLock
 from flows.tasks.rounds import carry_out, stopped
 from flows.tracking.names import require_own_name
+from flows.tracking.registry import model_name
+from flows.tracking.runs import find_run
 from flows.tracking.store import open_store
 from rlcore.errors import TrainingError
 
@@ -29,7 +34,7 @@ GivenExperiment = Annotated[str | dict[str, Any], BeforeValidator(_as_sections)]
 
 def loaded(experiment: str | dict[str, Any], overrides: list[str] | None) -> Experiment:
     """The experiment that a flow's two parameters stand for."""
-    experiment, changes = unsealed(experiment), parse_overrides(unsealed(overrides or []))
+    experiment, changes = with_block_values(experiment), parse_overrides(with_block_values(overrides or []))
     return load_experiment(experiment, changes) if isinstance(experiment, str) else from_sections(experiment, changes)
 
 
@@ -38,7 +43,8 @@ def run_name() -> str:
     return f"{flow_run.flow_name} {given if isinstance(given, str) else given.get('name', '')}".strip()
 
 
-@flow(name="train", flow_run_name=run_name, persist_result=False)
+@storing_no_secrets
+@flow(name="train", flow_run_name=run_name, persist_result=False, **HOOKS)
 def train(experiment: GivenExperiment, overrides: list[str] | None = None, seeds: int | None = None) -> Any:
     """Train an agent and register its best policy.
 
@@ -58,15 +64,25 @@ def train(experiment: GivenExperiment, overrides: list[str] | None = None, seeds
         return _ended(restore(attempt.id, None, scope) if attempt else set_up(settings, scope))
 
 
-@flow(name="resume", flow_run_name="resume {run_id}", persist_result=False)
+@flow(name="resume", flow_run_name="resume {run_id}", persist_result=False, **HOOKS)
 def resume(run_id: str, steps: int | None = None) -> Any:
-    """Go on with an MLflow run from its latest checkpoint.
+    """Go on with an MLflow run from its latest checkpoint. A challenger then gets its verdict.
 
     Args:
         run_id: The MLflow run.
         steps: A larger budget for the whole run.
     """
     with stop_on_signals() as stop, Scope(stop) as scope:
+        store = open_store()
+        run = find_run(store, run_id)
+        if awaits_verdict(store, run):
+            lock = RetrainingLock(scope, model_name(run.experiment.name), stop)
+            if not lock.acquire():
+                return stopped("It had not begun.")
+            if awaits_verdict(store, run := find_run(store, run_id)):
+                return finish_challenger(run if run.finished and not steps else restore(run_id, steps, scope), lock)
+        if run.finished and run.model_uri and run_id in (each.info.run_id for each in runs_of_this_flow_run(store)):
+            return Completed(name="Registered", message=f"{run.model_uri} was registered by an earlier attempt.")
         return _ended(restore(run_id, steps, scope))
 
 

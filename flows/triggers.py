@@ -1,22 +1,39 @@
 """The event that asks for a retraining."""
 
 import uuid
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
 from prefect import get_client
+from prefect.exceptions import ObjectNotFound
 
-from flows.sealing import sealed
+from flows.parameters import without_secrets
+from flows.services.record import POOL
 
 EVENT = "rlcore.retrain"
 RESOURCE = "rlcore.model."
 """An event's resource is this, followed by the model's name."""
 
 
-def is_heard() -> bool:
-    """Whether an automation waits for the event."""
+def why_unheard() -> str | None:
+    """Why no automation would act on the event."""
     with get_client(sync_client=True) as client:
-        return any(each.enabled and EVENT in getattr(each.trigger, "expect", ()) for each in client.read_automations())
+        waiting = [each for each in client.read_automations() if EVENT in getattr(each.trigger, "expect", ())]
+    if not waiting:
+        return (
+            f"no automation on the Prefect server waits for {EVENT}. Deploy the flows; "
+            "`rlcore up` does so once you have deleted the deployment retrain/default"
+        )
+    if not any(each.enabled for each in waiting):
+        return f"the automation {waiting[0].name!r} is switched off. Switch it on in Prefect's UI"
+    return None
+
+
+def pool_is_paused() -> bool:
+    with get_client(sync_client=True) as client, suppress(ObjectNotFound):
+        return client.read_work_pool(POOL).is_paused
+    return False
 
 
 def raise_event(name: str, overrides: list[str], **payload: Any) -> str:
@@ -27,7 +44,7 @@ def raise_event(name: str, overrides: list[str], **payload: Any) -> str:
         "occurred": datetime.now(UTC).isoformat(),
         "event": EVENT,
         "resource": {"prefect.resource.id": RESOURCE + name},
-        "payload": payload | {"overrides": sealed(overrides)},
+        "payload": without_secrets(payload | {"overrides": overrides}),
     }
     with get_client(sync_client=True) as client:
         client.request("POST", "/events", json=[event]).raise_for_status()

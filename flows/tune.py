@@ -6,7 +6,6 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from prefect import flow
-from prefect.runtime import flow_run
 from prefect.states import Completed
 
 from flows.dispatch.dispatcher import dispatching
@@ -14,9 +13,12 @@ from flows.dispatch.seeds import pinned
 from flows.experiment import Experiment, dump_experiment
 from flows.experiment.groups import digest, group_of
 from flows.experiment.sections import ResourceSettings, TuningSettings
+from flows.hooks import HOOKS
+from flows.parameters import storing_no_secrets
 from flows.support.interrupts import stop_on_signals
 from flows.support.wording import number
 from flows.tasks.base import Scope
+from flows.tasks.environment import runs_of_this_flow_run
 from flows.tasks.rounds import stopped
 from flows.tracking import searches
 from flows.tracking.names import require_own_name
@@ -52,7 +54,8 @@ class TuningResult:
     ui_command: str | None
 
 
-@flow(name="tune", flow_run_name=run_name, persist_result=False)
+@storing_no_secrets
+@flow(name="tune", flow_run_name=run_name, persist_result=False, **HOOKS)
 def tune(experiment: GivenExperiment, overrides: list[str] | None = None, restart: bool = False) -> Any:
     """Search the experiment's tuning.space, and confirm the best on fresh seeds. An earlier such search goes on.
 
@@ -66,7 +69,7 @@ def tune(experiment: GivenExperiment, overrides: list[str] | None = None, restar
     space, inspection = space_of(given), inspect_run(given)
     shared = pinned(given, inspection)
     shared = shared.model_copy(update={"name": f"{given.name[:190]} tuning"})
-    is_new = restart and flow_run.run_count <= 1
+    is_new = restart and not runs_of_this_flow_run(open_store())
     with (
         stop_on_signals() as stop,
         Scope(stop) as scope,

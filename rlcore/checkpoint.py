@@ -71,6 +71,11 @@ def save_checkpoint(folder: Folder, checkpoint: Checkpoint) -> None:
     storage.save(folder, "checkpoint", FORMAT_VERSION, data, arrays)
 
 
+def verify_checkpoint(folder: Folder) -> None:
+    """Raises CheckpointError unless both files are as they were saved."""
+    storage.verify(folder, "checkpoint", FORMAT_VERSION)
+
+
 def load_checkpoint(folder: Folder) -> Checkpoint:
     data, arrays = storage.load(folder, "checkpoint", FORMAT_VERSION)
     parts: dict[str, Named] = {part: {} for part in _PARTS}

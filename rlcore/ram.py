@@ -1,23 +1,74 @@
-"""How much main memory there is to spare."""
+"""How much main memory there is to spare, within the limits of the container and of the process."""
 
-import contextlib
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 from rlcore.errors import InputError
 
+_GROUPS, _OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_GROUP_FILES = {
+    "": ("memory.max", "memory.current", "inactive_file"),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+}
+"""In versions 2 and 1 of control groups: the limit, the usage, and the part of that which is only cached files."""
 
-def free_bytes() -> int:
-    """Within the container's limit, if there is one."""
-    free = psutil.virtual_memory().available
-    with contextlib.suppress(OSError, ValueError):
-        limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
-        free = min(free, limit - psutil.Process().memory_info().rss)
-    return free
+
+class Room(NamedTuple):
+    free: int
+    limit: str = ""
+    """What sets it, unless that is the machine."""
+
+
+def shared_room() -> Room:
+    """What this process and those that it starts can still take together."""
+    return min([Room(psutil.virtual_memory().available), *_in_control_groups()])
+
+
+def room() -> Room:
+    """What this process can still take."""
+    return min([shared_room(), *_in_process_limits()])
+
+
+def _in_control_groups() -> Iterator[Room]:
+    """Containers, systemd and Slurm set their limit on the process's group, or on one above it."""
+    for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
+        _, controller, path = line.split(":", 2)
+        if controller in _GROUP_FILES:
+            limit_file, usage_file, cached = _GROUP_FILES[controller]
+            own = Path(path.lstrip("/"))
+            for folder in (_GROUPS / controller / each for each in (own, *own.parents)):
+                with suppress(OSError, ValueError):  # The group is not visible here, or its limit is `max`.
+                    limit, usage = (int((folder / name).read_text()) for name in (limit_file, usage_file))
+                    counts = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                    yield Room(limit - usage + int(counts.get(cached, 0)), f"the container's limit of {_size(limit)}")
+
+
+def _in_process_limits() -> Iterator[Room]:
+    if sys.platform == "linux":
+        process = psutil.Process()
+        used = process.memory_info()
+        for kind, taken, flag in ((psutil.RLIMIT_AS, used.vms, "-v"), (psutil.RLIMIT_DATA, used.data, "-d")):
+            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                yield Room(limit - taken, f"the limit of {_size(limit)} that `ulimit {flag}` sets")
+
+
+def _size(count: int) -> str:
+    return f"{max(count, 0) / 1e9:,.1f} GB"
+
+
+def shortage(what: str, needed: int, advice: str) -> InputError:
+    free, limit = room()
+    return InputError(
+        f"{what} needs {_size(needed)}, but {_size(free)} are free{limit and f' under {limit}'}. {advice}"
+    )
 
 
 def require_room(what: str, needed: int, advice: str) -> None:
     """Raises InputError with both sizes, unless so many bytes are free."""
-    if needed > (free := free_bytes()):
-        raise InputError(f"{what} needs {needed / 1e9:,.1f} GB, but {free / 1e9:,.1f} GB are free. {advice}")
+    if needed > room().free:
+        raise shortage(what, needed, advice)

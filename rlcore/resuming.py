@@ -9,17 +9,22 @@ from rlcore.envs.loading import names_code, source_name
 from rlcore.errors import CheckpointError
 from rlcore.plan import changed
 from rlcore.policy.storage import Folder
+from rlcore.secret_store import named_variables
 
 logger = logging.getLogger("rlcore")
 
 
 def trusted_settings(folder: Folder, saved: Settings, trust: bool) -> Settings:
-    """Without `trust`, a folder has no say in which agent code is imported, from where, and where files are written."""
+    """Without `trust`, a folder has no say in what is imported or read, and in where files are written."""
     if trust:
         return saved
     if saved.agent.code:
         raise CheckpointError(
             f"{folder} names code to import, {saved.agent.code[0]}. Pass trust=True if it is your own."
+        )
+    if variables := list(named_variables(saved.environment.arguments)):
+        raise CheckpointError(
+            f"{folder} names an environment variable to read, {variables[0]}. Pass trust=True if it is your own."
         )
     if saved.training.recorder:
         logger.warning(f"{folder} names a folder to record in. Nothing is recorded there unless you pass trust=True.")

@@ -22,7 +22,7 @@ from rlcore.policy.arrays import NUMPY
 from rlcore.policy.faults import first_fault
 from rlcore.policy.interface import Interface
 from rlcore.policy.limits import unpacked_bytes
-from rlcore.policy.storage import Folder, durable
+from rlcore.policy.storage import Folder, durable, require_checksums
 from rlcore.ram import require_room
 
 FORMAT_VERSION = 1
@@ -103,6 +103,8 @@ def _arrays(path: Path, content: bytes) -> Columns:
             require_room(f"The trace {path}", _COPIES * unpacked_bytes(file.zip), _SMALLER)
             for key in file.files:
                 arrays[key] = np.asarray(file[key])
+            key = ""
+            require_checksums(file.zip)
     except InputError:
         raise
     except Exception as error:  # one changed byte can make zipfile and NumPy raise nearly anything

@@ -77,7 +77,7 @@ class Agent:
     needs_bounds: bool = False
     """Float actions must have finite bounds."""
     is_variant: bool = False
-    """Its networks and its loss are a case of another agent's. So only the other learns to remember a cue."""
+    """Its networks and its loss are a case of another agent's. The costliest tests take only that other."""
     thorough: bool = False
     """Also run the cases that cost a compile each and test the learner more than the algorithm."""
 

@@ -85,9 +85,26 @@ def _explain(error: BaseException) -> Failure:
     if isinstance(error, RlcoreError):
         fault = error.__cause__
         return Failure(str(error), details=_frames(fault) if fault and not isinstance(fault, RlcoreError) else "")
+    if isinstance(error, MemoryError):
+        return Failure(f"the memory has run out. {error}".strip(), details=_frames(error))
+    if reason := _refusal(error):
+        return Failure(reason)
     if isinstance(error, typer.TyperException):
         return Failure(f"{error.format_message()} See `rlcore --help`.", exit_code=2)
     return Failure(f"{type(error).__name__}: {error}", details=_frames(error))
+
+
+def _refusal(error: BaseException) -> str | None:
+    """If a server has turned the credentials down."""
+    from flows.services.access import refusal
+
+    if hasattr(error, "get_http_status_code"):
+        server, status = "mlflow", error.get_http_status_code()
+    elif type(error).__name__ == "PrefectHTTPStatusError":
+        server, status = "prefect", vars(error)["response"].status_code
+    else:
+        return None
+    return (reason := refusal(server, status)) and f"cannot use the {server} server: {reason}"
 
 
 def _frames(error: BaseException) -> str:

@@ -61,6 +61,7 @@ def _shown(ranking: "Ranking") -> list[RenderableType]:
             "Seeds": str(group.seeds),
             "Not counted": group.mishaps,
             "Return, IQM": "" if group.return_iqm is None else number(group.return_iqm),
+            "Range": f"{number(min(group.returns))} to {number(max(group.returns))}" if group.seeds > 1 else "",
             "95% interval": " to ".join(map(number, group.return_interval or ())),
             "Steps": f"{group.steps:,}",
             "Seconds": "" if group.train_seconds is None else number(group.train_seconds),

@@ -22,8 +22,8 @@ from prefect.logging.handlers import APILogWorker
 from prefect.states import Pending
 
 from flows.recovery import note_deaths
+from flows.services.client import require_server
 from flows.support import presence
-from flows.support.redaction import redact
 from flows.tasks.base import started_task_runs
 from rlcore.errors import InputError
 
@@ -32,18 +32,11 @@ _RECORDING_SECONDS = 30
 logger = logging.getLogger(__name__)
 
 
-def require_server() -> None:
-    with get_client(sync_client=True) as client:
-        if error := client.api_healthcheck():
-            raise InputError(f"cannot reach the Prefect server at {client.api_url}: {error}")
-
-
 def launch(flow: Flow[..., Any], **parameters: Any) -> Any:
-    """Call `flow`. Prefect stores its parameters without secrets, and nothing if it refuses its input."""
+    """Call `flow`. Prefect keeps no record of it if it refuses its input."""
     require_server()
     with get_client(sync_client=True) as client:
-        shown = redact(flow.serialize_parameters(parameters))
-        flow_run = client.create_flow_run(flow, parameters=shown, state=Pending())
+        flow_run = client.create_flow_run(flow, parameters=flow.serialize_parameters(parameters), state=Pending())
         mark, refused = presence.place("flow", flow_run.id), False
         try:
             note_deaths(client)

@@ -16,9 +16,9 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from flows.support.redaction import redact_text
 from flows.support.wording import number
 from rlcore.errors import RlcoreWarning
+from rlcore.redaction import redact_text
 
 _LIBRARIES = (
     "mlflow",

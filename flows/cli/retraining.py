@@ -10,7 +10,7 @@ from typer import Argument, Option
 from flows.cli.options import Assignments, Json, Name, read_steps
 from flows.cli.output import Failure, output
 from flows.cli.running import run_flow
-from flows.support.wording import number
+from flows.support.wording import minute, number
 from rlcore.errors import InputError
 
 if TYPE_CHECKING:
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 Steps = Annotated[str | None, Option(metavar="N", help="New steps. By default as many as the champion had.")]
 FromScratch = Annotated[bool, Option("--from-scratch", help="Start from new weights instead of the champion's.")]
-_SAID = {"first": "is the first champion"}
 _PATHS = "environment.path", "environment.working_folder", "training.demonstrations", "training.recorder"
 
 
@@ -43,7 +42,7 @@ def checked_champion(name: str, assignments: list[str] | None) -> tuple[str, lis
     return champion.version.name, [*assignments, *pinned]
 
 
-def _show(name: str, decision: "Decision", **more: Any) -> None:
+def show_decision(name: str, decision: "Decision", /, **more: Any) -> None:
     rows = [("Verdict", decision.verdict), ("Why", decision.why)]
     rows += [("Challenger", f"models:/{name}/{decision.challenger_version}")] if decision.challenger_version else []
     rows += [("Champion", f"models:/{name}/{decision.champion_version}" if decision.champion_version else "none")]
@@ -70,8 +69,8 @@ def retrain(
             "reason": "a command",
         }
 
-    result = run_flow("retrain", prepare)
-    _show(result.name, result.decision, run_id=result.run_id)
+    result = run_flow("retrain", prepare, judges=lambda: True)
+    show_decision(result.name, result.decision, run_id=result.run_id)
 
 
 def trigger(
@@ -90,14 +89,16 @@ def trigger(
         raise InputError("no worker would answer. Start one with `rlcore up`, or use `rlcore retrain`")
     with prefect_server() as server:
         from flows import triggers
-        from flows.cli.launch import require_server
+        from flows.services.client import require_server
 
         output.silence_libraries()
         if server:
             server.wait_until_ready()
         require_server()
-        if not triggers.is_heard():
-            raise InputError(f"no automation on the Prefect server waits for {triggers.EVENT}; deploy the flows first")
+        if unheard := triggers.why_unheard():
+            raise InputError(f"nothing would happen, as {unheard}")
+        if triggers.pool_is_paused():
+            output.notice("The work pool is paused, so the retraining waits until you resume it in Prefect's UI.")
         payload = {"steps": budget, "from_scratch": from_scratch, "reason": reason}
         event_id = triggers.raise_event(registered, overrides, **payload)
     rows = [("Asked", f"for a retraining of {registered}"), ("Verdict", "will be in `rlcore history`")]
@@ -140,7 +141,7 @@ def promote(
     decision = promotion.challenge(store, version, with_overrides(today, overrides), force, reason="a command")
     if force and not decision.promoted:
         raise Failure(f"{version.uri} cannot be champion, even by force. {decision.why}")
-    _show(version.name, decision)
+    show_decision(version.name, decision)
 
 
 def rollback(name: Name, _json: Json = False) -> None:
@@ -150,26 +151,37 @@ def rollback(name: Name, _json: Json = False) -> None:
     from flows.tracking.store import open_store
 
     name = registered_name(open_store(), name)
-    _show(name, promotion.rollback(open_store(), name))
+    show_decision(name, promotion.rollback(open_store(), name))
 
 
 def history(name: Name, _json: Json = False) -> None:
-    """List every decision about a name's champion, with its evidence."""
+    """List every decision about a name's champion, with its evidence, and the retrainings that failed."""
+    from flows import promotion
     from flows.tracking import decisions
     from flows.tracking.registry import champion_of, registered_name
     from flows.tracking.store import open_store
 
     store = open_store()
     name = registered_name(store, name)
-    past, champion = decisions.history(store, name), champion_of(store, name)
+    promotion.settle(store, name)
+    past, failed, champion = decisions.history(store, name), decisions.failures(store, name), champion_of(store, name)
+    entries = [(each.time, str(each.number), _told(each), each.reason) for each in past]
+    entries += [(each.time, "-", f"a retraining failed. {each.error}", each.reason) for each in failed]
     rows = [
-        (
-            f"{each.number}  {each.time[:16].replace('T', ' ')} UTC",
-            f"version {each.challenger_version or each.previous_version} "
-            f"{_SAID.get(each.verdict, each.verdict)}. {each.why}"
-            + (f" Asked for by: {each.reason}" if each.reason else ""),
-        )
-        for each in past
+        (f"{place}  {minute(time)}", text + (f" Asked for by: {reason}" if reason else ""))
+        for time, place, text, reason in (sorted(entries, key=lambda entry: entry[0]) if failed else entries)
     ]
-    data = {"name": name, "champion_version": champion and champion.number, "decisions": [d.to_json() for d in past]}
+    data = {
+        "name": name,
+        "champion_version": champion and champion.number,
+        "decisions": [each.to_json() for each in past],
+        "failures": [asdict(each) for each in failed],
+    }
     output.result(data, [*rows, ("Champion", champion.uri if champion else "none")])
+
+
+def _told(decision: "Decision") -> str:
+    if not decision.was_carried_out:
+        return f"not carried out. {decision.why}"
+    said = "is the first champion" if decision.verdict == "first" else decision.verdict
+    return f"version {decision.challenger_version or decision.previous_version} {said}. {decision.why}"

@@ -9,8 +9,16 @@ from typing import Any
 from flows.cli.output import Failure, output
 
 
-def run_flow(name: str, prepare: Callable[[], dict[str, Any]], trains_here: bool = True) -> Any:
-    """Returns the flow's result. While Prefect starts, `prepare` checks and returns the parameters."""
+def run_flow(
+    name: str,
+    prepare: Callable[[], dict[str, Any]],
+    trains_here: bool = True,
+    judges: Callable[[], bool] = lambda: False,
+) -> Any:
+    """Returns the flow's result. While Prefect starts, `prepare` checks and returns the parameters.
+
+    A flow that `judges` is not done until its model has a verdict.
+    """
     from flows.cli.progress import ProgressDisplay
     from flows.events import GroupResult, RetrainingResult, watching
     from flows.services import prefect_server
@@ -35,12 +43,13 @@ def run_flow(name: str, prepare: Callable[[], dict[str, Any]], trains_here: bool
         except (Exception, KeyboardInterrupt) as error:
             if isinstance(display.result, GroupResult):  # It tells of its failures itself.
                 return display.result
-            run_id = display.started.run_id if display.started and not display.result else None
+            is_done = isinstance(display.result, RetrainingResult) or (display.result and not judges())
+            run_id = display.started.run_id if display.started and not is_done else None
             if isinstance(error, CancelledRun):
                 raise Failure(f"the run was interrupted. {error}", run_id=run_id) from None
-            if display.started is None:
+            if display.started is None and not is_done:
                 raise
-            if display.result is None or (name == "retrain" and not isinstance(display.result, RetrainingResult)):
+            if not is_done:
                 raise Failure(run_id=run_id) from error
             output.notice("The model is registered, but Prefect could not be told that the run has ended.")
             return display.result

@@ -81,8 +81,8 @@ def schedule(
     from flows.services import prefect_server, record
 
     with prefect_server() as server:
-        from flows.cli.launch import require_server
         from flows.operations import schedules
+        from flows.services.client import require_server
 
         output.silence_libraries()
         when = schedules.timing(cron, seconds, zone) if target else None

@@ -1,12 +1,14 @@
 """`rlcore up`, `status` and `down`."""
 
-import os
+from dataclasses import asdict
 from typing import Annotated, Any
 
 from typer import Option
 
 from flows.cli.options import Json
 from flows.cli.output import output
+from flows.support.wording import minute
+from rlcore.redaction import redact_text
 
 
 def _port(name: str, usual: int) -> Any:
@@ -20,46 +22,46 @@ def up(
     _json: Json = False,
 ) -> None:
     """Start a Prefect server, an MLflow server and a worker in the background, on this machine only."""
+    from joblib import cpu_count  # It knows affinities and containers' quotas.
+
     from flows.operations import control
 
     with output.console.status("Starting Prefect, MLflow and the worker"):
-        control.up({"prefect": prefect_port, "mlflow": mlflow_port}, limit or (os.cpu_count() or 1) + 1)
+        control.up({"prefect": prefect_port, "mlflow": mlflow_port}, limit or cpu_count() + 1)
     status()
 
 
 def status(_json: Json = False) -> None:
-    """Show whether the services are up, and their addresses."""
-    from flows.operations import control
+    """Show whether the services are up, their addresses, and what has failed while nobody watched."""
+    from flows.operations import control, health
     from flows.services import record
-    from flows.support import presence
+    from flows.support import failures, presence
 
     services = record.running()
-    health, where = control.health(services), control.describe(services)
+    problems, where = health.problems(services), control.describe(services)
     if any(not mark.process.is_alive() for mark in presence.marks("mlflow")) and not services:
         from flows.tracking.abandoned import close_abandoned
         from flows.tracking.store import open_store
 
         close_abandoned(open_store())
-    runs = sum(mark.process.is_alive() for mark in presence.marks("flow"))
+    runs, failed = sum(mark.process.is_alive() for mark in presence.marks("flow")), failures.latest()
     rows = [("Services", "down; `rlcore up` starts them")]
-    if services is None and record.path().exists():
+    if services is None and record.read():
         rows = [("Services", "ended without `rlcore down`; `up` or `down` clears away what is left")]
     elif services:
-        mlflow = (
-            control.mlflow_link(str(where["mlflow_url"]))
-            if health["mlflow"]
-            else f"{where['mlflow_url']} (not answering)"
-        )
+        shown = {name: f"{where[f'{name}_url']} ({problems[name]})" for name in control.PORTS}
         rows = [
-            ("Prefect", f"{where['prefect_url']}{'' if health['prefect'] else ' (not answering)'}"),
-            ("MLflow", mlflow),
-            ("Worker", "running" if health["worker"] else "restarting"),
+            ("Prefect", shown["prefect"] if problems["prefect"] else str(where["prefect_url"])),
+            ("MLflow", shown["mlflow"] if problems["mlflow"] else redact_text(health.mlflow_link(services))),
+            ("Worker", "restarting" if problems["worker"] else "running"),
         ]
         if where["password_file"]:
-            rows.append(("Log in", f"to Prefect with the whole line in {where['password_file']}"))
-    output.result(
-        {"running": all(health.values()), **where, **health, "flow_runs": runs}, [*rows, ("Flow runs", str(runs))]
-    )
+            rows.append(("Log in", f"with the whole line in {where['password_file']}"))
+    rows.append(("Flow runs", str(runs)))
+    rows += [("Failed", f"{each.flow} {each.name}, {minute(each.time)}. {each.error}") for each in failed]
+    healthy = {part: not problem for part, problem in problems.items()}
+    data = {"running": all(healthy.values()), **where, **healthy, "flow_runs": runs}
+    output.result(data | {"failures": [asdict(each) for each in failed]}, rows)
 
 
 def down(_json: Json = False) -> None:

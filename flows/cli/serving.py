@@ -1,31 +1,64 @@
 """`rlcore serve`."""
 
 import os
-import sys
-from pathlib import Path
+import secrets
+import socket
+from contextlib import suppress
 from typing import Annotated
 
 from typer import Option
 
 from flows.cli.options import Json, Model
 from flows.cli.output import output
+from flows.cli.running import without_collection
+from flows.support.home import home_folder
+from rlcore.errors import InputError
+from rlcore.home import random_key
+
+_THIS_MACHINE = "127.0.0.1", "localhost", "::1"
 
 
 def serve(
     model: Model,
     port: Annotated[int, Option(min=0, max=65_535, help="0 takes any free one.")] = 5001,
+    host: Annotated[str, Option(help="An address such as 0.0.0.0 serves others, who need a token.")] = "127.0.0.1",
+    max_request_mib: Annotated[int, Option(min=1, metavar="N", help="A larger request is refused.")] = 8,
     _json: Json = False,
 ) -> None:
-    """Answer HTTP requests for a model's actions, on this machine only, until Ctrl-C."""
-    from flows.operations.control import free_port
-    from flows.services.leases import HOST
-    from flows.tracking.registry import resolve_model
-    from flows.tracking.store import open_store
+    """Answer HTTP requests for a model's actions until Ctrl-C. A name or an alias is followed when it moves."""
+    listener = _listen(host, port)
+    with without_collection():
+        import uvicorn
 
-    port, store = free_port(port, "--port"), open_store()
-    uri, url = resolve_model(store, model), f"http://{HOST}:{port}/invocations"
-    output.result({"model_uri": uri, "url": url}, [("Model", uri), ("Post to", url)])
-    command = [sys.executable, "-P", "-m", "mlflow", "models", "serve", "--model-uri", uri, "--env-manager", "local"]
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"  # MLflow starts uvicorn.
-    variables = os.environ | {"MLFLOW_TRACKING_URI": store.uri, "PATH": path}
-    os.execve(sys.executable, [*command, "--host", HOST, "--port", str(port)], variables)
+        from flows.serving.app import create_app
+        from flows.serving.models import Follower
+        from flows.tracking.store import open_store
+        from rlcore.threads import one_blas_thread
+
+        follower = Follower(open_store(), model)
+    token, token_file = os.environ.get("RLCORE_SERVE_TOKEN", "").strip() or None, None
+    if token is None and host not in _THIS_MACHINE:
+        token_file = home_folder("secrets") / "serve-token"
+        if not (token := random_key(token_file, secrets.token_urlsafe(32))):
+            raise InputError(f"{token_file} is empty; write a token into it, or delete it to get a new one")
+    url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/invocations"
+    rows = [("Model", follower.current.uri), ("Post to", url)]
+    rows += [("Token", f"in {token_file or 'RLCORE_SERVE_TOKEN'}, for `Authorization: Bearer TOKEN`")] if token else []
+    output.result({"model_uri": follower.current.uri, "url": url, "token_file": token_file and str(token_file)}, rows)
+    follower.start()
+    app = create_app(lambda: follower.current, token, max_request_mib * 2**20)
+    config = uvicorn.Config(app, log_level="warning", access_log=False, lifespan="off", timeout_graceful_shutdown=5)
+    with one_blas_thread(), suppress(KeyboardInterrupt):  # That is how it is meant to end.
+        uvicorn.Server(config).run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    """Clients that come while the model loads wait for their answer."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        problem = str(error.strerror).partition(" (")[0].lower()
+        raise InputError(f"port {port} is taken or not allowed on {host} ({problem}); see --port and --host") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each body waits 40 ms behind its headers.
+    return listener

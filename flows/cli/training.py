@@ -21,6 +21,7 @@ from flows.cli.options import (
     read_steps,
 )
 from flows.cli.output import Failure, output, score, table, view_rows
+from flows.cli.retraining import show_decision
 from flows.cli.running import run_flow
 from flows.support.wording import number
 
@@ -102,22 +103,33 @@ def resume(
     steps: Annotated[str | None, Option(metavar="N", help="A larger budget for the whole run.")] = None,
     _json: Json = False,
 ) -> None:
-    """Go on with a run from its latest checkpoint."""
-    budget = read_steps(steps)
+    """Go on with a run from its latest checkpoint. A challenger then gets its verdict."""
+    from flows.events import RetrainingResult
+
+    budget, is_challenger = read_steps(steps), False
 
     def prepare() -> dict[str, Any]:
+        nonlocal is_challenger
+        from flows.tasks.challenger import awaits_verdict
         from flows.tasks.environment import experiment_to_resume
         from flows.tracking.runs import find_run
         from flows.tracking.store import open_store
 
-        experiment = experiment_to_resume(find_run(open_store(), run_id), budget)
+        run = find_run(open_store(), run_id)
+        is_challenger = awaits_verdict(open_store(), run)
+        experiment = run.experiment if is_challenger and not budget else experiment_to_resume(run, budget)
 
         from rlcore.devices import choose_device
 
         choose_device(experiment.training.device)
         return {"run_id": run_id, "steps": budget}
 
-    _show(run_flow("resume", prepare))
+    result = run_flow("resume", prepare, judges=lambda: is_challenger)
+    if isinstance(result, RetrainingResult):
+        trained = asdict(result.training) if result.training else {}
+        show_decision(result.name, result.decision, **trained | {"run_id": result.run_id})
+    else:
+        _show(result)
 
 
 def _show(result: "TrainingResult") -> None:

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from flows.comparison.evidence import iqm, iqm_interval
+from flows.comparison.evidence import iqm
 from flows.comparison.ranking import Standing
 
 COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6b4c9a", "#555555")
@@ -19,7 +19,7 @@ _POINTS = 50
 
 
 def band(curves: Sequence[str]) -> tuple[np.ndarray, ...] | None:
-    """Steps, and at each the IQM over the runs with its interval. Only steps that all runs span count."""
+    """Steps, and at each the IQM, the lowest and the highest of the runs. Only steps that all runs span count."""
     runs = [np.array(points, float) for curve in curves if (points := json.loads(curve))]
     if not runs:
         return None
@@ -29,8 +29,7 @@ def band(curves: Sequence[str]) -> tuple[np.ndarray, ...] | None:
         return None
     steps = steps[np.unique(np.linspace(0, len(steps) - 1, _POINTS).round().astype(int))]
     values = np.array([np.interp(steps, *run.T) for run in runs])
-    middle = iqm(values)
-    return steps, middle, *(iqm_interval(values, 400) if len(runs) > 1 else (middle, middle))
+    return steps, iqm(values), values.min(0), values.max(0)
 
 
 def draw(groups: Sequence[Standing], curves: Sequence[Sequence[str]], random_return: float | None) -> str:

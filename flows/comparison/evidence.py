@@ -10,7 +10,7 @@ from scipy import stats
 MIN_SEEDS = 3
 LEVEL = 0.04
 """The chance of a winner among equal groups. It leaves room under 5% for scores that are not normal."""
-_RESAMPLES = 2000
+INTERVAL_SEEDS = 10
 
 
 @dataclass(frozen=True)
@@ -26,12 +26,19 @@ def iqm(scores: Sequence[float] | np.ndarray, axis: int = 0) -> np.ndarray:
     return np.asarray(ordered[len(ordered) // 4 : len(ordered) - len(ordered) // 4].mean(0))
 
 
-def iqm_interval(scores: Sequence[float] | np.ndarray, resamples: int = _RESAMPLES) -> tuple[np.ndarray, np.ndarray]:
-    """The 95% percentile bootstrap over the first axis, which is the seeds. With few seeds it is too narrow."""
-    rng = np.random.default_rng(0)
-    data = (np.sort(scores, axis=0),) if np.ndim(scores) == 1 else (scores,)
-    found = stats.bootstrap(data, iqm, n_resamples=resamples, batch=500, method="percentile", axis=0, rng=rng)
-    return found.confidence_interval.low, found.confidence_interval.high
+def iqm_interval(scores: Sequence[float] | np.ndarray) -> tuple[float, float] | None:
+    """A 95% interval that assumes no distribution. None for too few seeds, which may all miss a frequent failure.
+
+    The IQM is the mean of the quantiles from 25% to 75%. Each bound is the mean of those quantiles' exact binomial
+    bounds, which are order statistics, at 96% since there are many. A bootstrap or Student's interval covers far less
+    where runs either solve a task or do not.
+    """
+    if (count := len(scores)) < INTERVAL_SEEDS:
+        return None
+    ordered = np.sort(scores)
+    below = stats.binom.ppf(0.02, count, np.linspace(0.25, 0.75, 51)).astype(int)
+    ranks = np.maximum(below - 1, 0)
+    return float(ordered[ranks].mean()), float(ordered[::-1][ranks].mean())
 
 
 def chance_of_improvement(scores: Sequence[float], other: Sequence[float]) -> float:

@@ -156,7 +156,6 @@ def _standing(name: str, environment: str, settings: dict[str, str], results: li
     states = Counter(result.state for result in counted.values())
     finished = [counted[seed] for seed in sorted(counted) if counted[seed].state == "finished"]
     returns = tuple(result.score for result in finished)
-    low, high = iqm_interval(returns) if len(returns) > 1 else (None, None)
     seconds = [result.seconds for result in finished if result.seconds is not None]
     return Standing(
         name,
@@ -169,7 +168,7 @@ def _standing(name: str, environment: str, settings: dict[str, str], results: li
         unscored=states["unscored"],
         repeats=len(results) - len(counted),
         return_iqm=float(iqm(returns)) if returns else None,
-        return_interval=None if low is None or high is None else (float(low), float(high)),
+        return_interval=iqm_interval(returns),
         returns=returns,
         run_ids=tuple(result.run_id for result in finished),
         steps=round(statistics.median(result.steps for result in finished or results)),

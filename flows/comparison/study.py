@@ -7,7 +7,6 @@ from pathlib import Path
 from flows.comparison.ranking import Ranking, rank
 from flows.comparison.report import render
 from flows.support.home import home_folder
-from flows.support.redaction import redact_text
 from flows.tracking import fingerprints, results
 from flows.tracking.abandoned import close_abandoned
 from flows.tracking.registry import model_name
@@ -15,6 +14,7 @@ from flows.tracking.runs import stored_experiment
 from flows.tracking.store import Store, open_store
 from rlcore.envs import Recipe, inspect
 from rlcore.errors import InputError
+from rlcore.redaction import redact_text
 
 _BASELINE_EPISODES = 20
 _BASELINE_SECONDS = 1.0

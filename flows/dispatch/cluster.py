@@ -31,10 +31,12 @@ from flows.experiment import Experiment
 from flows.recovery import MAX_RESUMES
 from flows.support.home import home_folder
 from flows.support.interrupts import stop_on_signals
+from flows.tracking import locations
 from flows.tracking.store import Store, open_store
 from rlcore.envs.importing import COPY_VARIABLE
 from rlcore.errors import InputError, TrainingError
 from rlcore.home import home
+from rlcore.secret_store import as_variables
 
 _PROJECT = "project"
 """Ray puts the top of what it is sent first on `sys.path`, where the user's modules would hide installed ones."""
@@ -45,8 +47,12 @@ _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 @task(name="run", task_run_name="{order.label}", cache_policy=NO_CACHE, persist_result=False)
-def _run(order: Order) -> Outcome:
-    """On a worker, in a home that is gone afterwards: all that counts goes through the MLflow server."""
+def _run(order: Order, variables: dict[str, str]) -> Outcome:
+    """On a worker, in a home that is gone afterwards: all that counts goes through the MLflow server.
+
+    `variables` hold the secrets and the credentials. Ray would write those of its runtime environment to its logs.
+    """
+    os.environ.update(variables)
     from flows.dispatch.work import work
 
     if (shared := os.environ.get(_SHARED_HOME)) and not Path(shared).is_dir():
@@ -91,17 +97,20 @@ class RayCrew:
             self._stack = stack.pop_all()
 
     def _variables(self) -> dict[str, str]:
-        variables = {name: value for name, value in os.environ.items() if name.startswith("MLFLOW_TRACKING_")}
         hidden = {} if self._needs["GPU"] else {"CUDA_VISIBLE_DEVICES": ""}  # A task that asks for none sees them all.
-        return variables | NO_TELEMETRY | hidden | {"MLFLOW_TRACKING_URI": open_store().uri}
+        return (
+            NO_TELEMETRY | hidden | ({locations.VARIABLE: root} if (root := os.environ.get(locations.VARIABLE)) else {})
+        )
 
     def _room(self) -> int:
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         return int(sum(min(fitting(node.get(kind, 0), need) for kind, need in self._needs.items()) for node in nodes))
 
     def attempt(self, order: Order, on_progress: Callable[[float], None]) -> Outcome:
+        variables = {name: value for name, value in os.environ.items() if name.startswith("MLFLOW_TRACKING_")}
+        variables |= as_variables(order.experiment["environment"]) | {"MLFLOW_TRACKING_URI": open_store().uri}
         with remote_options(num_cpus=self._needs["CPU"], num_gpus=self._needs["GPU"], max_retries=0):
-            future = self._runner.submit(_run, {"order": order})
+            future = self._runner.submit(_run, {"order": order, "variables": variables})
         try:
             self._wait_for(future.wrapped_future)
             outcome: Outcome = future.result()

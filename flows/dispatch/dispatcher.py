@@ -9,7 +9,7 @@ from contextvars import copy_context
 from dataclasses import replace
 
 from flows.dispatch.local import LocalCrew
-from flows.dispatch.machine import Machine, places
+from flows.dispatch.machine import Machine
 from flows.dispatch.orders import Crew, Lost, Order, Outcome, Unfinished, outcome_of, run_of
 from flows.experiment import Experiment
 from flows.tasks.base import Scope
@@ -83,7 +83,7 @@ def _end(run_id: str, outcome: Outcome) -> None:
 
 def _crew(experiment: Experiment) -> Crew:
     if experiment.resources.ray is None:
-        return LocalCrew(places(experiment, Machine.this()))
+        return LocalCrew(experiment, Machine.this())
     try:
         from flows.dispatch.cluster import RayCrew
     except ModuleNotFoundError as error:

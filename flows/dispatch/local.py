@@ -9,7 +9,10 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 
+from flows.dispatch import reservations
+from flows.dispatch.machine import BYTES_FOR_A_RUN, Machine, cpus_for, gpus_for, places
 from flows.dispatch.orders import Lost, Order, Outcome, or_raise
+from flows.experiment import Experiment
 from flows.support import processes
 from flows.tasks.base import step
 
@@ -20,6 +23,7 @@ class _Worker:
     """It starts with its first order."""
 
     def __init__(self, gpus: str | None) -> None:
+        self.gpus = gpus
         self._variables = {} if gpus is None else {"CUDA_VISIBLE_DEVICES": gpus}
         self._process: subprocess.Popen[bytes] | None = None
         self._halted = False
@@ -69,8 +73,12 @@ class LocalCrew:
     attempts = 2
     """The system may have ended a process for want of memory. A second death is the run's own doing."""
 
-    def __init__(self, places: list[str | None]) -> None:
-        self.slots, self._workers = len(places), [_Worker(gpus) for gpus in places]
+    def __init__(self, experiment: Experiment, machine: Machine) -> None:
+        self._workers, self._halted = [_Worker(gpus) for gpus in places(experiment, machine)], False
+        self.slots, self._share = len(self._workers), gpus_for(experiment, float(bool(machine.gpus)))
+        self._needs = {"cores": cpus_for(experiment), "bytes": BYTES_FOR_A_RUN}
+        # The runs of other commands have taken their memory already.
+        self._capacity = {"cores": machine.cores, "bytes": machine.free_bytes + reservations.count() * BYTES_FOR_A_RUN}
         self._idle: queue.LifoQueue[_Worker] = queue.LifoQueue()  # The one that has just worked has compiled.
         for worker in reversed(self._workers):
             self._idle.put(worker)
@@ -78,15 +86,19 @@ class LocalCrew:
     def attempt(self, order: Order, on_progress: Callable[[float], None]) -> Outcome:
         worker = self._idle.get()
         try:
-            return _run(order, worker, on_progress)
+            needs = self._needs | ({f"gpu {worker.gpus}": self._share} if self._share else {})
+            with reservations.reserving(needs, self._capacity, lambda: self._halted):
+                return _run(order, worker, on_progress)
         finally:
             self._idle.put(worker)
 
     def halt(self) -> None:
+        self._halted = True
         for worker in self._workers:
             worker.halt()
 
     def close(self) -> None:
+        self._halted = True
         for worker in self._workers:
             worker.halt()
             worker.close()

@@ -1,17 +1,18 @@
-"""How many runs fit on this machine, and which GPU each gets. TensorFlow is not asked, as it would take them."""
+"""How many runs fit on this machine, and which GPU each gets."""
 
 import math
 import os
 import subprocess
+import sys
 from dataclasses import dataclass
 from typing import Self
 
-import psutil
-
 from flows.experiment import Experiment
 from rlcore.errors import InputError
+from rlcore.ram import shared_room
 
-_BYTES_FOR_A_RUN = 1.5e9
+BYTES_FOR_A_RUN = 1.5e9
+_COUNT_GPUS = "from rlcore.ops import tf; print(len(tf.config.list_physical_devices('GPU')))"
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,18 @@ class Machine:
     def this(cls) -> Self:
         from joblib import cpu_count  # It knows affinities and containers' quotas.
 
-        return cls(cpu_count(), _gpus(), psutil.virtual_memory().available)
+        return cls(cpu_count(), _gpus(), shared_room().free)
 
 
 def _gpus() -> tuple[str, ...]:
+    """Those that TensorFlow can use. It is asked in another process, and only if the driver has found any."""
+    if not (cards := _cards()):
+        return ()
+    counted = subprocess.run([sys.executable, "-P", "-c", _COUNT_GPUS], capture_output=True, text=True)
+    return cards if counted.returncode == 0 and counted.stdout.split()[-1] != "0" else ()
+
+
+def _cards() -> tuple[str, ...]:
     try:
         command = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
         found = subprocess.run(command, capture_output=True, text=True, check=True, timeout=30).stdout.split()
@@ -60,8 +69,10 @@ def places(experiment: Experiment, machine: Machine) -> list[str | None]:
     if resources.cpus and resources.cpus > machine.cores:
         raise InputError(f"resources.cpus is {resources.cpus:g}, and this machine has {machine.cores} cores")
     if share and not machine.gpus:
-        raise InputError("the runs ask for a GPU, and nvidia-smi finds none on this machine")
-    count = min(fitting(machine.cores, cpus_for(experiment)), fitting(machine.free_bytes, _BYTES_FOR_A_RUN))
+        raise InputError(
+            "the runs ask for a GPU, and TensorFlow finds none. That takes an NVIDIA driver and the `gpu` extra"
+        )
+    count = min(fitting(machine.cores, cpus_for(experiment)), fitting(machine.free_bytes, BYTES_FOR_A_RUN))
     count = max(1, int(min(count, resources.parallel or math.inf)))
     if not share:
         return [""] * count

@@ -6,7 +6,6 @@ from contextlib import suppress
 
 from flows.dispatch.orders import OUTCOME_TAG, Order, Outcome, run_of
 from flows.experiment import Experiment
-from flows.support.redaction import redact_text
 from flows.tasks.base import Job, Scope, as_one_task
 from flows.tasks.environment import restore, set_up
 from flows.tasks.evaluation import score_best
@@ -15,6 +14,7 @@ from flows.tracking.pruning import drop_checkpoint
 from flows.tracking.runs import ORDER_TAG, is_resumable
 from flows.tracking.store import open_store
 from rlcore.errors import InputError, RlcoreError
+from rlcore.redaction import redact_text
 
 
 def work(order: Order, stop: threading.Event) -> Outcome:

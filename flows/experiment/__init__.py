@@ -19,11 +19,12 @@ from flows.experiment.sections import (
     TrackingSettings,
     TuningSettings,
 )
-from flows.support.redaction import remember
 from rlcore.config import AGENTS, Settings, resolve
 from rlcore.config.base import lower
 from rlcore.config.fields import alternatives, brief, is_model, keys
 from rlcore.errors import InputError
+from rlcore.redaction import remember
+from rlcore.secret_store import resolved
 
 _FLAGS = {
     "agent.type": "--agent",
@@ -57,7 +58,7 @@ class Experiment(Settings):
     resources: ResourceSettings = ResourceSettings()
 
     def model_post_init(self, context: Any) -> None:
-        remember([self.environment.kwargs, *(wrapper.kwargs for wrapper in self.environment.wrappers)])
+        remember(self.environment.arguments)
 
     @property
     def is_named(self) -> bool:
@@ -212,6 +213,17 @@ def _without_empty_sections(source: Mapping[str, Any]) -> dict[str, Any]:
     return prune(source, "")
 
 
+def _with_variables(value: Any, key: str = "") -> Any:
+    """`${env:NAME}` is read now, as a run must record its settings. In `kwargs` it stays until a copy is built."""
+    if re.fullmatch(r"environment(\.wrappers\[\d+\])?\.kwargs", key):
+        return value
+    if isinstance(value, Mapping):
+        return {name: _with_variables(part, f"{key}.{name}".lstrip(".")) for name, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_variables(part, f"{key}[{index}]") for index, part in enumerate(value)]
+    return resolved(value, key)
+
+
 def _sets(source: Any, key: str) -> bool:
     """Whether `source` gives the dotted `key` a value, alone or as a part of a larger one."""
     for depth, name in enumerate(re.split(r"[.\[]", key)):
@@ -225,7 +237,8 @@ def _sets(source: Any, key: str) -> bool:
 
 def _build(data: Mapping[str, Any], overrides: Sequence[Mapping[str, Any]], origin: str, folder: Path) -> Experiment:
     try:
-        experiment = resolve(Experiment, *map(_without_empty_sections, (data, *overrides)))
+        sources = (_with_variables(_without_empty_sections(source)) for source in (data, *overrides))
+        experiment = resolve(Experiment, *sources)
     except InputError as error:
         lines = [_blame(line, overrides, origin) for line in str(error).splitlines()]
         raise InputError("\n".join(lines)) from None

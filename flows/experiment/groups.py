@@ -9,12 +9,12 @@ from typing import Any
 from pydantic import BaseModel
 
 from flows.experiment import Experiment
-from flows.support.redaction import redact
 from rlcore.config import Settings, resolve
 from rlcore.config.fields import brief
 from rlcore.envs import Recipe
 from rlcore.envs.fingerprint import Fingerprint
 from rlcore.plan import changed, effective
+from rlcore.redaction import redact
 
 _NAME_LENGTH = 90
 _READ_AT_A_GLANCE = 40

@@ -127,6 +127,8 @@ def _syntax_problem(error: yaml.MarkedYAMLError, text: str, key: str) -> str:
     line = "".join(text.splitlines()[number : number + 1])
     if re.match(r" *\t", line):
         problem = "a tab is used for indentation; indent with spaces"
+    elif "${" in line:
+        problem = 'inside braces or brackets, ${env:NAME} needs quotes: "${env:NAME}"'
     elif "nesting depth" in str(error.problem):
         problem = _TOO_DEEP
     elif error.context and "single document" in error.context:

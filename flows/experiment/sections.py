@@ -17,7 +17,7 @@ class TrackingSettings(Section):
     system_metrics: bool = True
     """Log the use of processor, memory and disk."""
     keep_checkpoints: Count | None = 10
-    """Older runs than so many lose their checkpoint, unless an alias or a rollback leads to them. null keeps all."""
+    """A finished run loses its checkpoint once so many have finished after it. null keeps it."""
 
 
 class PromotionSettings(Section):

@@ -6,24 +6,20 @@ import socket
 import subprocess
 import sys
 import time
-import urllib.request
-from contextlib import suppress
-from http.client import HTTPException
 from pathlib import Path
-from urllib.parse import urlencode
 
 from filelock import FileLock
 
 from flows import NO_TELEMETRY
-from flows.services import record
+from flows.operations import health
+from flows.services import access, record
 from flows.services.leases import HOST, ServerFiles, running_server, wait_until_stopped
 from flows.services.record import Services
 from flows.support import presence, processes
 from flows.support.home import home_folder, require_free_disk
-from flows.support.redaction import redact_text
-from flows.tracking import links
 from rlcore.errors import InputError, RlcoreError
 from rlcore.home import home
+from rlcore.redaction import redact_text
 
 START_SECONDS = 300
 CHECKPOINT_SECONDS = 60
@@ -33,27 +29,6 @@ PORTS = {"prefect": 4200, "mlflow": 5000}
 
 def log_path(name: str) -> Path:
     return home_folder("services") / f"{name}.log"
-
-
-def _get(url: str) -> bytes | None:
-    """The body, if a GET succeeds. A proxy is never asked for this machine."""
-    opener = urllib.request.build_opener(*([urllib.request.ProxyHandler({})] if f"//{HOST}:" in url else []))
-    with suppress(OSError, HTTPException, ValueError), opener.open(url, timeout=10) as answer:
-        return bytes(answer.read())
-    return None
-
-
-def answers(url: str) -> bool:
-    return _get(url) is not None
-
-
-def mlflow_link(server: str) -> str:
-    """The runs of the newest experiment. From MLflow's list of experiments, a click leads to its GenAI pages."""
-    query = urlencode({"max_results": 1, "order_by": "creation_time DESC", "filter": "name != 'Default'"})
-    with suppress(ValueError, LookupError):
-        newest = json.loads(_get(f"{server}/api/2.0/mlflow/experiments/search?{query}") or "")["experiments"][0]
-        return links.view_url(server, newest["experiment_id"])
-    return links.experiments_url(server)
 
 
 def _lock() -> FileLock:
@@ -112,7 +87,7 @@ def _wait_until_ready(supervisor: processes.Process) -> Services:
     while True:
         alive, services = supervisor.is_alive(), record.read()
         services = services if services and services.supervisor.pid == supervisor.pid else None
-        if services and services.ready and alive and all(health(services).values()):
+        if services and services.ready and alive and not any(_own_problems(services)):
             return services
         if not alive or time.monotonic() > deadline:
             reason = services.error if services and services.error else "they did not become healthy"
@@ -120,15 +95,10 @@ def _wait_until_ready(supervisor: processes.Process) -> Services:
         time.sleep(0.2)
 
 
-def health(services: Services | None) -> dict[str, bool]:
-    """Whether each part is running and answers."""
-    if services is None:
-        return dict.fromkeys(("prefect", "mlflow", "worker"), False)
-    return {
-        "prefect": answers(f"{services.prefect_url}/api/health"),
-        "mlflow": not services.mlflow_url.startswith("http") or answers(f"{services.mlflow_url}/health"),
-        "worker": any(process.is_alive() for process in services.children.get("worker", ())),
-    }
+def _own_problems(services: Services) -> list[str | None]:
+    """A team's servers may want credentials that only the supervisor was given."""
+    theirs = [server for server in PORTS if getattr(services, f"{server}_port") is None]
+    return [problem for part, problem in health.problems(services).items() if part not in theirs]
 
 
 def down() -> bool:
@@ -164,9 +134,10 @@ def _stop_leftovers() -> bool:
 
 
 def describe(services: Services | None) -> dict[str, str | None]:
-    """The addresses, and where Prefect's password is."""
+    """The addresses, and where the password is."""
+    has_server = services and (services.prefect_port or services.mlflow_port)
     return {
         "prefect_url": redact_text(services.prefect_url) if services else None,
         "mlflow_url": redact_text(services.mlflow_url) if services else None,
-        "password_file": str(ServerFiles.of_home().password) if services and services.prefect_port else None,
+        "password_file": str(access.password_file()) if has_server else None,
     }

@@ -5,9 +5,10 @@ import sys
 from typing import Any
 
 from prefect import Flow, get_client
-from prefect.client.schemas.actions import WorkPoolCreate
+from prefect.client.schemas.actions import WorkPoolCreate, WorkPoolUpdate
 from prefect.deployments.runner import EntrypointType
 from prefect.events import DeploymentEventTrigger
+from prefect.exceptions import ObjectNotFound
 from prefect.workers.process import ProcessWorker
 
 from flows.compare import compare
@@ -42,29 +43,49 @@ RETRAIN_TRIGGER = {
 }
 
 
-def deploy(flow: str, name: str, pool: str, **options: Any) -> None:
+def _described(flow: str, name: str, pool: str, **options: Any) -> Any:
     """Installed flows are found by their module, wherever a worker starts."""
-    deployment: Any = FLOWS[flow].to_deployment(
-        name, work_pool_name=pool, entrypoint_type=EntrypointType.MODULE_PATH, **options
-    )
-    deployment.apply()
+    return FLOWS[flow].to_deployment(name, work_pool_name=pool, entrypoint_type=EntrypointType.MODULE_PATH, **options)
+
+
+def deploy(flow: str, name: str, pool: str, **options: Any) -> None:
+    """It replaces a deployment of that name."""
+    _described(flow, name, pool, **options).apply()
 
 
 def ensure_pool() -> None:
-    """The pool of `rlcore up`, whose runs use this Python."""
-    template = ProcessWorker.get_default_base_job_template()
-    command = shlex.join([sys.executable, "-P", "-m", "flows.operations.run_process"])
-    template["variables"]["properties"]["command"]["default"] = command
-    pool = WorkPoolCreate(name=POOL, type="process", base_job_template=template, description="Served by `rlcore up`.")
+    """The pool of `rlcore up`, whose runs use this Python. All else about it is the user's to change."""
     with get_client(sync_client=True) as client:
-        client.create_work_pool(pool, overwrite=True)
+        try:
+            template, is_new = client.read_work_pool(POOL).base_job_template, False
+        except ObjectNotFound:
+            template, is_new = ProcessWorker.get_default_base_job_template(), True
+        command = shlex.join([sys.executable, "-P", "-m", "flows.operations.run_process"])
+        template["variables"]["properties"]["command"]["default"] = command
+        if is_new:
+            about = "Served by `rlcore up`."
+            pool = WorkPoolCreate(name=POOL, type="process", base_job_template=template, description=about)
+            client.create_work_pool(pool, overwrite=True)
+        else:
+            client.update_work_pool(POOL, WorkPoolUpdate(base_job_template=template))
 
 
 def deploy_flows() -> None:
+    """Of a deployment that exists, only what follows from the code is renewed. Its schedules and automation stay."""
     ensure_pool()
-    for name in FLOWS:
-        triggers = [DeploymentEventTrigger.model_validate(RETRAIN_TRIGGER)] if name == "retrain" else []
-        deploy(name, "default", POOL, triggers=triggers)
+    with get_client(sync_client=True) as client:
+        for name in FLOWS:
+            try:
+                known = client.read_deployment_by_name(f"{name}/default")
+            except ObjectNotFound:
+                triggers = [DeploymentEventTrigger.model_validate(RETRAIN_TRIGGER)] if name == "retrain" else []
+                deploy(name, "default", POOL, triggers=triggers)
+                continue
+            entrypoint = _described(name, "default", POOL).entrypoint
+            schema = FLOWS[name].parameters.model_dump_for_openapi()
+            if (known.entrypoint, known.parameter_openapi_schema) != (entrypoint, schema):
+                renewed = {"entrypoint": entrypoint, "parameter_openapi_schema": schema}
+                client.request("PATCH", "/deployments/{id}", path_params={"id": known.id}, json=renewed)
 
 
 def worker_is_online(name: str) -> bool:

@@ -11,8 +11,8 @@ from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
 from prefect.exceptions import ObjectNotFound
 from pydantic import ValidationError
 
+from flows.parameters import delete_blocks, without_secrets
 from flows.recovery import SCHEDULE_TAG
-from flows.sealing import sealed
 from flows.services.record import POOL
 from flows.tracking.registry import model_name
 from rlcore.errors import InputError
@@ -69,9 +69,16 @@ def create(
     elif not _has_pool(pool):
         raise InputError(f"--pool: the Prefect server has no work pool {pool!r}")
     name = model_name(name)
-    options = {"parameters": sealed(parameters), "schedules": [when], "tags": [SCHEDULE_TAG], "concurrency_limit": 1}
-    deploy.deploy(flow, name + _SUFFIX, pool, **options, paused=False)
+    replaced = [_parameters(each) for each in listed() if each.id == f"{flow}/{name}"]
+    options = {"schedules": [when], "tags": [SCHEDULE_TAG], "concurrency_limit": 1, "paused": False}
+    deploy.deploy(flow, name + _SUFFIX, pool, parameters=without_secrets(parameters), **options)
+    delete_blocks(replaced)
     return next(each for each in listed() if each.id == f"{flow}/{name}")
+
+
+def _parameters(schedule: Listed) -> dict[str, Any]:
+    with get_client(sync_client=True) as client:
+        return client.read_deployment(UUID(schedule.deployment_id)).parameters
 
 
 def _has_pool(name: str) -> bool:
@@ -100,5 +107,7 @@ def set_paused(schedule: Listed, paused: bool) -> None:
 
 
 def remove(schedule: Listed) -> None:
+    parameters = _parameters(schedule)
     with get_client(sync_client=True) as client:
         client.delete_deployment(UUID(schedule.deployment_id))
+    delete_blocks(parameters)

@@ -14,14 +14,14 @@ from contextlib import ExitStack
 from dataclasses import replace
 from itertools import count
 
-from flows.operations import control
+from flows.operations import control, health
 from flows.services import record
 from flows.services.leases import HOST, ServerFiles, ensure_server, prefect_server
 from flows.services.record import POOL, Services
 from flows.support import processes
-from flows.support.redaction import redact_text
 from rlcore.errors import RlcoreError
 from rlcore.home import home
+from rlcore.redaction import redact_text
 
 _TURN_SECONDS = 3
 _TURNS_BETWEEN_FULL_SWEEPS = 20
@@ -35,7 +35,8 @@ class Supervisor:
         store_uri, api = os.environ.get("MLFLOW_TRACKING_URI"), os.environ.get("PREFECT_API_URL", "")
         prefect_url = f"http://{HOST}:{prefect}" if prefect else api.rstrip("/").removesuffix("/api")
         mlflow_url = f"http://{HOST}:{mlflow}" if mlflow else str(store_uri).rstrip("/")
-        self.services = Services(processes.identify(), prefect_url, prefect, mlflow_url, mlflow, store_uri)
+        addresses = prefect_url, prefect, mlflow_url, mlflow, store_uri
+        self.services = Services(processes.identify(), *addresses, home=str(home()))
         self._limit, self._worker_name = limit, f"rlcore-{uuid.uuid4().hex[:8]}"
         self._running: dict[str, subprocess.Popen[bytes]] = {}
         self.stop = threading.Event()
@@ -45,7 +46,6 @@ class Supervisor:
         record.write(self.services)
 
     def _spawn(self, name: str, *arguments: str, **variables: str) -> None:
-        processes.stop(self.services.children.get(name, ()), 0)  # A server's own children would keep its port.
         with control.log_path(name).open("ab") as log:
             process = self._running[name] = subprocess.Popen(
                 [sys.executable, "-P", "-m", *arguments],
@@ -57,18 +57,8 @@ class Supervisor:
         self.note(children=self.services.children | {name: (processes.identify(process.pid),)})
 
     def _start_mlflow(self) -> None:
-        from flows.tracking.store import open_store, server_arguments
-
-        store = open_store()  # It creates the database under a lock, which the server would not.
         if port := self.services.mlflow_port:
-            variables = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": store.uri}
-            self._spawn("mlflow", "mlflow", "server", *server_arguments(port), **variables)
-
-    def _note_mlflows_children(self) -> None:
-        if known := self.services.children.get("mlflow"):
-            family = (known[0], *known[0].descendants())
-            if known[0].is_alive() and family != known:
-                self.note(children=self.services.children | {"mlflow": family})
+            self._spawn("mlflow", "flows.operations.mlflow_server", "--port", str(port))
 
     def _start_worker(self) -> None:
         options = [
@@ -89,7 +79,6 @@ class Supervisor:
     def _wait_for(self, what: str, condition: Callable[[], bool]) -> None:
         deadline = time.monotonic() + control.START_SECONDS
         while not condition():
-            self._note_mlflows_children()
             if ended := [name for name, process in self._running.items() if process.poll() is not None]:
                 raise RlcoreError(f"the {ended[0]} process ended")
             if self.stop.wait(0.2) or time.monotonic() > deadline:
@@ -106,13 +95,21 @@ class Supervisor:
         self._start_mlflow()
 
         from flows.operations import deploy
+        from flows.parameters import move_blocks_to_the_home
+        from flows.services.client import require_server
+        from flows.tracking.store import open_store
 
+        open_store()
         if server:
             server.wait_until_ready()
-            self._wait_for("Prefect", lambda: control.health(self.services)["prefect"])
+            self._wait_for("Prefect", lambda: not health.problem(self.services, "prefect"))
+            move_blocks_to_the_home()
+        else:
+            require_server()
         deploy.deploy_flows()
         self._start_worker()
-        self._wait_for("MLflow", lambda: control.health(self.services)["mlflow"])
+        if self.services.mlflow_port:
+            self._wait_for("MLflow", lambda: not health.problem(self.services, "mlflow"))
         self._wait_for("the worker", lambda: deploy.worker_is_online(self._worker_name))
         self.note(ready=True)
 
@@ -131,12 +128,9 @@ class Supervisor:
     def _restart_what_ended(self) -> None:
         if self.services.prefect_port:
             ensure_server(ServerFiles.of_home()).wait_until_ready()
-        self._note_mlflows_children()
         for name, start in (("mlflow", self._start_mlflow), ("worker", self._start_worker)):
             if name in self._running and self._running[name].poll() is not None:
                 logger.warning("The %s process ended, and is started again.", name)
-                if name == "worker":  # Its runs go on without it.
-                    self.note(children=self.services.children | {name: ()})
                 start()
         for log in record.path().parent.glob("*.log"):
             if log.stat().st_size > _MAX_LOG_BYTES:

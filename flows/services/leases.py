@@ -6,7 +6,6 @@ the command ends, and the server stops itself when no lease is left. Nobody send
 
 import json
 import os
-import secrets
 import subprocess
 import sys
 import time
@@ -18,14 +17,14 @@ from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import Self
 
-import psutil
 from filelock import FileLock, Timeout
 
 from flows import NO_TELEMETRY
-from flows.support.home import home_folder, require_free_disk, write_private
-from flows.support.processes import Process
+from flows.services.access import home_login
+from flows.support.home import home_folder, is_this_home, require_free_disk
+from flows.support.processes import Process, identify
 from rlcore.errors import RlcoreError
-from rlcore.home import home
+from rlcore.home import home, write_private
 
 HOST = "127.0.0.1"
 OWN_SERVER = "RLCORE_OWN_PREFECT"
@@ -53,13 +52,9 @@ class ServerFiles:
     def log(self) -> Path:
         return self.folder / "server.log"
 
-    @property
-    def password(self) -> Path:
-        return self.folder / "password"
-
     def publish(self, port: int, owner: Process) -> None:
         """Ask the server to listen on this port too, with its UI, for as long as `owner` lives."""
-        write_private(self.folder / "public.json", json.dumps(asdict(owner) | {"port": port}))
+        write_private(self.folder / "public.json", json.dumps(asdict(owner) | {"port": port, "home": str(home())}))
 
     def public_port(self) -> int | None:
         with suppress(OSError, ValueError, TypeError):
@@ -84,18 +79,15 @@ class ServerFiles:
             path.unlink(missing_ok=True)
         return False
 
-    def credentials(self) -> str:
-        """`user:password`, generated once and readable only by the user."""
-        path = self.password
-        if not path.exists() or not path.read_text().strip():
-            path.touch(mode=0o600)
-            path.write_text(f"rlcore:{secrets.token_urlsafe(24)}\n")
-        return path.read_text().strip()
-
 
 @dataclass(frozen=True)
 class Server(Process):
     port: int
+    home: str = ""
+    """A copy of the home has this record too, and must not take the server for its own."""
+
+    def is_alive(self) -> bool:
+        return is_this_home(self.home) and super().is_alive()
 
     def wait_until_ready(self) -> None:
         """The port listens from the start, so one request waits out the imports and migrations."""
@@ -124,7 +116,7 @@ def prefect_server() -> Iterator[Server | None]:
     lease = files.new_lease()
     with files.lock():
         lease.acquire()
-        credentials = files.credentials()
+        credentials = home_login()
         server = running_server(files) or _start_server(files)
     try:
         for name in ("PREFECT_API_KEY", "PREFECT_PROFILE"):
@@ -187,7 +179,7 @@ def _start_server(files: ServerFiles) -> Server:
         port = process.stdout.readline().strip()
     if not port.isdigit():
         raise _start_failure()
-    server = Server(process.pid, psutil.Process(process.pid).create_time(), int(port))
+    server = Server(**asdict(identify(process.pid)), port=int(port), home=str(home()))
     files.record.write_text(json.dumps(asdict(server)))
     return server
 

@@ -1,14 +1,17 @@
-"""What the home's Prefect server does to a request before Prefect sees it."""
+"""What the home's servers do to a request before Prefect or MLflow sees it."""
 
 import asyncio
+import hmac
 import random
 import sqlite3
 import time
 
 from starlette.datastructures import Headers
-from starlette.responses import PlainTextResponse
+from starlette.responses import JSONResponse, PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
+
+from flows.services.access import basic
 
 _REPEAT_SECONDS = 30
 
@@ -23,6 +26,28 @@ def refusing_strangers(app: ASGIApp, hosts: set[str]) -> ASGIApp:
             headers = Headers(scope=scope)
             if headers.get("host") not in hosts or headers.get("origin") not in origins:
                 refusal = PlainTextResponse("Foreign host or origin", 403)
+                handler = refusal if scope["type"] == "http" else WebSocketClose()
+        await handler(scope, receive, send)
+
+    return guarded
+
+
+def requiring_login(app: ASGIApp, login: str) -> ASGIApp:
+    """Basic authentication for all but `/health`. The whole `user:password` also works in either of a browser's fields.
+
+    A cookie would spare the browser's question, but would also go to other users' servers on other ports.
+    """
+    user = login.partition(":")[0]
+    accepted = [basic(each)["Authorization"].encode() for each in (login, f"{login}:", f":{login}", f"{user}:{login}")]
+    message = "Log in with the line in the file that `rlcore status` names. It is user:password."
+    challenge = {"WWW-Authenticate": 'Basic realm="rlcore"'}
+
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        handler = app
+        if scope["type"] != "lifespan" and scope["path"] != "/health":
+            given = Headers(scope=scope).get("authorization", "").encode()
+            if not any(hmac.compare_digest(given, each) for each in accepted):
+                refusal = JSONResponse({"error_code": "UNAUTHENTICATED", "message": message}, 401, challenge)
                 handler = refusal if scope["type"] == "http" else WebSocketClose()
         await handler(scope, receive, send)
 

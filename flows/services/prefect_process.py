@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
+from flows.services.access import home_login
 from flows.services.leases import HOST, ServerFiles
 from flows.support.home import creating
 from rlcore.home import home
@@ -43,7 +44,7 @@ def main() -> None:
         PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT="false",
         PREFECT_SERVER_DATABASE_MIGRATE_ON_START="false",
         PREFECT_SERVER_DATABASE_TIMEOUT="60",
-        PREFECT_SERVER_API_AUTH_STRING=files.credentials(),
+        PREFECT_SERVER_API_AUTH_STRING=home_login(),
         PREFECT_SERVER_CORS_ALLOWED_ORIGINS=",".join(f"http://{host}" for host in hosts),
         PREFECT_SERVER_REGISTER_BLOCKS_ON_START="false",
         PREFECT_SERVER_UI_ENABLED="false",

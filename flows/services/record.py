@@ -6,9 +6,9 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from flows.support.home import write_private
+from flows.support.home import is_this_home
 from flows.support.processes import Process
-from rlcore.home import home
+from rlcore.home import home, write_private
 
 POOL = "rlcore"
 
@@ -24,9 +24,10 @@ class Services:
     store_uri: str | None
     """The `MLFLOW_TRACKING_URI` under which they were started."""
     children: dict[str, tuple[Process, ...]] = field(default_factory=dict)
-    """`mlflow` with its own children, and `worker`."""
+    """The processes of `mlflow` and of `worker`."""
     ready: bool = False
     error: str | None = None
+    home: str = ""
 
 
 def path() -> Path:
@@ -40,9 +41,10 @@ def write(services: Services) -> None:
 def read() -> Services | None:
     """Also what a supervisor that has died left behind."""
     try:
-        return TypeAdapter(Services).validate_json(path().read_bytes())
+        services = TypeAdapter(Services).validate_json(path().read_bytes())
     except (OSError, ValueError):
         return None
+    return services if is_this_home(services.home) else None
 
 
 def running() -> Services | None:

@@ -1,7 +1,6 @@
 """The home folder, which holds the databases, artifacts and checkpoints."""
 
 import errno
-import os
 import re
 import shutil
 import tempfile
@@ -10,23 +9,28 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rlcore.errors import InputError, RlcoreError
-from rlcore.home import home
+from rlcore.home import home, make_private, private_folder
 
 _LEAST_FREE_BYTES = 20 * 10**6
 """Both databases take a few megabytes before the first checkpoint."""
 
 
 def home_folder(*parts: str) -> Path:
-    """A writable folder in the home, created on first use."""
+    """A writable, private folder in the home, created on first use."""
     if odd := re.search(r"\?|%[0-9a-fA-F]{2}", str(home())):
         raise InputError(f"a database URL cannot hold the {odd[0]!r} in {home()}. Set RLCORE_HOME to another folder.")
     folder = home().joinpath(*parts)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        private_folder(*parts)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}. Set RLCORE_HOME to another folder.") from None
     return folder
+
+
+def is_this_home(path: str) -> bool:
+    """Whether a record that names this home, or none, was written here and not in the home that this is a copy of."""
+    return not path or Path(path).resolve() == home().resolve()
 
 
 def is_out_of_space(error: BaseException) -> bool:
@@ -63,15 +67,5 @@ def creating(database: Path) -> Iterator[bool]:
     if new:
         marker.touch()
     yield new
+    make_private(database)
     marker.unlink(missing_ok=True)
-
-
-def write_private(path: Path, text: str) -> None:
-    """Replace a file in one step with one that only the user can read."""
-    descriptor, draft = tempfile.mkstemp(".tmp", dir=path.parent)
-    try:
-        with os.fdopen(descriptor, "w") as file:
-            file.write(text)
-        Path(draft).replace(path)
-    finally:
-        Path(draft).unlink(missing_ok=True)

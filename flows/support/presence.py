@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
-from flows.support.home import home_folder, write_private
+from flows.support.home import home_folder
 from flows.support.processes import Process, identify
-from rlcore.home import home
+from rlcore.home import home, write_private
 
 Kind = Literal["flow", "mlflow"]
 
@@ -39,5 +39,6 @@ def marks(kind: Kind) -> list[Mark]:
     for path in (home() / "running" / kind).glob("*.json"):
         with suppress(OSError, ValueError, KeyError):  # Its run has just ended.
             data = json.loads(path.read_text())
-            found.append(Mark(path, Process(data["pid"], data["started"]), data["owner"]))
+            owner = data.pop("owner")
+            found.append(Mark(path, Process(**data), owner))
     return found

@@ -3,21 +3,32 @@
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import psutil
+
+_BOOT = Path("/proc/sys/kernel/random/boot_id")
 
 
 @dataclass(frozen=True)
 class Process:
     pid: int
     started: float
+    boot: str = field(default="", kw_only=True)
+    """Linux works a start time out from the clock, which can be stepped. So there, `started` counts ticks since the
+    boot with this id. Without an id, it is in seconds since 1970."""
 
     def handle(self) -> psutil.Process | None:
         """None unless it is alive."""
         with suppress(psutil.Error):
             process = psutil.Process(self.pid)
-            if abs(process.create_time() - self.started) < 2 and process.status() != psutil.STATUS_ZOMBIE:
+            if self.boot:
+                now = identify(self.pid)
+                is_same = (now.started, now.boot) == (self.started, self.boot)
+            else:
+                is_same = abs(process.create_time() - self.started) < 2
+            if is_same and process.status() != psutil.STATUS_ZOMBIE:
                 return process
         return None
 
@@ -25,16 +36,24 @@ class Process:
         return self.handle() is not None
 
     def descendants(self) -> list["Process"]:
+        found = []
         with suppress(psutil.Error):
-            if process := self.handle():
-                return [Process(child.pid, child.create_time()) for child in process.children(recursive=True)]
-        return []
+            for child in process.children(recursive=True) if (process := self.handle()) else ():
+                with suppress(psutil.Error):
+                    found.append(identify(child.pid))
+        return found
 
 
 def identify(pid: int | None = None) -> Process:
-    """By default this process."""
+    """By default this process. Raises psutil's errors."""
     process = psutil.Process(pid)
-    return Process(process.pid, process.create_time())
+    if not _BOOT.exists():
+        return Process(process.pid, process.create_time())
+    try:
+        after_name = Path(f"/proc/{process.pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        raise psutil.NoSuchProcess(process.pid) from None
+    return Process(process.pid, int(after_name[19]), boot=_BOOT.read_text().strip())
 
 
 def wait_for_end(processes: Iterable[Process], seconds: float) -> None:

@@ -5,18 +5,18 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial, wraps
-from threading import Event
+from threading import Event, Thread
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 from uuid import UUID
 
 from prefect import State, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
-from prefect.context import TaskRunContext
+from prefect.context import FlowRunContext, TaskRunContext
 from prefect.exceptions import MissingContextError
 from prefect.runtime import flow_run
 
-from flows.support.redaction import redact_error
 from flows.tracking.store import is_transient, patiently
+from rlcore.redaction import redact_error
 
 if TYPE_CHECKING:
     from flows.experiment import Experiment
@@ -25,6 +25,9 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+FLOW_RUN_TAG = "prefect.flow_run_id"
+"""On an MLflow run: the flow run that trained it last."""
 
 started_task_runs: defaultdict[UUID | None, set[UUID]] = defaultdict(set)
 """The task runs of this process by flow run, so that a command can wait until the server has them all."""
@@ -89,12 +92,28 @@ def _may_pass(_task: Any, _run: Any, state: State[Any]) -> bool:
 _RETRIES = {"retries": 3, "retry_delay_seconds": [1, 5, 15], "retry_condition_fn": _may_pass}
 
 
+def is_deployed() -> bool:
+    """Whether a worker runs this flow. `prefect.runtime` would ask the server, which may be away."""
+    context = FlowRunContext.get()
+    return bool(context and context.flow_run and context.flow_run.deployment_id)
+
+
 class Scope(ExitStack):
     """What a flow run has opened, and whether it has been asked to stop. Its MLflow runs get `tags`."""
 
     def __init__(self, stop: Event, tags: Mapping[str, str] | None = None) -> None:
         super().__init__()
-        self.stop, self.tags = stop, {"prefect.flow_run_id": str(flow_run.id), **(tags or {})}
+        self.stop, self.tags = stop, {FLOW_RUN_TAG: str(flow_run.id), **(tags or {})}
+        if is_deployed():
+            closed = Event()
+            self.callback(closed.set)
+            Thread(target=self._stop_when_paused, args=(FlowRunContext.get(), closed), daemon=True).start()
+
+    def _stop_when_paused(self, context: FlowRunContext, closed: Event) -> None:
+        """After Pause in the UI, Prefect itself would wait for the end of the round."""
+        while not closed.wait(0.2):
+            if context.flow_run_suspension_request.is_requested():
+                return self.stop.set()
 
 
 class Job:

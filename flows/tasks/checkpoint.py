@@ -19,8 +19,7 @@ def save_checkpoint(job: Job) -> Job:
 
 def prune_checkpoints(experiment: Experiment, runs: int = 1) -> None:
     """Housekeeping after so many runs have ended, which all keep theirs. It cannot fail them."""
-    if (keep := experiment.tracking.keep_checkpoints) is not None:
-        try:
-            prune(open_store(), experiment.name, max(keep, runs))
-        except Exception as error:
-            logger.warning("Old checkpoints were not pruned: %s", error)
+    try:
+        prune(open_store(), experiment.name, runs)
+    except Exception as error:
+        logger.warning("Old checkpoints were not pruned: %s", error)

@@ -3,11 +3,12 @@
 import tempfile
 from pathlib import Path
 
+from mlflow.entities import Run
 from prefect.runtime import flow_run
 
 import rlcore
 from flows.experiment import Experiment
-from flows.tasks.base import Job, Scope, step
+from flows.tasks.base import FLOW_RUN_TAG, Job, Scope, is_deployed, step
 from flows.tracking import provenance
 from flows.tracking.labels import label_run
 from flows.tracking.model import download_model
@@ -16,6 +17,8 @@ from flows.tracking.runs import ORDER_TAG, StoredRun, TrackedRun, create_run, fi
 from flows.tracking.store import Store, open_store
 from flows.tracking.traces import log_traces
 from rlcore.errors import InputError
+
+_FIRST_FLOW_RUN_TAG = "mlflow.rlcore.first_flow_run_id"
 
 
 @step("set up environment")
@@ -28,13 +31,9 @@ def set_up(experiment: Experiment, scope: Scope, run_id: str | None = None) -> J
     if experiment.warm_start:
         experiment = experiment.model_copy(update={"warm_start": resolve_model(store, experiment.warm_start)})
     trainer = _new_trainer(experiment, scope)
-    run_id = create_run(
-        store,
-        experiment,
-        provenance.parameters(trainer.settings, experiment.warm_start),
-        provenance.origin(Path(experiment.environment.path or ".")) | scope.tags,
-        run_id,
-    )
+    tags = provenance.origin(Path(experiment.environment.path or ".")) | scope.tags
+    tags[_FIRST_FLOW_RUN_TAG] = scope.tags[FLOW_RUN_TAG]
+    run_id = create_run(store, experiment, provenance.parameters(trainer.settings, experiment.warm_start), tags, run_id)
     return _started(experiment, trainer, _hold(store, run_id, scope), scope)
 
 
@@ -56,12 +55,18 @@ def restore(run_id: str, steps: int | None, scope: Scope) -> Job:
     return job
 
 
-def earlier_attempt(store: Store) -> StoredRun | None:
-    """The MLflow run that this flow run began before it crashed, or before someone pressed Retry."""
-    if flow_run.run_count <= 1:
-        return None
+def runs_of_this_flow_run(store: Store) -> list[Run]:
+    """Those that it began before it crashed, was paused or was retried, even if a command has resumed them since."""
+    if not (is_deployed() or flow_run.run_count > 1):  # Prefect does not count a resume after a pause.
+        return []
     experiments = [experiment.experiment_id for experiment in store.client.search_experiments()]
-    found = store.client.search_runs(experiments, f"tags.`prefect.flow_run_id` = '{flow_run.id}'", max_results=1)
+    filters = (f"tags.`{tag}` = '{flow_run.id}'" for tag in (_FIRST_FLOW_RUN_TAG, FLOW_RUN_TAG))
+    return [run for wanted in filters for run in store.client.search_runs(experiments, wanted, max_results=1)]
+
+
+def earlier_attempt(store: Store) -> StoredRun | None:
+    """The MLflow run that this flow run has begun."""
+    found = runs_of_this_flow_run(store)
     try:
         return find_run(store, found[0].info.run_id) if found else None
     except InputError:  # It died before it had written its settings.
@@ -96,7 +101,9 @@ def _new_trainer(experiment: Experiment, scope: Scope) -> "rlcore.Trainer":
 
 
 def _hold(store: Store, run_id: str, scope: Scope) -> TrackedRun:
-    run = TrackedRun(store, run_id, take_over=ORDER_TAG in scope.tags)
+    """After Pause and Resume in quick succession, this flow run's earlier process may still be on its way out."""
+    is_again = store.client.get_run(run_id).data.tags.get(FLOW_RUN_TAG) == scope.tags[FLOW_RUN_TAG]
+    run = TrackedRun(store, run_id, take_over=is_again or ORDER_TAG in scope.tags)
     scope.callback(run.release)
     return run
 

@@ -8,13 +8,13 @@ from prefect.artifacts import create_markdown_artifact
 
 from flows import promotion
 from flows.experiment import Experiment
-from flows.support.redaction import redact_text
 from flows.support.wording import escaped
 from flows.tasks.base import step
 from flows.tracking.decisions import Decision
 from flows.tracking.registry import Version
 from flows.tracking.store import open_store
 from rlcore.errors import InputError, RlcoreError
+from rlcore.redaction import redact_text
 
 
 @step("evaluate champion")

@@ -4,9 +4,9 @@ import logging
 from collections.abc import Mapping
 from pathlib import Path
 
-from flows.support.redaction import redact_text
 from flows.tasks.base import Job, step
 from flows.tasks.video import Recording
+from rlcore.redaction import redact_text
 from rlcore.video import may_draw
 
 logger = logging.getLogger(__name__)

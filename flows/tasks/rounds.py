@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 from uuid import UUID
 
 from prefect import State, get_client
-from prefect.runtime import deployment, flow_run
+from prefect.exceptions import Pause
+from prefect.runtime import flow_run
 from prefect.states import Cancelled, Crashed
 
 from flows.events import Started, TrainingResult, announce
 from flows.recovery import INTERRUPTED
 from flows.services import record
-from flows.tasks.base import Job
+from flows.tasks.base import Job, as_one_task, is_deployed
 from flows.tasks.checkpoint import prune_checkpoints, save_checkpoint
 from flows.tasks.evaluation import evaluate_round, score_best
 from flows.tasks.media import log_pictures, start_recording
@@ -24,7 +25,7 @@ from rlcore.errors import InputError, TrainingError
 
 def stopped(message: str) -> State[Any]:
     """The state after a signal. A deployed run that nobody cancelled, as when its machine shuts down, is to go on."""
-    if deployment.id:
+    if is_deployed():
         with get_client(sync_client=True) as client:
             state = client.read_flow_run(UUID(str(flow_run.id))).state
         if not (state and (state.is_cancelling() or state.is_cancelled())):
@@ -67,10 +68,21 @@ def train_in_rounds(job: Job, steps: float = math.inf) -> Job:
         job = evaluate_round(job)  # training may never beat the clone
     while trainer.next_round and trainer.steps < steps and not job.scope.stop.is_set():
         until = trainer.steps + trainer.next_round
-        job = train_round(job, until)
-        if trainer.steps >= until:
-            job = evaluate_round(job)
-        job = save_checkpoint(job)
+        try:
+            job = train_round(job, until)
+            if trainer.steps >= until:
+                job = evaluate_round(job)
+            job = save_checkpoint(job)
+        except Pause:  # From now on, Prefect starts no task.
+            with as_one_task():
+                save_checkpoint(job)
+            raise
+        except TrainingError:
+            if not job.scope.stop.is_set():
+                raise
+            # The signal has also ended a simulator's process. A replay memory may be left half written.
+            with suppress(TrainingError):
+                save_checkpoint(job)
     return job
 
 

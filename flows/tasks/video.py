@@ -10,9 +10,9 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from flows.support.redaction import redact_text
 from rlcore.config import EnvironmentSettings, Settings
 from rlcore.policy import Policy
+from rlcore.redaction import redact_text
 
 _SECONDS = 60
 _VIDEO = "video.gif"

@@ -3,12 +3,16 @@
 import time
 
 from filelock import FileLock, Timeout
+from mlflow import MlflowException
 
 from flows.support import presence
 from flows.support.home import home_folder
 from flows.tracking.claim import HOLDER_TAG, holder
+from flows.tracking.provenance import is_own
 from flows.tracking.runs import ORDER_TAG, is_resumable
-from flows.tracking.store import Store, if_exists
+from flows.tracking.store import Store, if_exists, status_of
+
+_FORBIDDEN = 403
 
 
 def _close(store: Store, run_id: str, why: str) -> None:
@@ -19,7 +23,7 @@ def _close(store: Store, run_id: str, why: str) -> None:
 def close_abandoned(store: Store) -> None:
     """Those that a process of this home held."""
     for mark in presence.marks("mlflow"):
-        if mark.owner != store.digest or mark.process.is_alive():
+        if mark.process.is_alive():
             continue
         folder = home_folder("checkpoints", mark.run_id)
         try:
@@ -30,16 +34,24 @@ def close_abandoned(store: Store) -> None:
                     _close(store, mark.run_id, "Its process ended without a word.")
                     if not (holder(run)[0] or ORDER_TAG in run.data.tags or is_resumable(store, mark.run_id)):
                         store.client.delete_run(mark.run_id)  # It died before it had stored its settings.
-                mark.remove()
+                if run or mark.owner == store.digest:  # Otherwise it is of another store.
+                    mark.remove()
         except Timeout:  # It is being resumed.
             pass
+        except MlflowException as error:
+            if status_of(error) != _FORBIDDEN:
+                raise
 
 
 def close_silent(store: Store, seconds: float) -> None:
-    """Those whose holder, on any machine, has not been heard from."""
+    """Those of this user whose holder, on any machine, has not been heard from."""
     here = {mark.run_id for mark in presence.marks("mlflow")}
     experiments = [experiment.experiment_id for experiment in store.client.search_experiments()]
     wanted = f"attributes.status = 'RUNNING' and tags.`{HOLDER_TAG}` != ''"
     for run in store.client.search_runs(experiments, wanted) if experiments else ():
-        if run.info.run_id not in here and time.time() - holder(run)[1] > seconds:
-            _close(store, run.info.run_id, f"Nothing was heard from its process for {seconds:.0f} seconds.")
+        if is_own(run) and run.info.run_id not in here and time.time() - holder(run)[1] > seconds:
+            try:
+                _close(store, run.info.run_id, f"Nothing was heard from its process for {seconds:.0f} seconds.")
+            except MlflowException as error:
+                if status_of(error) != _FORBIDDEN:  # Two people can have one user name, on two machines.
+                    raise

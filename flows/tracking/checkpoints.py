@@ -1,5 +1,6 @@
 """A run's latest checkpoint, in the home and mirrored to the run's artifacts."""
 
+import logging
 import shutil
 import threading
 from collections.abc import Callable, Collection
@@ -9,11 +10,14 @@ from pathlib import Path
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from flows.tracking.store import Store
+from rlcore.errors import CheckpointError
 
 _ARTIFACT = "checkpoint"
 _MANIFEST = "checkpoint.json"
 STEPS_TAG = "checkpoint_steps"
 PRUNED_TAG = "checkpoint_pruned"
+
+logger = logging.getLogger(__name__)
 
 
 def delete_stored(store: Store, run_id: str, keeping: Collection[str] = ()) -> None:
@@ -23,6 +27,16 @@ def delete_stored(store: Store, run_id: str, keeping: Collection[str] = ()) -> N
         if Path(old.path).name not in keeping:
             with suppress(Exception):  # A team's store may forbid deleting, which costs only space.
                 artifacts.delete_artifacts(old.path)
+
+
+def _damage(folder: Path) -> CheckpointError | None:
+    from rlcore.checkpoint import verify_checkpoint
+
+    try:
+        verify_checkpoint(folder)
+    except CheckpointError as error:
+        return error
+    return None
 
 
 class Checkpoints:
@@ -62,14 +76,30 @@ class Checkpoints:
         shutil.rmtree(self._staging)
         delete_stored(self._store, self._run_id, keeping=names)
 
-    def download(self) -> None:
-        """Replace the home's copy with the store's, if the store has one."""
-        stored = self._store.client.list_artifacts(self._run_id, _ARTIFACT)
-        if any(Path(file.path).name == _MANIFEST for file in stored):
+    def newest_sound(self, home_is_newer: bool) -> Path | None:
+        """The home's folder, with the store's copy in it where that is newer or the home's is damaged.
+
+        None if there is no checkpoint. Raises CheckpointError if no copy is sound.
+        """
+        local = _damage(self.folder) if self.exists() else None
+        if home_is_newer and self.exists() and not local:
+            return self.folder
+        stored = None
+        if any(
+            Path(file.path).name == _MANIFEST for file in self._store.client.list_artifacts(self._run_id, _ARTIFACT)
+        ):
             self._clear_staging()
             fetched = Path(self._store.client.download_artifacts(self._run_id, _ARTIFACT, str(self._staging)))
-            shutil.rmtree(self.folder, ignore_errors=True)
-            fetched.rename(self.folder)
+            if not (stored := _damage(fetched)):
+                if local:
+                    logger.warning("%s The run goes on from the copy in MLflow's store, which is sound.", local)
+                shutil.rmtree(self.folder, ignore_errors=True)
+                return fetched.rename(self.folder)
+        if stored and self.exists() and not local:
+            logger.warning("The checkpoint in MLflow's store is damaged. The run goes on from this home's copy.")
+        elif error := local or stored:
+            raise error
+        return self.folder if self.exists() else None
 
     def _clear_staging(self) -> None:
         shutil.rmtree(self._staging, ignore_errors=True)

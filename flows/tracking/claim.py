@@ -10,9 +10,10 @@ import uuid
 from filelock import FileLock, Timeout
 from mlflow.entities import Run
 
-from flows.support.home import home_folder, write_private
+from flows.support.home import home_folder
 from flows.tracking.store import Store
 from rlcore.errors import InputError, TrainingError
+from rlcore.home import write_private
 
 HOLDER_TAG = "rlcore.holder"
 _SILENT_SECONDS = 60
@@ -39,6 +40,7 @@ class Claim:
                 write_private(token, uuid.uuid4().hex)
             self._token = token.read_text()
             run = store.client.get_run(run_id)
+            store.require_writable(run)
             self._previous, seen = holder(run)
             is_live = run.info.status == "RUNNING" and time.time() - seen < _SILENT_SECONDS
             if is_live and not (self.was_here or take_over):

@@ -1,20 +1,28 @@
-"""The record of who became champion and why. It lies in tags of the registered model, which the UI hides."""
+"""The record of who became champion and why. It lies in tags of the registered model, which the UI hides.
+
+The registry has no transactions. So a decision is first written as pending, then carried out, and then written as done.
+One that a kill has left pending counts if, and only if, the alias was set.
+"""
 
 import json
 import math
+import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
+from flows.support.failures import Failure
 from flows.support.statistics import Sample
 from flows.tracking.registry import CHAMPION, Version
 from flows.tracking.store import Store, if_exists
 
 _DECISION = "mlflow.rlcore.decision."
 _BASELINE = "mlflow.rlcore.baseline"
-Verdict = Literal["first", "promoted", "forced", "refused", "rolled back"]
+_FAILURE = "mlflow.rlcore.failure."
+_MOST_FAILURES = 100
+Verdict = Literal["first", "promoted", "forced", "refused", "rolled back", "not carried out"]
 
 
 @dataclass(frozen=True)
@@ -59,6 +67,10 @@ class Decision:
     def promoted(self) -> bool:
         return self.verdict in ("first", "promoted", "forced")
 
+    @property
+    def was_carried_out(self) -> bool:
+        return self.verdict != "not carried out"
+
     def to_json(self) -> dict[str, Any]:
         return asdict(self) | {"promoted": self.promoted}
 
@@ -68,29 +80,88 @@ def _tags(store: Store, name: str) -> dict[str, str]:
     return dict(registered.tags) if registered else {}
 
 
+def _read(store: Store, name: str) -> list[tuple[Decision, bool]]:
+    """Each decision as it counts, oldest first, with whether the registry has yet to be told so."""
+    registered = if_exists(lambda: store.client.get_registered_model(name))
+    tags, alias = (registered.tags, registered.aliases.get(CHAMPION)) if registered else ({}, None)
+    records = [json.loads(text) for key, text in sorted(tags.items()) if key.startswith(_DECISION)]
+    champions_after = [*(record["previous_version"] for record in records[1:]), alias and int(alias)]
+    found = []
+    for record, champion in zip(records, champions_after, strict=False):
+        decision, is_pending = TypeAdapter(Decision).validate_python(record), record.get("pending", False)
+        if champion != decision.champion_version != decision.previous_version:
+            # Format version 1 marks none as pending. There, the verdict on the version shows that it was done.
+            is_pending = is_pending or ("pending" not in record and not _is_shown(store, name, decision))
+            decision = _not_carried_out(decision) if is_pending else decision
+        found.append((decision, is_pending))
+    return found
+
+
+def _subject(decision: Decision) -> str:
+    return str(decision.challenger_version or decision.previous_version)
+
+
+def _is_shown(store: Store, name: str, decision: Decision) -> bool:
+    version = if_exists(lambda: store.client.get_model_version(name, _subject(decision)))
+    return version is None or version.tags.get("verdict") == decision.verdict
+
+
+def _not_carried_out(decision: Decision) -> Decision:
+    why = (
+        f"Its process ended before version {decision.champion_version} got the alias. It was to be: {decision.verdict}."
+    )
+    return replace(
+        decision, verdict="not carried out", why=why, champion_version=decision.previous_version, baseline=None
+    )
+
+
 def history(store: Store, name: str) -> list[Decision]:
     """Oldest first."""
-    texts = sorted((key, text) for key, text in _tags(store, name).items() if key.startswith(_DECISION))
-    return [TypeAdapter(Decision).validate_python(json.loads(text)) for _, text in texts]
+    return [decision for decision, _ in _read(store, name)]
 
 
-def write(store: Store, name: str, decision: Decision) -> None:
-    store.client.set_registered_model_tag(name, f"{_DECISION}{decision.number:08d}", json.dumps(asdict(decision)))
+def settle(store: Store, name: str) -> None:
+    """Finish the record of decisions whose process has died. The caller holds the name's lock."""
+    for decision, is_pending in _read(store, name):
+        if is_pending:
+            _finish(store, name, decision)
+
+
+def write(store: Store, name: str, decision: Decision, pending: bool = False) -> None:
+    text = json.dumps(asdict(decision) | {"pending": pending})
+    store.client.set_registered_model_tag(name, f"{_DECISION}{decision.number:08d}", text)
 
 
 def enact(store: Store, name: str, decision: Decision) -> None:
-    """Record a decision, then carry it out, and show it on the version that it is about. This can be repeated."""
-    client = store.client
-    write(store, name, decision)
+    """Record a decision, carry it out, and show it on the version that it is about."""
+    write(store, name, decision, pending=True)
     if decision.champion_version != decision.previous_version:
-        client.set_registered_model_alias(name, CHAMPION, str(decision.champion_version))
-    subject = str(decision.challenger_version or decision.previous_version)
+        store.client.set_registered_model_alias(name, CHAMPION, str(decision.champion_version))
+    _finish(store, name, decision)
+
+
+def _finish(store: Store, name: str, decision: Decision) -> None:
     shown: dict[str, Any] = {"verdict": decision.verdict, "verdict_why": decision.why}
     for key in ("champion_return", "challenger_return"):
         if (value := getattr(decision, key)) is not None and math.isfinite(value):
             shown[key] = f"{value:.6g}"
-    for key, value in shown.items():
-        if_exists(lambda: client.set_model_version_tag(name, subject, key, value))  # noqa: B023
+    for key, value in shown.items() if decision.was_carried_out else ():
+        if_exists(lambda: store.client.set_model_version_tag(name, _subject(decision), key, value))  # noqa: B023
+    write(store, name, decision)
+
+
+def failures(store: Store, name: str) -> list[Failure]:
+    """The latest retrainings that failed before their verdict, oldest first."""
+    texts = sorted((key, text) for key, text in _tags(store, name).items() if key.startswith(_FAILURE))
+    return [Failure(**json.loads(text)) for _, text in texts]
+
+
+def write_failure(store: Store, name: str, failure: Failure) -> None:
+    """Nothing is written for a name that has no model."""
+    key = f"{_FAILURE}{re.sub(r'[^0-9]', '', failure.time)}.{failure.flow_run_id}"
+    if_exists(lambda: store.client.set_registered_model_tag(name, key, json.dumps(asdict(failure))))
+    for old in sorted(key for key in _tags(store, name) if key.startswith(_FAILURE))[:-_MOST_FAILURES]:
+        store.client.delete_registered_model_tag(name, old)
 
 
 def lineage(decisions: Sequence[Decision], champion: Version | None) -> list[int]:

@@ -10,12 +10,15 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-from flows.support.redaction import redact
+from mlflow.entities import Run
+
 from flows.tracking.metrics import valid_key
 from rlcore.config import Settings
+from rlcore.redaction import redact
 
 _PACKAGES = ("rlcore", "tensorflow", "numpy", "gymnasium", "mlflow", "prefect")
 _VALUE_LENGTH = 6000
+_USER_TAG = "mlflow.user"
 
 
 def parameters(effective: Settings, warm_start: str | None) -> dict[str, str]:
@@ -38,14 +41,23 @@ def _flatten(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, s
             yield valid_key(prefix + key), text[:_VALUE_LENGTH]
 
 
+def owner_tags() -> dict[str, str]:
+    with suppress(OSError, KeyError):
+        return {_USER_TAG: getpass.getuser()}
+    return {}
+
+
+def is_own(run: Run) -> bool:
+    """Whether this user began the run. Housekeeping leaves those of others alone."""
+    return run.data.tags.get(_USER_TAG) in (None, owner_tags().get(_USER_TAG))
+
+
 def origin(project: Path) -> dict[str, str]:
     """Tags for the user, the versions, and the commit of the user's `project` folder."""
-    tags = {"version.python": platform.python_version(), "platform": platform.platform()}
+    tags = {"version.python": platform.python_version(), "platform": platform.platform(), **owner_tags()}
     for package in _PACKAGES:
         with suppress(PackageNotFoundError):
             tags[f"version.{package}"] = version(package)
-    with suppress(OSError, KeyError):
-        tags["mlflow.user"] = getpass.getuser()
     with suppress(OSError, subprocess.SubprocessError):
         tags["mlflow.source.git.commit"] = _git(project, "rev-parse", "HEAD")
         tags["mlflow.source.git.dirty"] = str(bool(_git(project, "status", "--porcelain", "-uno"))).lower()

@@ -1,14 +1,18 @@
 """Deletes the checkpoints of an experiment's older runs. Models, and the state for warm starts in them, stay."""
 
 import shutil
+from contextlib import suppress
 
 from filelock import FileLock, Timeout
 
 from flows.support.home import home_folder
 from flows.tracking import decisions
 from flows.tracking.checkpoints import PRUNED_TAG, STEPS_TAG, delete_stored
+from flows.tracking.provenance import is_own
 from flows.tracking.registry import champion_of, model_name, versions
+from flows.tracking.runs import stored_experiment
 from flows.tracking.store import Store, if_exists
+from rlcore.errors import InputError
 
 
 def _needed(store: Store, name: str) -> set[str]:
@@ -20,14 +24,21 @@ def _needed(store: Store, name: str) -> set[str]:
     return {str(version.run_id) for version in versions(store, name) if int(version.version) in numbers}
 
 
-def prune(store: Store, name: str, keep: int) -> list[str]:
-    """Keep those of the latest `keep` finished runs, and of as many unfinished ones. Returns the pruned runs."""
+def prune(store: Store, name: str, spared: int) -> list[str]:
+    """A finished run loses its checkpoint once its own `keep_checkpoints` runs have finished after it.
+
+    The latest `spared` keep theirs. So does every unfinished run, which has nothing else. Returns the pruned runs.
+    """
     client, needed, pruned = store.client, _needed(store, model_name(name)), []
-    runs = client.search_runs([store.experiment_id(name)], f"tags.{STEPS_TAG} != ''", order_by=["end_time DESC"])
-    for statuses in (("FINISHED",), ("FAILED", "KILLED")):
-        for run in [run.info.run_id for run in runs if run.info.status in statuses][keep:]:
-            if run not in needed and drop_checkpoint(store, run):
-                pruned.append(run)
+    wanted = f"attributes.status = 'FINISHED' and tags.{STEPS_TAG} != ''"
+    runs = client.search_runs([store.experiment_id(name)], wanted, order_by=["end_time DESC"])
+    for later, run in enumerate(filter(is_own, runs)):
+        if later >= spared and run.info.run_id not in needed:
+            with suppress(InputError):  # Its files are another home's.
+                store.require_writable(run)
+                keep = stored_experiment(store, run.info.run_id).tracking.keep_checkpoints
+                if keep is not None and later >= keep and drop_checkpoint(store, run.info.run_id):
+                    pruned.append(run.info.run_id)
     return pruned
 
 

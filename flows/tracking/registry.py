@@ -50,9 +50,10 @@ def resolve_model(store: Store, model: str) -> str:
         registered = if_exists(lambda: client.get_registered_model(name))  # noqa: B023
         if registered is None:
             continue
+        if suffix[0] == "@" and (aliased := registered.aliases.get(suffix[1:])):
+            return Version(name, int(aliased)).uri
         numbers = sorted(int(version.version) for version in versions(store, name))
         wanted = {f"/{number}": number for number in numbers} | {"/latest": max(numbers, default=0)}
-        wanted |= {f"@{alias}": int(number) for alias, number in registered.aliases.items()}
         if number := wanted.get(suffix):
             return Version(name, number).uri
         choices = ", ".join([*(f"@{alias}" for alias in registered.aliases), *(f"/{n}" for n in numbers[-5:])])

@@ -10,6 +10,7 @@ from mlflow.entities import Run
 
 from flows.experiment.groups import Group
 from flows.tracking.labels import GROUP_DETAILS_TAG, GROUP_TAG
+from flows.tracking.provenance import is_own, owner_tags
 from flows.tracking.registry import model_name
 from flows.tracking.runs import CURVE_TAG, KIND_TAG
 from flows.tracking.store import Store, store_lock
@@ -94,11 +95,15 @@ def keep_baseline(store: Store, experiment_id: str, environment: str, value: flo
 
 
 def log_report(store: Store, experiment_id: str, html: str) -> str:
-    """An experiment has one run for its latest report. Returns that run's id."""
+    """An experiment has one run for each user's latest report. Returns that run's id."""
     client = store.client
     with store_lock():
-        found = client.search_runs([experiment_id], f"tags.`{KIND_TAG}` = 'comparison'", max_results=1)
-        run = found[0] if found else client.create_run(experiment_id, None, {KIND_TAG: "comparison"}, "comparison")
+        found = client.search_runs([experiment_id], f"tags.`{KIND_TAG}` = 'comparison'")
+        run = next((each for each in found if is_own(each)), None)
+        if run is None:
+            store.experiment_id(client.get_experiment(experiment_id).name)  # It refuses one in another home.
+            run = client.create_run(experiment_id, None, {KIND_TAG: "comparison", **owner_tags()}, "comparison")
+        store.require_writable(run)
         client.log_text(run.info.run_id, html, REPORT)
         client.set_terminated(run.info.run_id)
     return str(run.info.run_id)

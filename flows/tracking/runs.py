@@ -11,13 +11,12 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from mlflow.entities import Param, RunTag
 
 from flows.experiment import Experiment, dump_experiment, load_experiment
 from flows.support import presence
-from flows.support.redaction import redact_text
 from flows.tracking.checkpoints import PRUNED_TAG, STEPS_TAG, Checkpoints
 from flows.tracking.claim import Claim
 from flows.tracking.metrics import MetricLog
@@ -25,12 +24,14 @@ from flows.tracking.store import OUTAGE_SECONDS, Store, if_exists
 from flows.tracking.system import SystemSampler
 from flows.tracking.uploader import Uploader
 from rlcore.errors import InputError, TrainingError
+from rlcore.redaction import redact_text
 
 EXPERIMENT_FILE = "experiment.yaml"
 KIND_TAG = "rlcore.kind"
 """On the runs that train nothing: a `search` or a `comparison`."""
 ORDER_TAG = "rlcore.order"
 """On a run that is one of many: the key by which its flow finds it again."""
+RETRAINING_TAG = "mlflow.rlcore.retraining"
 CURVE_TAG = "mlflow.rlcore.curve"
 """A finished run's learning curve, which spares a comparison one query for each run."""
 _CURVE_POINTS = 100
@@ -53,6 +54,8 @@ class StoredRun:
     model_uri: str
     """Empty until it has registered one."""
     pruned: bool
+    retraining: dict[str, Any] | None
+    """For a challenger, what its decision is to record about where it came from."""
 
 
 def find_run(store: Store, run_id: str, driver: str | None = None) -> StoredRun:
@@ -70,7 +73,8 @@ def find_run(store: Store, run_id: str, driver: str | None = None) -> StoredRun:
     if not is_resumable(store, run_id):
         raise InputError(f"run {run_id} has no {EXPERIMENT_FILE}, so it is not one that rlcore can resume")
     experiment, tags = stored_experiment(store, run_id), run.data.tags
-    return StoredRun(run_id, run.info.status == "FINISHED", experiment, tags.get("model_uri", ""), PRUNED_TAG in tags)
+    finished, retraining = run.info.status == "FINISHED", json.loads(tags.get(RETRAINING_TAG, "null"))
+    return StoredRun(run_id, finished, experiment, tags.get("model_uri", ""), PRUNED_TAG in tags, retraining)
 
 
 def stored_experiment(store: Store, run_id: str) -> Experiment:
@@ -117,9 +121,7 @@ class TrackedRun:
 
     def latest_checkpoint(self) -> Path | None:
         """The folder of the newest checkpoint, fetched if the run was last trained elsewhere."""
-        if not (self._claim.was_here and self.checkpoints.exists()):
-            self.checkpoints.download()
-        return self.checkpoints.folder if self.checkpoints.exists() else None
+        return self.checkpoints.newest_sound(self._claim.was_here)
 
     def start(self, experiment: Experiment, tags: Mapping[str, str]) -> None:
         """Mark the run as running with this experiment."""

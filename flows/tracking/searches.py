@@ -10,6 +10,7 @@ from mlflow.entities import Run
 
 from flows.experiment import Experiment
 from flows.tracking import fingerprints
+from flows.tracking.provenance import owner_tags
 from flows.tracking.runs import KIND_TAG, TrackedRun
 from flows.tracking.store import Store, patiently, store_lock
 from rlcore.envs.fingerprint import Fingerprint
@@ -31,8 +32,9 @@ def holding(
         experiment_id = store.experiment_id(experiment.name)
         earlier = [] if new else client.search_runs([experiment_id], f"tags.`{_DIGEST_TAG}` = '{digest}'")
         found = [each for each in earlier if _is_on(each, fingerprint)]
-        marks = {KIND_TAG: "search", _DIGEST_TAG: digest}
+        marks = {KIND_TAG: "search", _DIGEST_TAG: digest, **owner_tags()}
         run_id = (found[0] if found else client.create_run(experiment_id, None, marks, "search")).info.run_id
+        store.require_writable(client.get_run(run_id))
         fingerprints.log(store, run_id, fingerprint)
     if earlier and not found:
         before = fingerprints.of_run(store, earlier[0].info.run_id)

@@ -3,35 +3,32 @@
 import hashlib
 import os
 import shlex
-import shutil
 import sys
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import TypeVar
 
 import mlflow
 from filelock import FileLock
 from mlflow import MlflowClient, MlflowException
+from mlflow.entities import Run
 from requests import HTTPError, RequestException
 
-from flows import NO_TELEMETRY
 from flows.services import record
+from flows.services.access import refusal
 from flows.support.home import creating, home_folder, is_out_of_space
-from flows.support.redaction import redact_text
-from flows.tracking import links, schema
+from flows.tracking import links, locations, schema
 from rlcore.errors import InputError
 from rlcore.home import home
+from rlcore.redaction import redact_text
 
 T = TypeVar("T")
 
 OUTAGE_SECONDS = 600
 """How long a flow waits for a store that is away."""
 _UI_PORT = 5000
-_GIVEN_URI = os.environ.get("MLFLOW_TRACKING_URI")  # Read once, as `set_tracking_uri` writes it.
 
 
 @dataclass(frozen=True)
@@ -58,17 +55,25 @@ class Store:
         return services.mlflow_url if services and (services.store_uri or _home_uri()) == self.uri else None
 
     def experiment_id(self, name: str) -> str:
-        """The id of the experiment called `name`, which is created on first use."""
+        """The id of the experiment called `name`, which is created on first use, for a new run."""
         experiment = self.client.get_experiment_by_name(name)
         if experiment is None:
-            location = None if self.is_server else home_folder("artifacts").as_uri()
+            location = None if self.is_server else locations.for_new_experiments()
             tags = {"mlflow.experimentKind": "custom_model_development"}
             unless_exists(lambda: self.client.create_experiment(name, location, tags))
             experiment = self.client.get_experiment_by_name(name)
         assert experiment is not None
         if experiment.lifecycle_stage != "active":
             raise InputError(f"the MLflow experiment {name!r} was deleted; restore it, or choose another --name")
+        location, shared = experiment.artifact_location, locations.shared_root()
+        if shared and locations.is_database(self.uri) and locations.home_of(location):
+            locations.set_location(self.uri, experiment.experiment_id, location := shared)
+        locations.require_not_in_another_home(f"the experiment {name!r}", location)
         return str(experiment.experiment_id)
+
+    def require_writable(self, run: Run) -> None:
+        """Raises InputError if the run's files are in another home."""
+        locations.require_not_in_another_home(f"run {run.info.run_id}", run.info.artifact_uri.rsplit("/", 2)[0])
 
     def run_url(self, experiment_id: str, run_id: str, artifact: str = "") -> str:
         return links.run_url(self._ui(), experiment_id, run_id, artifact)
@@ -81,42 +86,51 @@ class Store:
         return self._served_at() or f"http://127.0.0.1:{_UI_PORT}"
 
     def ui_command(self) -> str | None:
-        """A shell command that serves the UI, if no server does so already."""
+        """A shell command that serves the UI behind the home's password, if no server does so already."""
         if self._served_at():
             return None
-        quiet = {name: value for name, value in NO_TELEMETRY.items() if not name.startswith("PREFECT")}
-        settings = " ".join(f"{k}={v}" for k, v in (quiet | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}).items())
-        program = shutil.which("mlflow", path=Path(sys.executable).parent) or "mlflow"
-        uri = '"$MLFLOW_TRACKING_URI"' if redact_text(self.uri) != self.uri else shlex.quote(self.uri)
-        return f"{settings} {shlex.quote(program)} server --backend-store-uri {uri} {shlex.join(server_arguments())}"
-
-
-def server_arguments(port: int = _UI_PORT) -> list[str]:
-    """For a small `mlflow server` on this machine, which leaves artifacts where the commands put them."""
-    artifacts = ["--no-serve-artifacts", "--default-artifact-root", (home() / "artifacts").as_uri()]
-    return [*artifacts, "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+        settings = f"RLCORE_HOME={shlex.quote(str(home()))}"
+        if self.uri != _home_uri():
+            uri = '"$MLFLOW_TRACKING_URI"' if redact_text(self.uri) != self.uri else shlex.quote(self.uri)
+            settings += f" MLFLOW_TRACKING_URI={uri}"
+        return f"{settings} {shlex.quote(sys.executable)} -P -m flows.operations.mlflow_server --port {_UI_PORT}"
 
 
 def _home_uri() -> str:
     return f"sqlite:///{home() / 'mlflow.db'}"
 
 
+def _named_uri() -> str | None:
+    """The address of `rlcore up`'s own server stands for the store behind it, which the owner needs no password for."""
+    given = os.environ.get("MLFLOW_TRACKING_URI")
+    if (services := record.running()) is None:
+        return given
+    own = {f"http://{host}:{services.mlflow_port}" for host in ("127.0.0.1", "localhost")}
+    return services.store_uri if not given or given.rstrip("/") in own else given
+
+
 @cache
 def open_store() -> Store:
     """Connect to the store that is named, or that `rlcore up` was given, or else to the home's."""
-    services = record.running()
-    if (uri := _GIVEN_URI or (services and services.store_uri)) and uri != _home_uri():
+    if (uri := _named_uri()) and uri != _home_uri():
         try:
-            with nullcontext() if uri.startswith(("http", "databricks")) else store_lock():  # It may create tables.
+            if uri.startswith(("http", "databricks")):
                 return _connect(uri)
+            with store_lock():  # It may create tables.
+                store = _connect(uri)
+                if locations.is_database(uri):
+                    locations.follow_moved_home(uri, is_in_home=False)
+                return store
         except Exception as error:
-            reason = "it does not answer" if is_transient(error) else error
+            reason = refusal("mlflow", status_of(error)) or ("it does not answer" if is_transient(error) else error)
             raise InputError(f"cannot use MLFLOW_TRACKING_URI={uri}: {reason}") from None
     database = home_folder() / "mlflow.db"
     with store_lock(), creating(database) as is_new:
         if not (is_new or schema.is_current(database)):
             schema.upgrade(database)
-        return _connect(_home_uri())
+        store = _connect(_home_uri())
+        locations.follow_moved_home(store.uri, is_in_home=True)
+        return store
 
 
 def store_lock() -> FileLock:
@@ -132,15 +146,20 @@ def _connect(uri: str) -> Store:
     return Store(uri, client)
 
 
+def status_of(error: BaseException) -> int:
+    """The HTTP status of a server's refusal, or 0 for another error."""
+    if isinstance(error, HTTPError) and error.response is not None:  # From the artifact service.
+        return error.response.status_code
+    if not isinstance(error, MlflowException):
+        return 0
+    return int(error.get_http_status_code())
+
+
 def is_transient(error: BaseException) -> bool:
     """Whether the same call may succeed later."""
-    if isinstance(error, MlflowException):
-        status = error.get_http_status_code()
-    elif isinstance(error, HTTPError) and error.response is not None:  # From the artifact service.
-        status = error.response.status_code
-    else:
-        return isinstance(error, RequestException) or is_out_of_space(error)
-    return bool(status >= 500 or status == 429)
+    if status := status_of(error):
+        return status >= 500 or status == 429
+    return isinstance(error, RequestException) or is_out_of_space(error)
 
 
 def patiently(call: Callable[[], T], give_up: Callable[[], bool] = lambda: False) -> T:

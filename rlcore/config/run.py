@@ -4,13 +4,22 @@ import os
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, JsonValue, SerializeAsAny, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    JsonValue,
+    SerializeAsAny,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 
 from rlcore.config.agents import AgentSettings
 from rlcore.config.base import AnyCase, Count, Episodes, Natural, Number, Positive, Section, lower
 from rlcore.config.custom import CustomSettings
 from rlcore.config.on_policy import PPOSettings
 from rlcore.config.registry import AGENTS
+from rlcore.secret_store import with_references
 
 
 def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
@@ -41,6 +50,10 @@ class WrapperSettings(Section):
     def _from_name(cls, value: Any) -> Any:
         return {"id": value} if isinstance(value, str) else value
 
+    @field_serializer("kwargs", when_used="json")
+    def _without_secrets(self, kwargs: dict[str, Any]) -> Any:
+        return with_references(kwargs, self.id.rpartition(":")[2])
+
 
 class EnvironmentSettings(Section):
     """Which environment to build, and how to step it."""
@@ -48,7 +61,7 @@ class EnvironmentSettings(Section):
     id: Annotated[str, Field(min_length=1)]
     """A Gymnasium id, `module:Id`, `module:Class` or `file.py:Class`."""
     kwargs: dict[str, JsonValue] = Field(default_factory=dict)
-    """Arguments of the environment."""
+    """Arguments of the environment. `${env:NAME}` stands for an environment variable."""
     wrappers: tuple[WrapperSettings, ...] = ()
     """Wrappers, innermost first."""
     path: str | None = None
@@ -71,6 +84,16 @@ class EnvironmentSettings(Section):
     """When the environment raises an error, `restart` drops that episode and builds the copy anew."""
     max_error_rate: Annotated[Number, Field(ge=0, le=1)] = 0.01
     """Under `restart`, the run fails once there are more errors than ten plus this share of the steps."""
+
+    @field_serializer("kwargs", when_used="json")
+    def _without_secrets(self, kwargs: dict[str, Any]) -> Any:
+        """All that is stored or sent is JSON first, so no secret gets further than here."""
+        return with_references(kwargs)
+
+    @property
+    def arguments(self) -> list[dict[str, Any]]:
+        """The `kwargs` of the environment, and then those of each wrapper."""
+        return [self.kwargs, *(wrapper.kwargs for wrapper in self.wrappers)]
 
 
 class _FolderSettings(Section):

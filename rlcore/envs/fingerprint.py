@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import sys
 from collections.abc import Iterable, Mapping
@@ -18,6 +19,8 @@ from rlcore.envs.folders import argument_strings, code_files
 from rlcore.envs.importing import file_version
 from rlcore.envs.normalizing import layers
 from rlcore.envs.sources import SourceFile, defining_file, is_installed, users_file, with_imports
+from rlcore.redaction import redact
+from rlcore.secret_store import named_variables
 
 _NATIVE_FORMATS = {
     *(".parquet", ".feather", ".arrow", ".h5", ".hdf5", ".nc", ".mat", ".duckdb"),
@@ -31,7 +34,8 @@ _MOST_NAMED = 5
 @dataclass(frozen=True)
 class Fingerprint:
     parts: Mapping[str, str]
-    """A digest of each file, by its path from the project's folder, and the version of each `package NAME`."""
+    """A digest of each file, by its path from the project's folder, the version of each `package NAME`, and a digest
+    of each `variable NAME` that the arguments name and that is no secret."""
     modified: float = 0.0
     """When the latest of the files was written, in seconds since 1970."""
     has_code: bool = True
@@ -77,6 +81,7 @@ class Code:
     is_whole: bool
     named_files: Mapping[Path, Any]
     """The data files that the code or the arguments name, each with its `file_version`."""
+    variables: Mapping[str, str]
 
 
 def code_of(copy: Copy) -> Code:
@@ -102,7 +107,9 @@ def code_of(copy: Copy) -> Code:
         texts = source.loaded | {text for text in source.strings if Path(text).suffix.lower() in _NATIVE_FORMATS}
         named += [(start, text) for text in texts for start in (folder, file.parent)]
     paths = {(start / text).resolve() for start, text in named if not text.endswith(".py")}
-    return Code(sources, packages, is_whole or is_ours, {path: file_version(path) for path in paths if _is_data(path)})
+    versions = {path: file_version(path) for path in paths if _is_data(path)}
+    variables = [name for name, is_secret in named_variables(recipe.settings.arguments).items() if not is_secret]
+    return Code(sources, packages, is_whole or is_ours, versions, {name: os.environ[name] for name in variables})
 
 
 def fingerprint(code: Code, building: Accesses, playing: Accesses, project: Path) -> Fingerprint:
@@ -119,6 +126,8 @@ def fingerprint(code: Code, building: Accesses, playing: Accesses, project: Path
     parts = {_name(path, project): digest[:16] for path, digest in digests.items()}
     modified = max((version[2] / 1e9 for path in digests if (version := file_version(path))), default=0.0)
     packages = {f"package {name}": version for name, version in code.packages.items()}
+    for name, value in code.variables.items():
+        parts[f"variable {name}"] = hashlib.sha256(os.fsencode(redact(value))).hexdigest()[:16]
     return Fingerprint(dict(sorted((parts | packages).items())), modified, code.is_whole)
 
 

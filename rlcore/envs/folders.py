@@ -8,6 +8,7 @@ from typing import Any
 from rlcore.config.run import EnvironmentSettings
 from rlcore.envs.importing import COPY_VARIABLE, lies_in, project_folder
 from rlcore.envs.sources import defining_file, is_installed, may_be_path, module_files, with_imports
+from rlcore.secret_store import resolved
 
 
 def locate(
@@ -71,7 +72,7 @@ def argument_strings(environment: EnvironmentSettings) -> Iterator[tuple[str, st
         elif may_be_path(value):
             yield key, value
 
-    return walk("", [environment.kwargs, *(wrapper.kwargs for wrapper in environment.wrappers)])
+    return walk("", resolved(environment.arguments, missing_ok=True))
 
 
 def _default_working_folder(environment: EnvironmentSettings, folders: Sequence[Path], given: Any) -> Path:

@@ -31,6 +31,7 @@ from rlcore.envs.importing import import_in_sandbox, project_folder
 from rlcore.envs.sandbox import Sandbox
 from rlcore.envs.tensor import MEMBERS, TensorEnv
 from rlcore.errors import InputError, RlcoreError
+from rlcore.secret_store import resolved
 
 Source = str | gym.Env | TensorEnv | Callable[..., Any]
 """What callers may pass as an environment."""
@@ -75,14 +76,15 @@ class Recipe:
         settings, modules = self.settings, self.imported()[0] if modules is None else modules
         with _building(settings.id, self.folders[1]):
             env = self._core({"render_mode": "rgb_array"} if render else {}, modules)
-        for wrapper in settings.wrappers:
+        for index, wrapper in enumerate(settings.wrappers):
             with _building(wrapper.id, self.folders[1]):
-                env = _wrapper_class(wrapper, modules)(env, **wrapper.kwargs)
+                kwargs = resolved(wrapper.kwargs, f"environment.wrappers[{index}].kwargs")
+                env = _wrapper_class(wrapper, modules)(env, **kwargs)
         return env
 
     def _core(self, extra: dict[str, Any], modules: Mapping[str, ModuleType]) -> gym.Env:
         settings, maker = self.settings, self.given
-        kwargs, limit = {**settings.kwargs, **extra}, settings.max_episode_steps
+        kwargs, limit = resolved(settings.kwargs, "environment.kwargs") | extra, settings.max_episode_steps
         if maker is None:
             where, _, name = settings.id.rpartition(":")
             if settings.id.startswith("<"):

@@ -9,13 +9,13 @@ import threading
 import time
 import traceback
 import warnings
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.machinery import PathFinder
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
+from multiprocessing.util import Finalize
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -38,7 +38,9 @@ STARTUP_SECONDS = 120.0
 
 def _serve(connection: Connection, parent: int, payload: bytes) -> None:
     """A worker's life: build its object, then answer calls of its methods until the trainer hangs up or dies."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the trainer, which may want to save first
+    # A signal to the whole process group is for the trainer, which may want to save first.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: None)  # Unlike SIG_IGN, this does not pass to a simulator's process.
     threading.Thread(target=_end_with_parent, args=(parent,), daemon=True).start()
     multiprocessing.current_process().daemon = False  # or an environment could start no process of its own
     warnings.filterwarnings("ignore", ".*Overriding environment")  # importing its package registers an id again
@@ -198,7 +200,8 @@ class WorkerPool:
     ) -> None:
         self._timeout = recipe.settings.worker_timeout
         self._workers: list[_Worker] = []
-        self._finalizer = weakref.finalize(self, _stop, self._workers)
+        # At exit, it runs before multiprocessing sends the workers SIGTERM and waits for them.
+        self._finalizer = Finalize(self, _stop, (self._workers,), exitpriority=0)
         with self._closing_on_error():
             for index, share in enumerate(np.array_split(np.arange(count), min(count, workers))):
                 first, last = int(share[0]), int(share[-1])

@@ -34,7 +34,7 @@ def write_columns(policy: Policy, folder: Path, inputs: Mapping[str, str], outpu
     example = policy.example()
     data = {"inputs": entries(example, inputs), "outputs": entries(policy.predict(example), outputs)}
     for column in example.keys() - policy.required_columns:
-        data["inputs"][column]["default"] = example[column].flat[0].item()  # true for masks, and 0 for internals
+        data["inputs"][column]["default"] = example[column].flat[0].item()  # 0 for internals, true for masks
     (folder / FILE).write_text(json.dumps(data, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
 
 

@@ -36,7 +36,11 @@ def first_difference(policy: Policy, predict: Predict) -> str | None:
     for rows in BATCHES:
         internals: dict[str, np.ndarray] = {}
         for step in range(STEPS + max(policy.actor.preprocessing.frames.values())):
-            masks = sample_masks(policy, rows, rng) if step != 1 else {}
+            masks = sample_masks(policy, rows, rng)
+            if step == 1:  # All is allowed, by leaving out what may be left out.
+                masks = {
+                    name: policy.example()[name].repeat(rows, 0) for name in masks.keys() & policy.required_columns
+                }
             columns = sample_states(policy, rows, rng) | masks | internals
             answer = predict(columns)
             if difference := _difference(policy, jittered, columns, answer):

@@ -8,7 +8,7 @@ import numpy as np
 from rlcore.errors import InputError
 from rlcore.memory.replay import Layout, Variables
 from rlcore.ops import tf
-from rlcore.ram import require_room
+from rlcore.ram import require_room, shortage
 
 _CHUNK_BYTES = 2**26
 
@@ -26,6 +26,8 @@ def allocate(layout: Layout, on_cpu: bool) -> Variables:
     try:
         return {name: tf.Variable(tf.zeros(shape, dtype), trainable=False) for name, (shape, dtype) in layout.items()}
     except tf.errors.ResourceExhaustedError:
+        if on_cpu:
+            raise shortage("The replay memory", needed, advice) from None
         raise InputError(
             f"The replay memory needs {needed / 1e9:,.1f} GB, more than the GPU has free. {advice}"
         ) from None

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from numpy._core._multiarray_umath import __cpu_features__
 
-from rlcore.home import home
+from rlcore.home import home, private_folder
 from rlcore.ops import tf
 from rlcore.quiet import XLA_FOLDER
 
@@ -81,6 +81,8 @@ def _load(entry: Path) -> list[str]:
 
 
 def _store(entry: Path, paths: list[str]) -> None:
+    if entry.is_relative_to(home()):
+        private_folder()
     entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=entry.parent) as scratch:
         with zipfile.ZipFile(Path(scratch, "new"), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:

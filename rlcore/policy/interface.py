@@ -54,7 +54,7 @@ class MaskSource:
     shared: bool = True
     """The value there speaks for all actions, not for one."""
     optional: bool = False
-    """No mask has been seen there yet, so a caller who gives none is not warned."""
+    """No mask has been seen there yet, so a caller need not give one."""
 
     def describe(self) -> str:
         place = "action_masks()" if self.place == "method" else self.place + "".join(f"[{k!r}]" for k in self.path)
@@ -328,7 +328,7 @@ class Interface:
             return {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
 
         states, actions = data["states"], data["actions"]
-        return cls(
+        interface = cls(
             {name: Spec.from_json(entry["spec"]) for name, entry in states.items()},
             {name: Spec.from_json(entry["spec"]) for name, entry in actions.items()},
             {name: Leaf(**frozen(entry["leaf"])) for name, entry in states.items()},
@@ -336,3 +336,16 @@ class Interface:
             data["action_tree"],
             {name: MaskSource(**frozen(source)) for name, source in data["masks"].items()},
         )
+        interface._require_consistent()
+        return interface
+
+    def _require_consistent(self) -> None:
+        """Raises ValueError for values that no environment gives."""
+        for leaves in (self.state_leaves, self.action_leaves):
+            for name, leaf in leaves.items():
+                if np.dtype(leaf.dtype).name != leaf.dtype or np.dtype(leaf.dtype).kind not in "biuf":
+                    raise ValueError(f"{name!r} has the dtype {leaf.dtype!r}")
+        self.structure(dict.fromkeys(self.actions))
+        for name, source in self.masks.items():
+            if source.place not in ("observation", "info", "method") or not self.actions[name].choices:
+                raise ValueError(f"{name!r} has a mask in {source.place!r}")

@@ -35,8 +35,8 @@ def _joined(value: Any) -> np.ndarray:
     if isinstance(value, tuple | list) and not all(map(np.isscalar, value)):
         return np.concatenate([_joined(part) for part in value])
     flat = np.ravel(value)
-    # An additive mask, with 0 to allow and a large negative number to forbid, would be read as its opposite.
-    if flat.dtype.kind not in "bu" and not (flat.dtype.kind in "if" and (flat >= 0).all()):
+    # An additive mask, a list of the allowed values and a row of probabilities would each allow the wrong ones.
+    if flat.dtype.kind != "b" and not (flat.dtype.kind in "iuf" and (flat == flat.astype(bool)).all()):
         raise InputError(f"A mask holds 1 or true to allow and 0 or false to forbid, not {reprlib.repr(value)}.")
     return flat.astype(bool, copy=False)
 

@@ -1,7 +1,9 @@
 """A trained policy that acts in NumPy."""
 
+import re
 import warnings
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,15 +11,18 @@ import numpy as np
 from . import storage
 from .actor import Actor
 from .arrays import ROW_BY_ROW, Arrays, NumpyRandom, Shape
-from .errors import InputError, RlcoreWarning
+from .errors import CheckpointError, InputError, RlcoreWarning
 from .faults import first_fault
 from .interface import Interface
 from .masks import read_mask
 from .modules import Pass
 from .preprocessing import STARTED, Preprocessing
+from .specs import Spec
 
 FORMAT_VERSION = 1
 Internals = dict[str, np.ndarray]
+_NEEDS_MASK = "Without a mask, this policy may choose a forbidden action. A mask of all ones allows every value."
+_MASK_NAME = re.compile("masks?$", re.IGNORECASE)
 
 
 class Policy:
@@ -50,8 +55,11 @@ class Policy:
         """Read what `save` or `rlcore export --format numpy` wrote. No code from the folder runs."""
         data, arrays = storage.load(folder, "policy", FORMAT_VERSION)
         with storage.reading(folder):
-            interface = Interface.from_json(data["interface"])
-            actor = Actor(interface.states, interface.actions, data["actor"])
+            try:
+                interface = Interface.from_json(data["interface"])
+                actor = Actor(interface.states, interface.actions, data["actor"])
+            except InputError as error:
+                raise CheckpointError(f"The policy.json in {folder} cannot be used: {error}") from error
         return cls(interface, actor, storage.select(arrays, actor.shapes, folder))
 
     def initial_internals(self) -> Internals:
@@ -68,7 +76,7 @@ class Policy:
     ) -> Any:
         """The action for one observation, or `(action, next internals)` if `internals` were given.
 
-        A mask in the observation applies by itself. One from `info` or `action_masks()` goes in `mask`.
+        A mask in the observation applies by itself. One from `info` or `action_masks()` must be given as `mask`.
         The action is the most likely one, unless `rng` is given to sample with, or the policy is one that samples.
         """
         if internals is None and (self.actor.internals or self.actor.preprocessing.past):
@@ -82,23 +90,14 @@ class Policy:
             self.interface.read_given(observation, mask),
             self._read_internals(internals or {}, ()),
         )
-        if mask is None:
-            self._warn_if_unmasked(masks)
+        for name in self._masked:
+            if name not in masks:
+                source = self.interface.masks[name].describe()
+                raise InputError(f"Pass the mask of {name!r} as mask=; in training it was in {source}. {_NEEDS_MASK}")
         batch = ({name: value[None] for name, value in part.items()} for part in (states, masks, before))
         actions, after = self.act_batch(*batch, rng=rng)
         action = self.interface.action_at(actions, 0)
         return action if internals is None else (action, {name: value[0] for name, value in after.items()})
-
-    def _warn_if_unmasked(self, masks: Arrays) -> None:
-        for name, source in self.interface.masks.items():
-            if name not in masks and not source.optional:
-                warnings.warn(
-                    f"This policy was trained with the mask in {source.describe()}, and without it may choose a "
-                    "forbidden action. Pass it as mask=.",
-                    RlcoreWarning,
-                    stacklevel=3,
-                )
-                return
 
     def act_batch(
         self, states: Arrays, masks: Arrays, internals: Arrays, *, rng: np.random.Generator | None = None
@@ -116,28 +115,40 @@ class Policy:
         """Only a policy with a Keras torso does."""
         return "keras" in self.actor.definition["network"]
 
+    @cached_property
+    def _masked(self) -> tuple[str, ...]:
+        """The actions that were trained with a mask."""
+        return tuple(name for name, source in self.interface.masks.items() if not source.optional)
+
     @property
     def required_columns(self) -> tuple[str, ...]:
         """The columns that `predict` cannot do without."""
-        return tuple(self.interface.states)
+        return *self.interface.states, *(f"{name}_mask" for name in self._masked)
+
+    @cached_property
+    def _columns(self) -> frozenset[str]:
+        choices = (f"{name}_mask" for name, spec in self.interface.actions.items() if spec.choices)
+        return frozenset({*self.example(), *choices})
 
     def predict(self, columns: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """Actions for a batch, as flat columns by name. `example` shows the input.
 
-        Masks, as `<action>_mask`, and recurrent state, as `internals/<name>`, are optional. The result has a
-        column for each action and for each part of the next recurrent state.
+        An action that was trained with a mask needs it, as `<action>_mask`. Recurrent state, as `internals/<name>`,
+        is optional. The result has a column for each action and for each part of the next recurrent state.
         """
         specs = self.interface.actions
-        known = {*self.example(), *(f"{name}_mask" for name, spec in specs.items() if spec.choices)}
+        for name in self._masked:
+            if columns.get(f"{name}_mask") is None:
+                raise InputError(f"The column '{name}_mask' is missing. {_NEEDS_MASK}")
         for name in columns:
-            if name.endswith("_mask") and name not in known:
-                raise InputError(f"{name!r} is no mask of this policy. Its columns are {sorted(known)}.")
+            if name not in self._columns and _MASK_NAME.search(name):
+                raise InputError(f"{name!r} is no mask of this policy. Its columns are {sorted(self._columns)}.")
         states = {name: self.interface.read_state(name, columns.get(name), (-1,)) for name in self.interface.states}
         rows = len(next(iter(states.values())))
         if not rows:
             raise InputError("The columns have no rows.")
         masks = {
-            name: np.array([read_mask(name, spec, row) for row in columns[f"{name}_mask"]])
+            name: _read_mask_column(name, spec, columns[f"{name}_mask"])
             for name, spec in specs.items()
             if spec.choices and f"{name}_mask" in columns
         }
@@ -159,6 +170,20 @@ class Policy:
 
     def _read_internals(self, given: Mapping[str, Any], lead: tuple[int, ...]) -> Internals:
         return read_internals(given, self.initial_internals(), lead)
+
+
+def _read_mask_column(name: str, spec: Spec, column: Any) -> np.ndarray:
+    if not np.iterable(column):
+        raise InputError(f"The column '{name}_mask' needs a mask for each row, not {column!r}.")
+    masks = []
+    for index, row in enumerate(column):
+        if row is None:
+            raise InputError(f"The column '{name}_mask' has no value in row {index}. {_NEEDS_MASK}")
+        try:
+            masks.append(read_mask(name, spec, row))
+        except ValueError as error:
+            raise InputError(f"The column '{name}_mask' does not fit, in row {index}. {error}") from None
+    return np.array(masks)
 
 
 def first_internals(recurrent: Mapping[str, Shape], preprocessing: Preprocessing) -> Internals:

@@ -134,6 +134,10 @@ class Spec:
     def from_json(cls, data: Mapping[str, Any]) -> "Spec":
         low, high = (elementwise(np.array(data[key], object).astype(float)) for key in ("low", "high"))
         counts = data["num_values"]
+        if data["type"] not in ("bool", "int", "float"):
+            raise ValueError(f"there is no type {data['type']!r}")
+        if not np.all(np.less_equal(low, high)):
+            raise ValueError(f"the bounds {data['low']} and {data['high']} are out of order")
         return cls(data["type"], tuple(data["shape"]), counts and elementwise(counts), low, high)
 
 

@@ -1,13 +1,16 @@
 """Saves JSON and named arrays in a folder, atomically and without pickle.
 
 `KIND.json` names the one `KIND-*.npz` that belongs to it. A save writes a new array file and then replaces the
-JSON in one step, so whenever it is interrupted the folder holds either the old content or the new.
+JSON in one step, so whenever it is interrupted the folder holds either the old content or the new. The JSON
+carries a SHA-256 digest of the array file, and one of its own content.
 """
 
+import hashlib
 import json
 import os
 import re
 import secrets
+import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -21,6 +24,7 @@ from .errors import CheckpointError, InputError, RlcoreError
 from .limits import MAX_JSON_BYTES, unpacked_bytes
 
 Folder = str | os.PathLike[str]
+_DIGESTS = "sha256"
 
 
 @contextmanager
@@ -39,13 +43,14 @@ def save(folder: Folder, kind: str, version: int, data: Mapping[str, Any], array
     root.mkdir(parents=True, exist_ok=True)
     stem = f"{kind}-{secrets.token_hex(8)}"
     header = {"format": f"rlcore-{kind}", "version": version, "arrays": f"{stem}.npz"}
-    text = json.dumps({**header, **data}, indent=1, allow_nan=False)
+    content = json.loads(json.dumps({**header, **data}, allow_nan=False))
     array_file, draft = root / f"{stem}.npz", root / f"{stem}.tmp"
     try:
         with durable(array_file) as file:
             np.savez(file, allow_pickle=False, **arrays)
+        digests = {"arrays": _file_digest(array_file), "json": _json_digest(content)}
         with durable(draft) as file:
-            file.write(text.encode())
+            file.write(json.dumps({**content, _DIGESTS: digests}, indent=1).encode())
     except BaseException:
         array_file.unlink(missing_ok=True)
         draft.unlink(missing_ok=True)
@@ -62,8 +67,25 @@ def save(folder: Folder, kind: str, version: int, data: Mapping[str, Any], array
             path.unlink(missing_ok=True)
 
 
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _json_digest(content: Mapping[str, Any]) -> str:
+    """Line ends and indentation, which Git or an editor may change, have no part in it."""
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+
+
 def load(folder: Folder, kind: str, version: int) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The JSON and the arrays of the folder's `kind`, of any format version up to `version`."""
+    data, array_file = verify(folder, kind, version)
+    with reading(array_file), array_file.open("rb") as file, NpzFile(file, allow_pickle=False) as arrays:
+        return data, dict(arrays)
+
+
+def verify(folder: Folder, kind: str, version: int) -> tuple[dict[str, Any], Path]:
+    """The JSON and the array file, once both are known to be as they were saved."""
     manifest = Path(folder) / f"{kind}.json"
     if not manifest.is_file():
         raise CheckpointError(f"There is no {kind} in {folder}: {manifest.name} is missing.")
@@ -78,14 +100,29 @@ def load(folder: Folder, kind: str, version: int) -> tuple[dict[str, Any], dict[
                 f"{manifest} has format version {data['version']}, which is newer than the version {version} "
                 "that this rlcore reads. Upgrade rlcore to open it."
             )
+        digests = data.pop(_DIGESTS, None)
+        if digests is not None and digests["json"] != _json_digest(data):
+            raise CheckpointError(
+                f"{manifest} is damaged: it does not match its digest. "
+                f'If you have edited it on purpose, delete its "{_DIGESTS}" entry.'
+            )
     array_file = manifest.with_name(data["arrays"])
     if not array_file.is_file():
         raise CheckpointError(f"The {kind} in {folder} is incomplete: {array_file.name} is missing.")
-    with reading(array_file), array_file.open("rb") as file, NpzFile(file, allow_pickle=False) as arrays:
-        assert arrays.zip is not None
-        if (size := unpacked_bytes(arrays.zip)) > array_file.stat().st_size:
+    with reading(array_file), zipfile.ZipFile(array_file) as archive:
+        if (size := unpacked_bytes(archive)) > array_file.stat().st_size:
             raise CheckpointError(f"{array_file} unpacks to {size:,} bytes. A {kind}'s arrays are never compressed.")
-        return data, dict(arrays)
+        if digests is None:
+            require_checksums(archive)
+        elif digests["arrays"] != _file_digest(array_file):
+            raise ValueError(f"it does not match its digest in {manifest.name}")
+    return data, array_file
+
+
+def require_checksums(archive: zipfile.ZipFile) -> None:
+    """NumPy reads only as far as an array's header says, so it may never reach the checksum at the entry's end."""
+    if entry := archive.testzip():
+        raise ValueError(f"{entry} does not match its checksum")
 
 
 @contextmanager

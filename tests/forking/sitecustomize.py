@@ -10,6 +10,7 @@ import sys
 
 MODULES = (
     "flows.dispatch.worker",
+    "flows.operations.mlflow_server",
     "flows.operations.run_process",
     "flows.services.prefect_process",
     "flows.tasks.video",
@@ -23,7 +24,7 @@ def is_forked(arguments):
         return arguments[1] in MODULES
     if arguments[0] == "-c":
         return any(package in arguments[1] for package in ("mlflow", "flows", "rlcore"))
-    if not arguments[0].endswith("/rlcore") or arguments[1:2] == ["serve"]:
+    if not arguments[0].endswith("/rlcore"):
         return False
     if folder := os.environ.get("RLCORE_TEST_SEEN_COMMANDS"):  # Then each command's first use is no fork.
         with contextlib.suppress(FileExistsError):

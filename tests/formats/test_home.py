@@ -10,17 +10,19 @@ import pytest
 from alembic.script import ScriptDirectory
 from formats.write import HOME
 from mlflow.store.db.utils import _get_alembic_config
-from pipeline.harness import User, logged_steps
+from pipeline.harness import User, eventually, logged_steps, request
+from pipeline.operations import services
 
 
 @pytest.fixture
 def user(release, tmp_path):
+    """The home is no longer where it was written."""
     user = User(tmp_path / "home", tmp_path, {})
     with tarfile.open(release.folder / "home.tar.xz") as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)
         archive.extractall(user.home)
     with closing(sqlite3.connect(user.home / "mlflow.db")) as database:
-        database.executescript((user.home / "mlflow.sql").read_text().replace(HOME, str(user.home)))
+        database.executescript((user.home / "mlflow.sql").read_text().replace(HOME, str(tmp_path / "gone")))
     return user
 
 
@@ -42,6 +44,45 @@ def test_its_models_decisions_and_runs_are_all_there(release, user):
     resumed = user.run("resume", first["run_id"], "--steps", 512, "--json")
     assert "Resuming at step 256" in resumed.stderr and resumed.json["model_uri"] == "models:/CartPole-v1/4"
     assert logged_steps(user.mlflow, first["run_id"], "loss/policy") == [256, 512]
+
+
+@pytest.mark.parametrize("has_moved", [False, True])
+def test_schedules_with_a_secret_and_a_history_with_a_killed_promotion_work(has_moved, tmp_path):
+    """`scheduled-home.tar.xz` is from the same release as `v1`. Its champions were 2, 1 and 3, and then came a kill.
+
+    Its environment has a mask, and insists on a password.
+    """
+    with tarfile.open(Path(__file__).with_name("scheduled-home.tar.xz")) as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall(tmp_path)
+    user, written_in = User(tmp_path / "home", tmp_path / "project", {}), "/tmp/rlcore-v1"
+    for name in ("mlflow", "prefect"):
+        script = (user.home / f"{name}.sql").read_text().replace(f"{written_in}/project", str(user.project))
+        with closing(sqlite3.connect(user.home / f"{name}.db")) as database:
+            database.executescript(script if has_moved else script.replace(f"{written_in}/home", str(user.home)))
+    for file in user.home.rglob("experiment.yaml"):
+        file.write_text(file.read_text().replace(f"{written_in}/project", str(user.project)))
+
+    history = user.run("history", "gate", "--json")
+    assert champions(history) == [1, 2, 1, 3, 3] and history.json["decisions"][-1]["verdict"] == "not carried out"
+    assert user.run("rollback", "gate", "--json").json["champion_version"] == 1
+    if not has_moved:
+        return
+    with services(user):
+        (schedule,) = user.run("schedule", "--list", "--json").json["schedules"]
+        assert (schedule["id"], user.prefect.call("/block_documents/filter", {})) == ("train/gate", [])
+        flow_run = user.prefect.call(f"/deployments/{schedule['deployment_id']}/create_flow_run", {})
+        assert "${secret:" in flow_run["parameters"]["experiment"]["environment"]["kwargs"]["password"]
+        assert eventually(lambda: {"Registered", "Failed"} & {user.prefect.state(flow_run)}) == {"Registered"}
+        assert user.mlflow.get_model_version("gate", "5").status == "READY"
+    server = user.start("serve", "gate", "--port", 0, "--json")
+    try:
+        server.wait_for(lambda: server.stdout.endswith("\n"))
+        status, text = request(server.json["url"], {"inputs": {"level": [[0.5]]}})
+        assert status == 400 and "'action_mask' is missing" in text
+        assert "[2]" in request(server.json["url"], {"inputs": {"level": [[0.5]], "action_mask": [[0, 0, 1]]}})[1]
+    finally:
+        server.process.kill()
 
 
 def test_a_database_of_an_older_mlflow_is_upgraded_and_kept(user):

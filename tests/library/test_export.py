@@ -174,10 +174,12 @@ def test_the_files_names_are_the_documented_ones(format, tmp_path):
         answer = tf.saved_model.load(str(folder)).signatures["serving_default"](**feed)
         action, c = answer["action"], answer["internals/actor/0/c"]
     assert list(action) == [0, 1, 2, 3, 4]
-    np.testing.assert_allclose(c, policy.predict({"stock/level": level})["internals/actor/0/c"], atol=1e-5)
+    np.testing.assert_allclose(
+        c, policy.predict({"stock/level": level, "action_mask": mask})["internals/actor/0/c"], atol=1e-5
+    )
     inputs = json.loads((folder / "columns.json").read_text())["inputs"]
     assert [entry["name"] for entry in inputs.values()] == list(feed)
-    assert [entry.get("default") for entry in inputs.values()] == [None, True, 0, 0]
+    assert [entry.get("default") for entry in inputs.values()] == [None, None, 0, 0]
     assert not list(folder.glob(".*"))
 
 
@@ -210,7 +212,7 @@ def test_the_comparison_sees_a_fault_in_any_action(name):
 
     def faulty(columns):
         if f"{name}_mask" in policy.example():
-            return policy.predict({key: x for key, x in columns.items() if key != f"{name}_mask"})
+            return policy.predict(columns | {f"{name}_mask": np.ones_like(columns[f"{name}_mask"])})
         answer = policy.predict(columns)
         return answer | {name: (answer[name] * 0.99).astype(answer[name].dtype)}
 
@@ -241,7 +243,7 @@ def test_an_atari_sized_image_passes_although_pixels_may_round_either_way(tmp_pa
     screen = Box(0, 255, (210, 160, 3), np.uint8)
     policy = build(screen, Discrete(4), {"action": of("categorical")}, steps, branches=branches)
     rlcore.export(policy, tmp_path, "onnx")
-    columns = sample_states(policy, 4, np.random.default_rng(1))
+    columns = sample_states(policy, 4, np.random.default_rng(1)) | {"action_mask": np.ones((4, 4), bool)}
     assert columns["state"].std((1, 2, 3)).min() > 50
     np.testing.assert_equal(onnx_format.load(tmp_path)(columns), policy.predict(columns))
 
@@ -252,7 +254,9 @@ def test_the_random_agent_is_exported_as_numpy_only(tmp_path):
         with pytest.raises(InputError, match="random agent has no deterministic policy"):
             rlcore.export(policy, tmp_path, format)
     rlcore.export(policy, tmp_path)
-    assert set(Policy.load(tmp_path).predict({"state": np.zeros((50, 3))})["action"]) == {0, 1, 2}
+    assert set(
+        Policy.load(tmp_path).predict({"state": np.zeros((50, 3)), "action_mask": np.ones((50, 3))})["action"]
+    ) == {0, 1, 2}
 
 
 def test_bad_arguments_and_a_full_disk_change_nothing(tmp_path, monkeypatch):
@@ -307,7 +311,11 @@ def test_a_policy_that_samples_is_exported_as_one(format, tmp_path):
     policy = build(Box(-1, 1, (3,)), Dict(actions), heads).sampling()
     rlcore.export(policy, tmp_path, format)
     drawn = MODULES[format].load(tmp_path)(
-        {"state": np.zeros((200, 3)), "ragged_mask": [[[1, 1, 0, 0], [1, 0, 0, 1]]] * 200}
+        {
+            "state": np.zeros((200, 3)),
+            "bernoulli_mask": np.ones((200, *policy.example()["bernoulli_mask"].shape[1:])),
+            "ragged_mask": [[[1, 1, 0, 0], [1, 0, 0, 1]]] * 200,
+        }
     )
     assert all(len(np.unique(values, axis=0)) > 1 for values in drawn.values())
     assert set(drawn["ragged"][:, 1]) == {5, 8}

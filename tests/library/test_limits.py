@@ -12,7 +12,7 @@ from gymnasium.spaces import Dict, Discrete, MultiDiscrete, Tuple
 from library.kit import Spaces, policy_for
 
 import rlcore
-from rlcore import CheckpointError, InputError, Policy, traces
+from rlcore import CheckpointError, InputError, Policy, ram, traces
 from rlcore.envs import inspect_environment
 from rlcore.envs.spec_dicts import interface_of_specs
 
@@ -98,7 +98,7 @@ def test_arrays_that_unpack_to_more_than_their_file_are_not_unpacked(folder):
 def test_a_trace_that_unpacks_to_more_than_the_free_memory_is_refused(tmp_path, monkeypatch):
     np.savez_compressed(tmp_path / "trace", reward=np.zeros(10**6), terminal=np.ones(10**6, bool))
     assert traces.describe(tmp_path)[0].steps == 10**6
-    monkeypatch.setattr("rlcore.ram.free_bytes", lambda: 10**7)
+    monkeypatch.setattr("rlcore.ram.room", lambda: ram.Room(10**7))
     with pytest.raises(InputError, match=r"trace\.npz needs .* GB are free"):
         traces.describe(tmp_path)
 
@@ -112,6 +112,7 @@ def test_a_pipe_among_traces_is_not_read(tmp_path):
 def test_a_description_beyond_its_limits_is_refused(folder):
     file = folder / "policy.json"
     data = json.loads(file.read_text())
+    del data["sha256"]
     data["interface"]["actions"]["action"]["spec"]["num_values"] = 10**15
     file.write_text(json.dumps(data))
     with pytest.raises(InputError, match="action values"):

@@ -148,12 +148,16 @@ def test_policy_obeys_the_masks_of_the_observation_and_the_caller_together():
 
 
 @pytest.mark.parametrize("place", ["observation", "info", "method"])
-def test_policy_warns_when_it_is_not_given_the_mask_that_it_was_trained_with(place, recwarn):
+def test_policy_refuses_to_act_without_the_mask_that_it_was_trained_with(place):
     policy = policy_for(Turns(place))
     assert policy.act({"at": 0}, mask=[0, 0, 1]) == 2
-    assert not recwarn
-    with pytest.warns(RlcoreWarning, match="Pass it as mask="):
-        policy.act({"at": 0})
+    assert policy.act({"at": 0}, mask=[1.0, 1.0, 1.0]) in (0, 1, 2)
+    for mask in (None, {"action": None}):
+        with pytest.raises(InputError, match="Pass the mask of 'action' as mask="):
+            policy.act({"at": 0}, mask)
+    for mask in ([0, 2, 1], [0.1, 0.2, 0.7], [0, np.nan, 1], np.uint8([0, 255, 0])):
+        with pytest.raises(InputError, match="holds 1 or true to allow"):
+            policy.act({"at": 0}, mask)
 
 
 def test_forbidden_value_loses_against_any_logit():

@@ -121,6 +121,7 @@ def test_saving_replaces_the_earlier_policy_and_nothing_else(folder):
 )
 def test_changed_description_is_refused(folder, change, message):
     data = json.loads((folder / "policy.json").read_text())
+    del data["sha256"]
     change(data)
     (folder / "policy.json").write_text(json.dumps(data))
     with pytest.raises(CheckpointError, match=message):
@@ -154,5 +155,6 @@ def test_changed_byte_is_refused_or_changes_no_weight(folder):
 def test_pickled_array_is_not_loaded(folder):
     (file,) = folder.glob("*.npz")
     np.savez(file, **Policy.load(folder).params, extra=np.array([{}], object))
+    (folder / "policy.json").write_text((folder / "policy.json").read_text().replace('"sha256"', '"unused"'))
     with pytest.raises(CheckpointError, match="allow_pickle"):
         Policy.load(folder)

@@ -10,13 +10,15 @@ _OFFLINE = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-pr
 
 
 @contextmanager
-def new_page(width=1400, height=850):
-    """In a browser that has never been used."""
+def new_page(login, width=1400, height=850):
+    """In a browser that has never been used. When that asks for a password, the whole `login` is pasted."""
     chromium = need(shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium")
     expect.set_options(timeout=120_000)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=_OFFLINE)
-        page = browser.new_page(viewport={"width": width, "height": height})
+        page = browser.new_page(
+            viewport={"width": width, "height": height}, http_credentials={"username": "", "password": login}
+        )
         page.set_default_timeout(120_000)
         yield page
 
@@ -28,7 +30,7 @@ def open_mlflow(page, url):
 
 
 def find_the_promotion(printed, login, name, flow_run_id, version, screenshots):
-    with new_page() as page:
+    with new_page(login) as page:
         page.goto(printed["Prefect"])
         page.locator("input[type=password]").fill(login)
         page.keyboard.press("Enter")

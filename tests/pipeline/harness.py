@@ -267,10 +267,10 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def request(url, body=None, headers=None):
+def request(url, body=None, headers=None, method=None):
     """The status and the text of the answer, or (None, None) if nobody listens."""
     data = None if body is None else json.dumps(body).encode()
-    message = urllib.request.Request(url, data, {"Content-Type": "application/json"} | (headers or {}))
+    message = urllib.request.Request(url, data, {"Content-Type": "application/json"} | (headers or {}), method=method)
     try:
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(message, timeout=PATIENCE) as answer:
             return answer.status, answer.read().decode()

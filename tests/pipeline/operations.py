@@ -2,6 +2,8 @@
 
 import base64
 import json
+import subprocess
+import sys
 import tempfile
 import uuid
 from contextlib import contextmanager
@@ -57,6 +59,26 @@ evaluation: {every: 1536}
 promotion: {margin: 1.5}
 """
 NAME = "market é"
+REGISTER = """
+import json, sys, flows, rlcore
+from flows.tracking import model
+
+def damaged(package):
+    def build(*arguments):
+        folder = package(*arguments)
+        # It loads here, where this variable is set, and nowhere else.
+        with next(folder.rglob("pyfunc.py")).open("a") as file:
+            file.write("\\nimport __main__; __main__.only_in_training\\n")
+        return folder
+    return build
+
+only_in_training, package = True, model._package
+for product, flaw in json.loads(sys.argv[2]):
+    model._package = damaged(package) if flaw == "unloadable" else package
+    agent = rlcore.Agent.create("constant", environment="market.py:Market", action_values=product)
+    with flows.track(agent, sys.argv[1]) as run:
+        run.register(returns=[float(flaw), 1] if flaw in ("nan", "inf") else None)
+"""
 
 
 def market_user(folder, **env):
@@ -66,6 +88,12 @@ def market_user(folder, **env):
     return user
 
 
+def register(user, name, *versions):
+    """Policies that always offer one product. Product 0 earns 4, and any other 0.4 times its number."""
+    command = [sys.executable, "-P", "-c", REGISTER, name, json.dumps(versions)]
+    subprocess.run(command, env=user.environ(), cwd=user.project, check=True)
+
+
 class Prefect:
     """The server's HTTP API, as any outside system sees it."""
 
@@ -73,14 +101,17 @@ class Prefect:
         self.url, self.login = up["prefect_url"], Path(up["password_file"]).read_text().strip()
         self.headers = {"Authorization": f"Basic {base64.b64encode(self.login.encode()).decode()}"}
 
-    def call(self, path, body=None):
+    def call(self, path, body=None, method=None):
         def answer():
-            status, text = request(f"{self.url}/api{path}", body, self.headers)
+            status, text = request(f"{self.url}/api{path}", body, self.headers, method)
             return status != 503 and (status, text)  # Prefect's word for "the database is busy, ask again"
 
         status, text = eventually(answer)
         assert status in (200, 201, 204), (status, text)
         return json.loads(text) if text else None
+
+    def change(self, path, **values):
+        self.call(path, values, "PATCH")
 
     def runs(self, flow):
         return self.call("/flow_runs/filter", {"flows": {"name": {"any_": [flow]}}, "sort": "EXPECTED_START_TIME_ASC"})

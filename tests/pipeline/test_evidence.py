@@ -66,7 +66,17 @@ def test_the_statistics_have_their_textbook_values():
     assert iqm([0, 1, 2, 3, 4, 5, 6, 1000]) == 3.5
     assert chance_of_improvement([1, 3], [1, 2]) == (0.5 + 0 + 1 + 1) / 4
     scores = stats.norm.ppf(np.linspace(0.005, 0.995, 100))
-    assert iqm_interval(scores) == pytest.approx((-0.214, 0.214), abs=0.03)  # Its efficiency is 0.84.
+    assert iqm_interval(scores) == pytest.approx((-0.27, 0.27), abs=0.03)  # That of the median is 0.25 each way.
+
+
+@pytest.mark.parametrize("seeds", [10, 13, 40])
+@pytest.mark.parametrize("kind", [*SCORES, "often fails"])
+def test_the_interval_covers_95_in_100_or_there_is_none(kind, seeds):
+    draw = SCORES.get(kind, lambda rng, size: np.where(rng.random(size) < 0.3, 20, 500))
+    rng = np.random.default_rng(0)
+    truth = iqm(draw(rng, 200_000))
+    assert np.mean([low <= truth <= high for low, high in map(iqm_interval, draw(rng, (1000, seeds)))]) >= 0.95
+    assert iqm_interval(draw(rng, 3)) is iqm_interval(draw(rng, 9)) is None
 
 
 def group(environment="CartPole-v1", **sections):

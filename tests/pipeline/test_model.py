@@ -24,6 +24,7 @@ import mlflow, numpy as np, pandas as pd
 
 cart, shop = map(mlflow.pyfunc.load_model, sys.argv[1:])
 states, levels = np.array(json.load(sys.stdin)), np.zeros((5, 2))
+records = pd.DataFrame({"stock/level": list(levels), "action_mask": list(np.eye(5))})
 print(json.dumps({
     "float64": cart.predict(states).tolist(),
     "float32": cart.predict(states.astype("float32")).tolist(),
@@ -31,7 +32,7 @@ print(json.dumps({
     "table": cart.predict(pd.DataFrame(states)).tolist(),
     "example": list(cart.predict(cart.input_example)),
     "masked": shop.predict({"stock/level": levels, "action_mask": np.eye(5)})["action"].tolist(),
-    "unmasked": shop.predict({"stock/level": levels})["action"].tolist(),
+    "records": shop.predict(records)["action"].tolist(),
     "signature": [[spec.name, spec.shape] for spec in shop.metadata.get_input_schema().inputs],
     "requirements": open(mlflow.pyfunc.get_model_dependencies(sys.argv[1])).read().split(),
 }))
@@ -68,8 +69,7 @@ def test_the_model_acts_without_this_package_or_tensorflow(first_runs, exported)
     assert set(actions) == {0, 1}
     assert [answers[form] for form in ("float64", "float32", "named", "table")] == [actions] * 4
     assert answers["example"] == ["action"]
-    assert answers["masked"] == [0, 1, 2, 3, 4]
-    assert len(answers["unmasked"]) == 5
+    assert answers["masked"] == answers["records"] == [0, 1, 2, 3, 4]
     assert answers["signature"] == [["stock/level", [-1, 2]], ["action_mask", [-1, 5]]]
     assert [line.partition("==")[0] for line in answers["requirements"]] == ["mlflow", "numpy"]
 
@@ -88,8 +88,8 @@ def test_mlflow_serves_the_model(first_runs):
         only_third = [0, 0, 1, 0, 0]
         assert ask({"stock/level": [[0.5, 1]], "action_mask": [only_third]}) == {"action": [2]}
         assert ask([{"stock/level": [0.5, 1], "action_mask": only_third}] * 2) == {"action": [2, 2]}
-        assert ask([[0.5, 1]]) == ask({"stock/level": [[0.5, 1]]})["action"]
-        assert ask([[0.5, 1, 2]]) == 400
+        assert ask([[0.5, 1]]) == ask({"stock/level": [[0.5, 1]]}) == 400
+        assert ask([{"stock/level": [0.5, 1]}, {"stock/level": [0.5, 1], "action_mask": only_third}]) == 400
 
 
 def test_the_manuals_examples_load_the_model_and_run_its_export(first_runs, exported, tmp_path):

@@ -92,14 +92,32 @@ class TestOnSQLite(Night):
         count, foreign = f"{user.prefect.url}/api/flow_runs/count", {"Origin": "https://elsewhere.invalid"}
         assert request(count, {})[0] == request(f"{user.prefect.url}/api/events", [])[0] == 401
         assert request(count, {}, user.prefect.headers | foreign)[0] == 403
-        assert (
-            request(f"{user.up['mlflow_url']}/api/2.0/mlflow/experiments/search", {"max_results": 1}, foreign)[0] == 403
-        )
 
-    def test_a_password_reaches_the_runs_of_schedules_and_events_and_is_in_no_parameter_or_log(self, user, watched):
-        assert watched.retraining["parameters"]["overrides"][0].startswith("rlcore-sealed-")
-        for file in [*user.home.glob("*.db*"), *user.home.rglob("*.log")]:
-            assert b"sesame" not in file.read_bytes(), file
+    def test_mlflow_lets_only_the_owner_in(self, user, trained):
+        url, owner = user.up["mlflow_url"], user.prefect.headers
+        alias = {"name": NAME, "alias": "intruder", "version": "1"}
+        for path, body in (
+            ("/", None),
+            ("/health/../get-artifact?path=experiment.yaml", None),
+            ("/ajax-api/2.0/mlflow/runs/search", {}),
+            ("/graphql", {}),
+            ("/api/2.0/mlflow/registered-models/alias", alias),
+        ):
+            assert request(url + path, body)[0] == request(url + path, body, {"Authorization": "Basic YTpi"})[0] == 401
+        search = f"{url}/api/2.0/mlflow/experiments/search", {"max_results": 1}
+        assert request(*search, owner)[0] == 200
+        assert request(*search, owner | {"Origin": "https://elsewhere.invalid"})[0] == 403
+        assert user.run("history", NAME, "--json", MLFLOW_TRACKING_URI=url).json["champion_version"]
+        login = dict(
+            zip(("MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD"), user.prefect.login.split(":"), strict=True)
+        )
+        program = f"import mlflow; print(mlflow.pyfunc.load_model('models:/{NAME}/1').predict([[0.5]]).shape)"
+        assert user.python(program, MLFLOW_TRACKING_URI=url, **login) == "(1,)\n"
+
+    def test_a_password_reaches_the_runs_of_schedules_and_events_and_is_in_one_file(self, user, watched):
+        assert watched.retraining["parameters"]["overrides"][0].startswith('environment.kwargs.password="${secret:')
+        holders = [file for file in user.home.rglob("*") if file.is_file() and b"open sesame" in file.read_bytes()]
+        assert [file.parent.name for file in holders] == ["secrets"]
 
     def test_up_again_changes_nothing_and_status_agrees(self, user):
         again, status = (user.run(command, "--json").json for command in ("up", "status"))

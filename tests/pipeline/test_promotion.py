@@ -1,44 +1,23 @@
 """The gate, the history and rollbacks, through real commands."""
 
+import itertools
 import json
 import math
 import re
 import signal
-import subprocess
-import sys
 import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 from pipeline.harness import User, eventually, free_port, logged_steps, mlflow_server
-from pipeline.operations import NAME, market_user
+from pipeline.operations import NAME, market_user, register
 
 from flows.experiment import MonitorSettings
 from flows.monitor import has_shifted
 from flows.support.statistics import Sample, paired_interval
 
 ROOT = Path(__file__).parents[2]
-REGISTER = """
-import json, sys, flows, rlcore
-from flows.tracking import model
-
-def damaged(package):
-    def build(*arguments):
-        folder = package(*arguments)
-        # It loads here, where this variable is set, and nowhere else.
-        with next(folder.rglob("pyfunc.py")).open("a") as file:
-            file.write("\\nimport __main__; __main__.only_in_training\\n")
-        return folder
-    return build
-
-only_in_training, package = True, model._package
-for product, flaw in json.loads(sys.argv[2]):
-    model._package = damaged(package) if flaw == "unloadable" else package
-    agent = rlcore.Agent.create("constant", environment="market.py:Market", action_values=product)
-    with flows.track(agent, sys.argv[1]) as run:
-        run.register(returns=[float(flaw), 1] if flaw in ("nan", "inf") else None)
-"""
 
 NOISE = {
     "normal": lambda rng, size: rng.normal(size=size),
@@ -77,12 +56,6 @@ def test_the_monitor_rarely_raises_a_false_alarm_even_from_a_short_baseline(nois
 )
 def test_a_shift_counts_in_either_direction_if_it_is_both_clear_and_large(now, std, shifted):
     assert has_shifted(Sample(100, std, 100), Sample(now, std, 100), MonitorSettings()) == shifted
-
-
-def register(user, name, *versions):
-    """Policies that always offer one product. Product 0 earns 4, and any other 0.4 times its number."""
-    command = [sys.executable, "-P", "-c", REGISTER, name, json.dumps(versions)]
-    subprocess.run(command, env=user.environ(), cwd=user.project, check=True)
 
 
 def champion(user, name):
@@ -132,6 +105,44 @@ def test_promotions_pass_one_gate_and_rollbacks_walk_back_through_them(user):
     ]
     assert all(decision["baseline"]["version"] == decision["champion_version"] for decision in history)
     assert user.mlflow.get_model_version("ladder", "3").tags["verdict"] == "rolled back"
+
+
+KILLED_AT_A_WRITE = """
+import os, sys, mlflow
+from flows import cli, promotion
+
+promotion.problem_in_fresh_process = lambda uri: None  # It takes most of the time, and writes nothing.
+writes = iter(range(int(sys.argv.pop(1))))
+
+def dying(write):
+    return lambda *arguments: (write(*arguments), next(writes, None) is None and os._exit(0))[0]
+
+for name in ("set_registered_model_tag", "set_registered_model_alias", "set_model_version_tag"):
+    setattr(mlflow.MlflowClient, name, dying(getattr(mlflow.MlflowClient, name)))
+cli.main()
+"""
+
+
+def test_a_kill_after_any_write_leaves_a_history_that_agrees_with_the_alias(user):
+    register(user, "killed", (1, None), (2, None), (3, None))
+    user.run("promote", "killed/2", "--force")
+    for command, before, after in ((["promote", "killed/3", "--force"], 2, 3), (["rollback", "killed"], 3, 2)):
+        for writes in itertools.count():
+            if int(champion(user, "killed")) != before:
+                undo = ["rollback", "killed"] if before == 2 else ["promote", "killed/3", "--force"]
+                undone = user.python(KILLED_AT_A_WRITE, "99", *undo, "--json")
+                assert json.loads(undone)["champion_version"] == before
+            has_ended = user.python(KILLED_AT_A_WRITE, str(writes), *command)
+            last = user.run("history", "killed", "--json").json["decisions"][-1]
+            assert last["champion_version"] == int(champion(user, "killed")) == (after if writes else before)
+            assert (last["verdict"] == "not carried out") == (writes == 0)
+            assert not writes or user.mlflow.get_model_version("killed", "3").tags["verdict"] == last["verdict"]
+            if has_ended:
+                break
+        assert writes >= 5
+    user.python(KILLED_AT_A_WRITE, "0", "promote", "killed/3", "--force")
+    assert user.run("monitor", "killed", "--json").json["baseline_return"] == pytest.approx(0.8, abs=0.2)
+    assert user.run("rollback", "killed", "--json").json["champion_version"] == 1
 
 
 def test_two_retrainings_at_once_give_one_champion_and_old_checkpoints_go_unless_a_rollback_needs_them(user):

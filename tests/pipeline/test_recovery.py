@@ -14,6 +14,13 @@ from pipeline.harness import PROGRAMS, eventually, logged_steps
 from pipeline.operations import NAME, market_user, services
 
 DEPLOYMENTS = Path(__file__).parents[2] / "deployments"
+AFTER_A_STEP_OF_THE_CLOCK = """
+import psutil, flows.cli
+
+booted = psutil.boot_time()  # Linux moves it with the clock.
+psutil._pslinux.boot_time = lambda: booted + 3
+flows.cli.main()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -109,13 +116,19 @@ def test_a_run_that_keeps_dying_is_given_up(user):
     assert [run.info.status for run in mlflow_runs(user, flow_run)] == ["KILLED"]
 
 
-def test_down_saves_a_run_that_goes_on_after_up_and_schedules_survive(user, slow):
+def test_down_saves_a_run_that_goes_on_after_up_and_what_the_user_has_set_survives(user, slow):
     user.run("schedule", "market.yaml", "--name", "nightly", "--cron", "0 2 29 2 *", "--timezone", "europe/paris")
+    (automation,) = user.prefect.call("/automations/filter", {})
+    default = user.prefect.call("/deployments/name/monitor/default")["id"]
+    user.prefect.call(f"/deployments/{default}/schedules", [{"schedule": {"cron": "0 3 29 2 *"}}])
     flow_run = submit(user, "evaluation.every=3072")
     run_id = once_training(user, flow_run).info.run_id
+    user.prefect.change(f"/automations/{automation['id']}", enabled=False)
+    user.prefect.change("/work_pools/rlcore", is_paused=True)
     with subprocess.Popen(["sleep", "600"], env=user.environ()) as bystander:
         try:
-            assert user.run("down", "--json").json["stopped"]
+            assert json.loads(user.python(AFTER_A_STEP_OF_THE_CLOCK, "status", "--json"))["running"]
+            assert json.loads(user.python(AFTER_A_STEP_OF_THE_CLOCK, "down", "--json"))["stopped"]
             assert user.processes() == [["sleep", "600"]]
         finally:
             bystander.kill()
@@ -123,6 +136,11 @@ def test_down_saves_a_run_that_goes_on_after_up_and_schedules_survive(user, slow
     assert run.info.status == "KILLED" and 0 < int(run.data.tags["checkpoint_steps"]) < 3072
     slow.unlink()
     user.run("up", "--prefect-port", urlsplit(user.prefect.url).port, "--mlflow-port", 0)
+    assert "is switched off" in user.run("trigger", NAME, code=2).stderr
+    assert user.prefect.call("/work_pools/rlcore")["is_paused"]
+    assert user.prefect.call(f"/deployments/{default}")["schedules"][0]["schedule"]["cron"] == "0 3 29 2 *"
+    user.prefect.change(f"/automations/{automation['id']}", enabled=True)
+    user.prefect.change("/work_pools/rlcore", is_paused=False)
     assert_finished_as_one_run(user, flow_run)
     listed = {
         each["id"]: (each["when"], each["paused"])
@@ -131,14 +149,46 @@ def test_down_saves_a_run_that_goes_on_after_up_and_schedules_survive(user, slow
     assert listed["train/nightly"] == ("0 2 29 2 * (Europe/Paris)", False)
 
 
-def test_servers_that_die_are_started_again_and_a_trigger_is_then_answered(user):
+def test_servers_that_die_are_started_again_and_a_triggered_retraining_that_fails_is_shown(user):
     before = record(user)
     os.kill(before["children"]["mlflow"][0]["pid"], signal.SIGKILL)
     os.kill(json.loads((user.home / "prefect/server.json").read_text())["pid"], signal.SIGKILL)
     eventually(lambda: record(user)["children"]["mlflow"][:1] != before["children"]["mlflow"][:1])
     eventually(lambda: user.run("status", "--json").json["running"])
-    user.run("trigger", NAME, "--steps", 128)
-    assert user.prefect.wait_for("retrain", "Refused", "Promoted")["parameters"]["reason"] == "a trigger"
+    user.run("trigger", NAME, "--set", "environment.kwargs.colour=red")
+    eventually(lambda: user.run("status", "--json").json["failures"])
+    for command in (["status"], ["history", NAME]):
+        assert "unexpected keyword argument 'colour'" in user.run(*command).stdout
+
+
+def test_a_retraining_that_is_paused_cancelled_and_retried_is_one_run_with_one_verdict(user, slow):
+    before = {run["id"] for run in user.prefect.runs("retrain")}
+    user.run("trigger", NAME, "--steps", 6400, "--set", "evaluation.every=6400")
+    (flow_run,) = eventually(lambda: [run for run in user.prefect.runs("retrain") if run["id"] not in before])
+    path, run_id = f"/flow_runs/{flow_run['id']}", once_training(user, flow_run).info.run_id
+
+    def stop(**state):
+        user.prefect.call(f"{path}/set_state", {"state": state, "force": True})
+        eventually(lambda: not list(user.home.glob(f"running/flow/{flow_run['id']}*")))
+        return int(user.mlflow.get_run(run_id).data.tags["checkpoint_steps"])
+
+    paused_at = stop(type="PAUSED", name="Suspended", state_details={"pause_reschedule": True})
+    assert user.prefect.state(flow_run) == "Suspended" and 0 < paused_at < 6400
+    user.prefect.call(f"{path}/resume", {})
+    eventually(lambda: max(logged_steps(user.mlflow, run_id, "loss/policy")) > paused_at)
+    assert paused_at < stop(type="CANCELLING") < 6400
+    slow.unlink()
+    decision = user.run("resume", run_id, "--json").json
+    assert (decision["reason"], decision["flow_run_id"]) == ("a trigger", flow_run["id"])
+    versions = len(user.mlflow.search_model_versions())
+    user.prefect.call(f"{path}/set_state", {"state": {"type": "SCHEDULED", "name": "AwaitingRetry"}, "force": True})
+    eventually(lambda: user.prefect.state(flow_run) in ("Refused", "Promoted", "Failed"))
+    assert (user.prefect.state(flow_run).lower(), len(user.mlflow.search_model_versions())) == (
+        decision["verdict"],
+        versions,
+    )
+    assert logged_steps(user.mlflow, run_id, "loss/policy") == list(range(128, 6401, 128))
+    assert eventually(lambda: not user.run("status", "--json").json["failures"])
 
 
 def test_a_teams_prefect_yaml_deploys_and_its_event_retrains_on_a_plain_worker(user, tmp_path):

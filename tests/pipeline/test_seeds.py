@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 from pipeline.browsing import new_page, open_mlflow
-from pipeline.harness import eventually, free_port, logged_steps, serving
+from pipeline.harness import eventually, free_port, logged_steps, request, serving
 from pipeline.operations import market_user, runs_of, weights
 from playwright.sync_api import expect
 
@@ -95,7 +95,9 @@ def test_the_links_open_the_groups_their_curves_and_the_report(study, tmp_path):
     scores = [
         sorted((run["return_mean"] for run in each["runs"]), reverse=True) for each in (study.good, study.poor.json)
     ]
-    with serving(["sh", "-c", command], f"http://127.0.0.1:{port}/health", env=user.environ()), new_page(1700) as page:
+    login, health = (user.home / "prefect/password").read_text().strip(), f"http://127.0.0.1:{port}/health"
+    with serving(["sh", "-c", command], health, env=user.environ()), new_page(login, 1700) as page:
+        assert request(view)[0] == 401
         open_mlflow(page, view)
         expect(page.get_by_text("Group: ppo")).to_have_count(2)
         expect(page.get_by_role("columnheader").filter(has_text="agent.learning_rate").first).to_be_visible()

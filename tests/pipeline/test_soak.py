@@ -1,15 +1,22 @@
-"""A short soak. `python -m benchmarks.soak` kills thirty times."""
+"""A short soak. `python -m benchmarks.soak` kills each of its jobs thirty times."""
 
 import subprocess
 import sys
 from pathlib import Path
 
 
-def test_runs_that_are_killed_at_every_kind_of_moment_end_as_undisturbed_ones_do(newcomer):
-    command = [sys.executable, "-m", "benchmarks.soak", "--kills", "5"]
-    done = subprocess.run(
-        command, cwd=Path(__file__).parents[2], env=newcomer.environ(), capture_output=True, text=True
-    )
+def soak(user, *options):
+    command = [sys.executable, "-m", "benchmarks.soak", *options]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], env=user.environ(), capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    for part in ("1 in checkpoint", "1 in upload", "1 in start", "yes  the same weights", "yes  one value for each"):
-        assert done.stdout.count(part) == 2
+    return done
+
+
+def test_runs_that_are_killed_at_every_kind_of_moment_end_as_undisturbed_ones_do(newcomer):
+    done = soak(newcomer, "--kills", "5", "--jobs", "ppo-compiled", "sac-host")
+    for part in ("in checkpoint", "in upload", "in start", "yes  the same weights", "yes  one value for each"):
+        assert (done.stdout + done.stderr).count(part) == 2
+
+
+def test_a_killed_retraining_promotion_and_rollback_leave_one_champion(newcomer):
+    assert soak(newcomer, "--kills", "3", "--jobs", "champion").stdout.count("yes  ") == 4

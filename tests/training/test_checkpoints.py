@@ -28,6 +28,7 @@ def folder(trainer, tmp_path):
 def edit(folder, *keys, value):
     file = folder / "checkpoint.json"
     data = part = json.loads(file.read_text())
+    data.pop("sha256", None)
     for key in keys[:-1]:
         part = part[key]
     part[keys[-1]] = value

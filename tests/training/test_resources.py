@@ -24,7 +24,7 @@ def endless(agent, driver, **options):
     return make_probe("Endless", agent, driver, section={"max_episode_steps": 5}, **AGENTS[agent].brief, **options)
 
 
-@cases(("host", None), extra=[("compiled", None)])
+@cases(("host", None), extra=[("compiled", None)], where=lambda agent: not agent.is_variant)
 def test_memory_stays_flat_over_ten_times_the_steps_and_over_many_agents(agent, driver, recurrent):
     def sweep(seeds):
         for seed in seeds:

@@ -1,22 +1,26 @@
 """Keeps passwords, tokens and keys out of parameters and messages."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 HIDDEN = "***"
+REFERENCE = re.compile(r"\$\{(env|secret):(\w[\w.]*)\}")
+"""Stands for a value that is kept elsewhere. See `rlcore.secret_store`."""
 
 _SECRET_NAME = (
     r"(?:pass(?:word|wd|phrase)|secret|token|credentials?|authorization|(?<![a-z])(?:auth|pwd|sig|signature)"
     r"|(?:api|access|private|secret|licen[cs]e)[_-]?key)(?![a-z])"
 )
-_URI_PASSWORD = re.compile(r"(://[^\s:/@]*:)[^\s/]+(?=@)")
-_URI_TOKEN = re.compile(r"(https?://)[^\s:/@]+(?=@)")
+_URI_PASSWORD = re.compile(r"(://(?!\$\{)[^\s:/@]*:|://\$\{[\w:.]+\}:)[^\s/]+(?=@)")
+_URI_TOKEN = re.compile(r"(https?://)(?:\$\{[\w:.]+\}|[^\s:/@]+)(?=@)")
 _ASSIGNMENT = re.compile(
-    rf"""({_SECRET_NAME}[\w-]{{0,40}}(?:["']:\s*|=))("[^"]*"|'[^']*'|[^\s&;,}}'"]+)""", re.IGNORECASE
+    rf"""({_SECRET_NAME}[\w-]{{0,40}}(?:["']:\s*|=))("[^"]*"|'[^']*'|(?:\$\{{[\w:.]+\}}|[^\s&;,}}'"])+)""",
+    re.IGNORECASE,
 )
 _IN_BRACES = re.compile(
-    rf"""([{{,]\s*[\w-]{{0,40}}{_SECRET_NAME}[\w-]{{0,40}}:\s+)("[^"]*"|'[^']*'|[^\s,}}]+)""", re.IGNORECASE
+    rf"""([{{,]\s*[\w-]{{0,40}}{_SECRET_NAME}[\w-]{{0,40}}:\s+)("[^"]*"|'[^']*'|\$\{{[\w:.]+\}}|[^\s,}}]+)""",
+    re.IGNORECASE,
 )
 _OVERRIDE = re.compile(
     rf"^(\s*environment\.[^=]{{0,200}}{_SECRET_NAME}[^=\s]{{0,200}}\s*=).+", re.IGNORECASE | re.DOTALL
@@ -31,15 +35,30 @@ def is_secret_name(key: str) -> bool:
     return bool(re.search(_SECRET_NAME, key, re.IGNORECASE))
 
 
+def replace_secrets(text: str, replacement: Callable[[str], str]) -> str:
+    """`text` with something else for each password in a URI, and for each value as in `token=x`."""
+
+    def replaced(match: re.Match[str]) -> str:
+        return match[1] + replacement(match[0][len(match[1]) :])
+
+    for pattern in _PATTERNS:
+        text = pattern.sub(replaced, text)
+    return text
+
+
+def _hidden(secret: Any) -> str:
+    """The name of the user's own variable gives nothing away."""
+    match = REFERENCE.fullmatch(secret) if isinstance(secret, str) else None
+    return secret if match and match[1] == "env" else HIDDEN
+
+
 def redact(value: Any) -> Any:
     """JSON data without secrets, which are known by their key, their place in a URI, or as in `token=x`."""
     if isinstance(value, Mapping):
-        return {key: HIDDEN if is_secret_name(key) else redact(item) for key, item in value.items()}
+        return {key: _hidden(item) if is_secret_name(key) else redact(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [redact(item) for item in value]
-    for pattern in _PATTERNS if isinstance(value, str) else ():
-        value = pattern.sub(rf"\1{HIDDEN}", value)
-    return value
+    return replace_secrets(value, _hidden) if isinstance(value, str) else value
 
 
 def remember(value: Any, is_secret: bool = False) -> None:
@@ -52,7 +71,7 @@ def remember(value: Any, is_secret: bool = False) -> None:
             remember(item, is_secret)
     elif isinstance(value, str):
         found = [value] if is_secret else [match[0][len(match[1]) :] for p in _PATTERNS for match in p.finditer(value)]
-        _known.update(secret for secret in found if len(secret) >= _SHORTEST)
+        _known.update(secret for secret in found if len(secret) >= _SHORTEST and not REFERENCE.search(secret))
 
 
 def redact_text(text: str) -> str:

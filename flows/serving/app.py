@@ -1,0 +1,96 @@
+"""The endpoints."""
+
+import asyncio
+import hmac
+import os
+from collections.abc import Awaitable, Callable
+from importlib.metadata import version
+
+from joblib.externals.loky import BrokenProcessPool, get_reusable_executor
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from flows.serving import protocol
+from flows.serving.models import Loaded
+
+_SMALL_BYTES = 32 * 1024
+"""A larger request goes to a worker process. Parsing it here, even in a thread, would hold up all others."""
+_LARGE_AT_A_TIME = 4
+"""Further ones wait before they are read, which bounds the memory."""
+_UPLOAD_SECONDS = 60
+_CODES = {401: "UNAUTHENTICATED", 404: "ENDPOINT_NOT_FOUND", 413: "REQUEST_LIMIT_EXCEEDED", 500: "INTERNAL_ERROR"}
+
+
+def _response(model: Loaded, status: int, body: bytes | str, **headers: str) -> Response:
+    return Response(body, status, {"X-Model-Version": model.version, **headers}, "application/json")
+
+
+def create_app(current: Callable[[], Loaded], token: str | None, max_bytes: int) -> Starlette:
+    """With a `token`, all but the health checks need it."""
+    large, mlflow_version = asyncio.Semaphore(_LARGE_AT_A_TIME), version("mlflow")
+    too_large = f"The request is larger than the limit of {max_bytes / 2**20:g} MiB. Send fewer rows at a time."
+
+    def require_token(request: Request) -> None:
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        if token and not (scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(), token.encode())):
+            message = "This server needs its token, in the header `Authorization: Bearer TOKEN`."
+            raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
+
+    async def invocations(request: Request) -> Response:
+        require_token(request)
+        if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+            raise HTTPException(415, "The request needs the header `Content-Type: application/json`.")
+        if int(request.headers.get("content-length", 0)) > max_bytes:
+            raise HTTPException(413, too_large)
+        body, chunks = bytearray(), request.stream()
+
+        async def has_more_than(size: int) -> bool:
+            async for chunk in chunks:
+                body.extend(chunk)
+                if len(body) > size:
+                    break
+            return len(body) > size
+
+        if not await has_more_than(min(_SMALL_BYTES, max_bytes)):
+            model = current()
+            return _response(model, *protocol.respond(model.policy, bytes(body)))
+        async with large:
+            if await asyncio.wait_for(has_more_than(max_bytes), _UPLOAD_SECONDS):
+                raise HTTPException(413, too_large)
+            model, worker = current(), get_reusable_executor(1, timeout=600, initializer=os.nice, initargs=(5,))
+            answer = await asyncio.wrap_future(worker.submit(protocol.respond_from, model.folder, bytes(body)))
+            return _response(model, *answer)
+
+    async def ping(request: Request) -> Response:
+        return _response(current(), 200, "\n")
+
+    async def show_version(request: Request) -> Response:
+        require_token(request)
+        return _response(current(), 200, mlflow_version)
+
+    def refusing(status: int, message: str) -> Callable[[Request, Exception], Awaitable[Response]]:
+        async def refuse(request: Request, error: Exception) -> Response:
+            given = error if isinstance(error, HTTPException) else HTTPException(status, message)
+            body = protocol.error_body(_CODES.get(given.status_code, "BAD_REQUEST"), given.detail)
+            return _response(current(), given.status_code, body, **(given.headers or {}))
+
+        return refuse
+
+    return Starlette(
+        routes=[
+            Route("/invocations", invocations, methods=["POST"]),
+            Route("/ping", ping),
+            Route("/health", ping),
+            Route("/version", show_version),
+        ],
+        exception_handlers={
+            HTTPException: refusing(400, ""),
+            ClientDisconnect: refusing(400, "The request was cut off."),
+            TimeoutError: refusing(408, f"The request had not arrived after {_UPLOAD_SECONDS} seconds."),
+            BrokenProcessPool: refusing(500, "The process for large requests has died. Try again."),
+            Exception: refusing(500, "The server has failed. Its output has the error."),
+        },
+    )

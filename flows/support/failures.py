@@ -1,0 +1,43 @@
+"""The latest failure of each unattended flow, kept in the home for `rlcore status`."""
+
+import hashlib
+import json
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from flows.support.home import home_folder
+from rlcore.home import home, write_private
+
+
+@dataclass(frozen=True)
+class Failure:
+    flow: str
+    name: str
+    time: str
+    error: str
+    reason: str
+    """What asked for the run."""
+    flow_run_id: str
+
+
+def _file(flow: str, name: str) -> Path:
+    return home() / "failures" / f"{flow}-{hashlib.sha256(name.encode()).hexdigest()[:16]}.json"
+
+
+def note(failure: Failure) -> None:
+    home_folder("failures")
+    write_private(_file(failure.flow, failure.name), json.dumps(asdict(failure)))
+
+
+def clear(flow: str, name: str) -> None:
+    _file(flow, name).unlink(missing_ok=True)
+
+
+def latest() -> list[Failure]:
+    """Those that no run of the same flow and name has made good since. Oldest first."""
+    found = []
+    for file in (home() / "failures").glob("*.json"):
+        with suppress(OSError, ValueError, TypeError):
+            found.append(Failure(**json.loads(file.read_bytes())))
+    return sorted(found, key=lambda failure: failure.time)

@@ -1,0 +1,121 @@
+"""Where artifacts go. MLflow's database holds their full paths, and has no call that changes them."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from mlflow.store.db.db_types import DATABASE_ENGINES
+from mlflow.utils.file_utils import local_file_uri_to_path
+from sqlalchemy import Connection, NullPool, String, column, create_engine, func, literal, select, table, update
+
+from flows.support.home import home_folder
+from rlcore.errors import InputError
+from rlcore.home import home
+
+VARIABLE = "RLCORE_ARTIFACT_ROOT"
+_FOLDER = "artifacts"
+_RUNS = table("runs", column("run_uuid", String), column("artifact_uri", String))
+_EXPERIMENTS = table("experiments", column("experiment_id"), column("artifact_location", String))
+_PATHS: tuple[Any, ...] = (
+    _RUNS.c.artifact_uri,
+    *table("logged_models", column("artifact_location", String)).c,
+    *table("model_versions", column("storage_location", String), column("source", String)).c,
+    _EXPERIMENTS.c.artifact_location,
+)
+_RUN_ROOT = func.substring(_RUNS.c.artifact_uri, 1, func.char_length(_RUNS.c.artifact_uri) - 43)
+"""A run's location is its experiment's at the time, a slash, its id of 32 digits, and `/artifacts`."""
+
+
+def is_database(uri: str) -> bool:
+    return urlsplit(uri).scheme.partition("+")[0] in DATABASE_ENGINES
+
+
+def shared_root() -> str | None:
+    """The place that the user has named, as a URI."""
+    if not (given := os.environ.get(VARIABLE, "").strip()):
+        return None
+    uri = given.rstrip("/") if "://" in given else Path(given).expanduser().absolute().as_uri()
+    return f"{uri}/rlcore"
+
+
+def for_new_experiments() -> str:
+    return shared_root() or home_folder(_FOLDER).as_uri()
+
+
+def _local(location: str) -> Path | None:
+    return Path(local_file_uri_to_path(location)) if urlsplit(location).scheme in ("", "file") else None
+
+
+def home_of(location: str) -> Path | None:
+    """The home whose `artifacts` are an experiment's location. One that cannot be looked into counts as a home."""
+    if (folder := _local(location)) is None or folder.name != _FOLDER:
+        return None
+    is_open = os.access(folder.parent, os.X_OK)
+    return folder.parent if not is_open or (folder.parent / "mlflow.lock").exists() else None
+
+
+def other_home(location: str) -> Path | None:
+    found = home_of(location)
+    return found if found and os.path.realpath(found) != os.path.realpath(home()) else None
+
+
+def require_not_in_another_home(what: str, location: str) -> None:
+    """`location` is an experiment's, or the one from which a run's was made."""
+    if other := other_home(location):
+        raise InputError(
+            f"{what} keeps its files in another home, {other}. For new runs that you share, all users set {VARIABLE} "
+            "to one folder or object store. For runs of your own, choose another --name"
+        )
+
+
+@contextmanager
+def _transaction(uri: str) -> Iterator[Connection]:
+    options = {"timeout": 60} if uri.startswith("sqlite") else {}
+    with create_engine(uri, poolclass=NullPool, connect_args=options).begin() as connection:
+        yield connection
+
+
+def set_location(uri: str, experiment_id: str, location: str) -> None:
+    """For the experiment's later runs and models."""
+    with _transaction(uri) as database:
+        wanted = _EXPERIMENTS.c.experiment_id == int(experiment_id)
+        database.execute(update(_EXPERIMENTS).where(wanted).values(artifact_location=location))
+
+
+def follow_moved_home(uri: str, is_in_home: bool) -> None:
+    """Point the database at this home's `artifacts`, if they were elsewhere when it was written.
+
+    A database that is not in the home is shared with any copy of the home, so it follows only once the old one is gone.
+    """
+    own = (home() / _FOLDER).as_uri()
+    with _transaction(uri) as database:
+        known = set(database.scalars(select(_RUN_ROOT).where(_RUNS.c.artifact_uri.like("file:%/artifacts")).distinct()))
+        of_experiments = database.scalars(select(_EXPERIMENTS.c.artifact_location).distinct())
+        for old in {*known, *of_experiments} - {own}:
+            if (folder := _local(old or "")) is None or folder.name != _FOLDER:
+                continue
+            is_gone = _is_gone(folder)
+            if old in known:
+                is_ours = (is_in_home or is_gone) and _has_files_here(database, old)
+            else:
+                is_ours = is_in_home and (is_gone or home_of(old) is not None)
+            for path in _PATHS if is_ours else ():
+                is_inside = (path == old) | path.startswith(f"{old}/", autoescape=True)
+                moved = literal(own).concat(func.substring(path, len(old) + 1, func.char_length(path)))
+                database.execute(update(path.table).where(is_inside).values({path: moved}))
+
+
+def _is_gone(folder: Path) -> bool:
+    try:
+        return not folder.exists()
+    except PermissionError:
+        return False
+
+
+def _has_files_here(database: Connection, location: str) -> bool:
+    here = home() / _FOLDER
+    found = database.scalars(select(_RUNS.c.run_uuid).where(_RUN_ROOT.in_([location]))).all()
+    return here.is_dir() and not {folder.name for folder in here.iterdir()}.isdisjoint(found)

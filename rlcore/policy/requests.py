@@ -1,0 +1,31 @@
+"""Answers a batch in any of the forms that MLflow's callers and its scoring protocol use."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .errors import InputError
+from .policy import Policy
+
+
+def answer(policy: Policy, batch: Any) -> dict[str, np.ndarray] | np.ndarray:
+    """Named columns, or rows of them, are answered with named columns, and a bare array with a bare array."""
+    if isinstance(batch, Mapping):
+        return policy.predict(batch)
+    if isinstance(batch, list) and batch and all(isinstance(row, Mapping) for row in batch):
+        names = dict.fromkeys(name for row in batch for name in row)
+        return policy.predict({name: [row.get(name) for row in batch] for name in names})
+    if len(required := policy.required_columns) > 1:
+        raise InputError(f"This policy needs named columns: {list(required)}.")
+    result = policy.predict({required[0]: batch})
+    return next(iter(result.values())) if len(result) == 1 else result
+
+
+def answer_table(policy: Policy, names: list[Any], rows: list[list[Any]]) -> dict[str, np.ndarray] | np.ndarray:
+    """A table that has none of the policy's columns is a bare array."""
+    if not any(name in policy.required_columns or "mask" in str(name).lower() for name in names):
+        return answer(policy, rows)
+    if len(set(names)) < len(names) or any(len(row) != len(names) for row in rows):
+        raise InputError(f"Each row needs one value for each of the columns {names}, and those must differ.")
+    return answer(policy, {str(name): [row[index] for row in rows] for index, name in enumerate(names)})
