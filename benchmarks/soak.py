@@ -184,7 +184,8 @@ def soak(home: Path, job: str, kills: int, seed: int) -> dict[str, bool]:
     began = time.time()
     timed(home, "train", f"{job}.json", "--name", calm.name, quiet=True)
     ((first_metric,),) = calm.query("select min(timestamp) from metrics where run_uuid = ?", str(calm.id()))
-    moments = list(islice(cycle(("checkpoint", "upload", "training", "start")), kills - 1))
+    first = 2 * (driver == "host")  # So two jobs meet every kind of moment with few kills.
+    moments = list(islice(cycle(("checkpoint", "upload", "training", "start")), first, first + kills - 1))
     rng.shuffle(moments)
     for number, moment in enumerate([*moments, "registration"], 1):
         kill_once(run, ["train", f"{job}.json", "--name", run.name], moment, first_metric / 1000 - began, rng)

@@ -31,7 +31,8 @@ def record_failure(flow: str, run: FlowRun, message: str) -> None:
 
 
 def _failed(flow: Flow[..., Any], run: FlowRun, state: State[Any]) -> None:
-    if run.deployment_id or not isinstance(state.result(raise_on_failure=False), InputError):  # That leaves no trace.
+    is_refusal = isinstance(state.result(raise_on_failure=False), InputError)
+    if run.deployment_id or not is_refusal:  # A command's bad input is not recorded.
         record_failure(flow.name, run, state.message or "")
 
 

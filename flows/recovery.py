@@ -50,13 +50,13 @@ def sweep(everywhere: bool) -> None:
         if everywhere:
             close_silent(open_store(), _SILENCE.total_seconds())
             for run in _runs(client, state={"type": {"any_": ["RUNNING", "PENDING", "CANCELLING"]}}):
-                if _is_ours(client, run) and _is_silent(client, run):
-                    with _unless_forbidden():
+                with _unless_forbidden():
+                    if _is_ours(client, run) and _is_silent(client, run):
                         _declare_dead(client, run, f"Nothing has been heard from it for {_SILENCE}.")
         crashed = {"name": {"any_": ["Crashed", INTERRUPTED]}}
         for run in _runs(client, state=crashed, deployment_id={"is_null_": False}):
-            if run.state and run.state.timestamp < datetime.now(UTC) - _SETTLING and _is_ours(client, run):
-                with _unless_forbidden():
+            with _unless_forbidden():
+                if run.state and run.state.timestamp < datetime.now(UTC) - _SETTLING and _is_ours(client, run):
                     _start_again(client, run)
         _hurry_resumed(client)
         _skip_missed(client)

@@ -5,6 +5,7 @@
 """
 
 import hmac
+import itertools
 import json
 import logging
 import os
@@ -16,7 +17,7 @@ from typing import Any
 
 from rlcore.errors import InputError
 from rlcore.home import home, private_folder, random_key, write_private
-from rlcore.redaction import REFERENCE, is_secret_name, remember, replace_secrets
+from rlcore.redaction import HIDDEN, REFERENCE, is_secret, remember, replace_secrets
 
 _JSON = ".json"
 """Ends the reference to a number."""
@@ -24,17 +25,18 @@ _JSON = ".json"
 logger = logging.getLogger("rlcore")
 
 
-def with_references(value: Any, name: str = "", is_secret: bool = False) -> Any:
+def with_references(value: Any, name: str = "", is_all_secret: bool = False) -> Any:
     """JSON data with a reference in place of each secret. `name` begins the names of the references."""
     if isinstance(value, Mapping | list | tuple):
         parts = {
-            key: with_references(part, f"{name}_{key}", is_secret or is_secret_name(str(key)))
+            key: with_references(part, f"{name}_{key}", is_all_secret or is_secret(str(key), part))
             for key, part in (value.items() if isinstance(value, Mapping) else enumerate(value))
         }
         return parts if isinstance(value, Mapping) else list(parts.values())
-    if isinstance(value, str) and not is_secret:
-        return replace_secrets(value, lambda secret: with_references(secret, name, True))
-    if not is_secret or value in (None, "") or isinstance(value, bool) or REFERENCE.search(str(value)):
+    if isinstance(value, str) and not is_all_secret:
+        names = (f"{name}_{number}" if number > 1 else name for number in itertools.count(1))
+        return replace_secrets(value, lambda secret: with_references(secret, next(names), True))
+    if not is_all_secret or value in (None, "") or isinstance(value, bool) or REFERENCE.search(str(value)):
         return value
     return _keep(re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")[-100:] or "value", value)
 
@@ -47,7 +49,7 @@ def _keep(name: str, value: Any) -> str:
         key = random_key(folder / "key", secrets.token_hex(32))
         file = folder / f"{name}.{hmac.new(key.encode(), text.encode(), 'sha256').hexdigest()[:16]}{suffix}"
         if not file.exists():
-            write_private(file, text)
+            write_private(file, f"{text}\n")
     except OSError as error:
         os.environ[_variable(name)] = text
         logger.warning(f"The secret {name} is not kept, as {error}. Later processes need it in {_variable(name)}.")
@@ -59,12 +61,17 @@ def _variable(reference: str) -> str:
     return f"RLCORE_SECRET_{reference.partition('.')[0].upper()}"
 
 
+def _exact_variable(reference: str) -> str:
+    """It tells apart two secrets of one name."""
+    return _variable(reference.replace(".", "_"))
+
+
 def _look_up(kind: str, name: str) -> str | None:
     if kind == "env":
         return os.environ.get(name)
     with suppress(OSError):
-        return (home() / "secrets" / name).read_bytes().decode()
-    return os.environ.get(_variable(name))
+        return (home() / "secrets" / name).read_bytes().decode().removesuffix("\n")
+    return os.environ.get(_exact_variable(name), os.environ.get(_variable(name)))
 
 
 def _each_text(value: Any, key: str, change: Callable[[str, str], Any]) -> Any:
@@ -75,14 +82,17 @@ def _each_text(value: Any, key: str, change: Callable[[str, str], Any]) -> Any:
     return change(value, key) if isinstance(value, str) else value
 
 
-def resolved(value: Any, key: str = "", missing_ok: bool = False) -> Any:
-    """JSON data with the value of each reference. Raises InputError, which names its dotted `key`, if one has none."""
+def resolved(value: Any, key: str = "", missing_ok: bool = False, hide: bool = True) -> Any:
+    """JSON data with the value of each reference. Raises InputError, which names its dotted `key`, if one has none.
+
+    With `hide`, later messages show none of those values.
+    """
 
     def resolve(text: str, key: str) -> Any:
         def value_of(match: re.Match[str]) -> str:
             kind, name = match.groups()
             if (found := _look_up(kind, name)) is not None:
-                remember(found, kind == "secret" or is_secret_name(name) or is_secret_name(key))
+                remember(found, is_all_secret=hide, shown=HIDDEN if kind == "secret" else match[0])
                 return found
             if missing_ok:
                 return match[0]
@@ -112,11 +122,15 @@ def _references(value: Any) -> list[tuple[str, str, str]]:
 def named_variables(value: Any) -> dict[str, bool]:
     """The variables that JSON data names as `${env:NAME}`, each with whether it is a secret."""
     return {
-        name: is_secret_name(name) or is_secret_name(key) for key, kind, name in _references(value) if kind == "env"
+        name: is_secret(name, os.environ.get(name)) or is_secret(key, os.environ.get(name))
+        for key, kind, name in _references(value)
+        if kind == "env"
     }
 
 
 def as_variables(value: Any) -> dict[str, str]:
     """The variables under which a process without this home can resolve the references in JSON data."""
-    found = {name if kind == "env" else _variable(name): _look_up(kind, name) for _, kind, name in _references(value)}
+    found = {
+        name if kind == "env" else _exact_variable(name): _look_up(kind, name) for _, kind, name in _references(value)
+    }
     return {name: text for name, text in found.items() if text is not None}

@@ -41,8 +41,8 @@ RICH = ("host", "lstm"), ("compiled", None)
 """The pairs of a driver and a recurrent layer with which the thorough agents train on `Rich`.
 
 The others meet each driver and recurrence too, but not every combination, since each costs a compile: the probes under
-the compiled driver and under the host driver, and `Rich` in their own loop. A variant has a GRU there, and any other
-agent an LSTM on a probe.
+the compiled driver and under the host driver, with and without an LSTM, and `Rich` in their own loop. A variant has
+a GRU in its own loop instead of the last two.
 """
 ALL_PAIRS = *RICH, ("host", None), ("compiled", "gru")
 

@@ -82,7 +82,9 @@ def _group(item):
     if folder == "pipeline":
         own = name if name in _OWN_SERVERS.split() else "pipeline"
         return f"{own}-{item.cls.__name__}" if item.cls else own
-    parameters = getattr(getattr(item, "callspec", None), "params", {}) if folder in ("training", "own_loop") else {}
+    if folder not in ("training", "own_loop", "migration"):
+        return f"formats-{name}" if folder == "formats" else f"short-{folder}-{name}"
+    parameters = getattr(getattr(item, "callspec", None), "params", {})
     agent = parameters.get("agent", parameters.get("kind"))
     family = next((family for agents, family in _AGENT_FAMILIES.items() if agent in agents.split()), None)
     return family or ("dqn" if agent == "dqn" else f"{folder}-tests")
@@ -92,8 +94,9 @@ def _group(item):
 def pytest_collection_modifyitems(items):
     """Tests that share compiled programs or servers stay in one process, and the longest groups begin first."""
     order = ["training", *_OWN_SERVERS.split()[:4], "pipeline", "dqn", *_AGENT_FAMILIES.values(), *_OWN_SERVERS.split()]
+    order += ["formats", "migration", "short"]  # Many short groups at the end let all processes finish together.
     groups = {item: _group(item) for item in items}
     for item, group in groups.items():
         item.add_marker(pytest.mark.xdist_group(group))
     if "PYTEST_XDIST_WORKER" in os.environ:
-        items.sort(key=lambda item: [*order, groups[item].partition("-")[0]].index(groups[item].partition("-")[0]))
+        items.sort(key=lambda item: order.index(groups[item].partition("-")[0]))

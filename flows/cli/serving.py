@@ -47,7 +47,9 @@ def serve(
     output.result({"model_uri": follower.current.uri, "url": url, "token_file": token_file and str(token_file)}, rows)
     follower.start()
     app = create_app(lambda: follower.current, token, max_request_mib * 2**20)
-    config = uvicorn.Config(app, log_level="warning", access_log=False, lifespan="off", timeout_graceful_shutdown=5)
+    config = uvicorn.Config(
+        app, log_level="warning", access_log=False, proxy_headers=False, lifespan="off", timeout_graceful_shutdown=5
+    )
     with one_blas_thread(), suppress(KeyboardInterrupt):  # That is how it is meant to end.
         uvicorn.Server(config).run([listener])
 

@@ -78,7 +78,10 @@ class LocalCrew:
         self.slots, self._share = len(self._workers), gpus_for(experiment, float(bool(machine.gpus)))
         self._needs = {"cores": cpus_for(experiment), "bytes": BYTES_FOR_A_RUN}
         # The runs of other commands have taken their memory already.
-        self._capacity = {"cores": machine.cores, "bytes": machine.free_bytes + reservations.count() * BYTES_FOR_A_RUN}
+        self._capacity = {
+            "cores": machine.cores,
+            "bytes": machine.free_bytes + reservations.granted() * BYTES_FOR_A_RUN,
+        }
         self._idle: queue.LifoQueue[_Worker] = queue.LifoQueue()  # The one that has just worked has compiled.
         for worker in reversed(self._workers):
             self._idle.put(worker)
@@ -87,7 +90,8 @@ class LocalCrew:
         worker = self._idle.get()
         try:
             needs = self._needs | ({f"gpu {worker.gpus}": self._share} if self._share else {})
-            with reservations.reserving(needs, self._capacity, lambda: self._halted):
+            # A worker that waited would keep its memory, and that of its GPU.
+            with reservations.reserving(needs, self._capacity, lambda: self._halted, before_waiting=worker.close):
                 return _run(order, worker, on_progress)
         finally:
             self._idle.put(worker)

@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 class _Reservation:
     process: Process
     needs: dict[str, float]
+    is_granted: bool = False
 
 
 def _queue(folder: Path) -> dict[Path, _Reservation]:
@@ -38,12 +39,17 @@ def _queue(folder: Path) -> dict[Path, _Reservation]:
     return found
 
 
-def count() -> int:
-    return len(_queue(home_folder("running", "reservations")))
+def granted() -> int:
+    return sum(each.is_granted for each in _queue(home_folder("running", "reservations")).values())
 
 
 @contextmanager
-def reserving(needs: dict[str, float], capacity: dict[str, float], give_up: Callable[[], bool]) -> Iterator[None]:
+def reserving(
+    needs: dict[str, float],
+    capacity: dict[str, float],
+    give_up: Callable[[], bool],
+    before_waiting: Callable[[], None] = lambda: None,
+) -> Iterator[None]:
     """Wait until `needs` fit beside all that was asked for earlier. What `capacity` does not name has a size of 1."""
     folder = home_folder("running", "reservations")
     with FileLock(folder / "queue.lock"):
@@ -61,8 +67,10 @@ def reserving(needs: dict[str, float], capacity: dict[str, float], give_up: Call
     try:
         if not fits():
             logger.warning("Another command's runs fill this machine, so the two take turns.")
+            before_waiting()
             while not (fits() or give_up()):
                 time.sleep(0.2)
+        write_private(own, json.dumps(asdict(_Reservation(identify(), needs, is_granted=True))))
         yield
     finally:
         own.unlink(missing_ok=True)

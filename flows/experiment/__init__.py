@@ -221,7 +221,7 @@ def _with_variables(value: Any, key: str = "") -> Any:
         return {name: _with_variables(part, f"{key}.{name}".lstrip(".")) for name, part in value.items()}
     if isinstance(value, list | tuple):
         return [_with_variables(part, f"{key}[{index}]") for index, part in enumerate(value)]
-    return resolved(value, key)
+    return resolved(value, key, hide=False)
 
 
 def _sets(source: Any, key: str) -> bool:

@@ -32,7 +32,7 @@ def main() -> None:
     gc.freeze()
     gc.enable()
     print(f"MLflow is at http://{HOST}:{port}. Log in with the line in {password_file()}", flush=True)
-    guarded = refusing_strangers(requiring_login(app, home_login()), {f"{HOST}:{port}", f"localhost:{port}"})
+    guarded = refusing_strangers(requiring_login(app, home_login()))
     uvicorn.run(guarded, host=HOST, port=port, log_level="warning", timeout_graceful_shutdown=2)
 
 

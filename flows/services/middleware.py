@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 import random
+import re
 import sqlite3
 import time
 
@@ -14,17 +15,21 @@ from starlette.websockets import WebSocketClose
 from flows.services.access import basic
 
 _REPEAT_SECONDS = 30
+_LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
 
 
-def refusing_strangers(app: ASGIApp, hosts: set[str]) -> ASGIApp:
-    """Refuse requests from other web pages and for other host names, since a deployment runs code."""
-    origins = {None, *(f"http://{host}" for host in hosts)}
+def refusing_strangers(app: ASGIApp) -> ASGIApp:
+    """Refuse requests from other web pages and for other host names, since a deployment runs code.
+
+    Any port will do, as an SSH tunnel may have another than the server.
+    """
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
         handler = app
         if scope["type"] != "lifespan":
             headers = Headers(scope=scope)
-            if headers.get("host") not in hosts or headers.get("origin") not in origins:
+            host = headers.get("host", "")
+            if not _LOOPBACK.fullmatch(host) or headers.get("origin") not in (None, f"http://{host}"):
                 refusal = PlainTextResponse("Foreign host or origin", 403)
                 handler = refusal if scope["type"] == "http" else WebSocketClose()
         await handler(scope, receive, send)

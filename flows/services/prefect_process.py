@@ -50,7 +50,7 @@ def main() -> None:
         PREFECT_SERVER_UI_ENABLED="false",
     )
     with FileLock(files.folder / "database.lock"):  # The previous server may still be writing.
-        asyncio.run(_serve(listener, hosts, unused, has_data))
+        asyncio.run(_serve(listener, unused, has_data))
     os._exit(0)  # Everything is written, and a command is waiting for this process to end.
 
 
@@ -74,7 +74,7 @@ def _watch_leases(files: ServerFiles, unused: threading.Event, has_data: threadi
         os._exit(0)
 
 
-async def _serve(listener: socket.socket, hosts: set[str], unused: threading.Event, has_data: threading.Event) -> None:
+async def _serve(listener: socket.socket, unused: threading.Event, has_data: threading.Event) -> None:
     gc.disable()  # Importing and migrating make many objects and little garbage.
     import uvicorn
     from prefect.server.api.server import create_app
@@ -90,9 +90,7 @@ async def _serve(listener: socket.socket, hosts: set[str], unused: threading.Eve
     has_data.set()
     gc.enable()
 
-    server = uvicorn.Server(
-        uvicorn.Config(refusing_strangers(api, hosts), log_level="warning", timeout_graceful_shutdown=5)
-    )
+    server = uvicorn.Server(uvicorn.Config(refusing_strangers(api), log_level="warning", timeout_graceful_shutdown=5))
     serving = asyncio.create_task(server.serve([listener]))
     public = asyncio.create_task(_serve_publicly(api, server))
     while not serving.done():
@@ -120,7 +118,7 @@ async def _serve_publicly(api: "ASGIApp", private: "uvicorn.Server") -> None:
             print(f"Cannot listen on port {port}: {error}", file=sys.stderr, flush=True)
             await asyncio.sleep(5)
             continue
-        app = refusing_strangers(_with_ui(api), {f"{HOST}:{port}", f"localhost:{port}"})
+        app = refusing_strangers(_with_ui(api))
         server = uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off", timeout_graceful_shutdown=1))
         serving = asyncio.create_task(server.serve([listener]))
         while not serving.done():

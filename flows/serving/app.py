@@ -15,9 +15,11 @@ from starlette.routing import Route
 
 from flows.serving import protocol
 from flows.serving.models import Loaded
+from rlcore.errors import CheckpointError
 
 _SMALL_BYTES = 32 * 1024
-"""A larger request goes to a worker process. Parsing it here, even in a thread, would hold up all others."""
+"""A request that is larger than this and one row goes to a worker process. Parsing it here, even in a
+thread, would hold up all others."""
 _LARGE_AT_A_TIME = 4
 """Further ones wait before they are read, which bounds the memory."""
 _UPLOAD_SECONDS = 60
@@ -26,6 +28,11 @@ _CODES = {401: "UNAUTHENTICATED", 404: "ENDPOINT_NOT_FOUND", 413: "REQUEST_LIMIT
 
 def _response(model: Loaded, status: int, body: bytes | str, **headers: str) -> Response:
     return Response(body, status, {"X-Model-Version": model.version, **headers}, "application/json")
+
+
+async def _from_worker(model: Loaded, body: bytes) -> Response:
+    worker = get_reusable_executor(1, timeout=600, initializer=os.nice, initargs=(5,))
+    return _response(model, *await asyncio.wrap_future(worker.submit(protocol.respond_from, model.folder, body)))
 
 
 def create_app(current: Callable[[], Loaded], token: str | None, max_bytes: int) -> Starlette:
@@ -54,15 +61,18 @@ def create_app(current: Callable[[], Loaded], token: str | None, max_bytes: int)
                     break
             return len(body) > size
 
-        if not await has_more_than(min(_SMALL_BYTES, max_bytes)):
+        if not await has_more_than(min(_SMALL_BYTES + current().row_bytes, max_bytes)):
             model = current()
             return _response(model, *protocol.respond(model.policy, bytes(body)))
         async with large:
             if await asyncio.wait_for(has_more_than(max_bytes), _UPLOAD_SECONDS):
                 raise HTTPException(413, too_large)
-            model, worker = current(), get_reusable_executor(1, timeout=600, initializer=os.nice, initargs=(5,))
-            answer = await asyncio.wrap_future(worker.submit(protocol.respond_from, model.folder, bytes(body)))
-            return _response(model, *answer)
+            model = current()
+            try:
+                return await _from_worker(model, bytes(body))
+            except CheckpointError:  # Systems clear old temporary files away.
+                model.policy.save(model.folder)
+                return await _from_worker(model, bytes(body))
 
     async def ping(request: Request) -> Response:
         return _response(current(), 200, "\n")

@@ -27,6 +27,8 @@ class Loaded:
     version: str
     """Its number, or the URI of a model that is not registered."""
     policy: Policy
+    row_bytes: int
+    """About the most that one row takes as JSON."""
     folder: Path
     scratch: tempfile.TemporaryDirectory[str]
     """It deletes the folder once no request has this version any more."""
@@ -40,8 +42,13 @@ def load(uri: str) -> Loaded:
     results = [*policy.params.values(), *policy.predict(policy.example()).values()]
     if not all(np.isfinite(array).all() for array in results):
         raise InputError(f"the weights or the actions of {uri} are not finite")
+    row_bytes = sum(x.size * (28 if x.dtype.kind == "f" else 8) for x in policy.example().values())
     number = uri.rpartition("/")[2]
-    return Loaded(uri, number if number.isdigit() else uri, policy, folder, scratch)
+    return Loaded(uri, number if number.isdigit() else uri, policy, row_bytes, folder, scratch)
+
+
+def _now() -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S")
 
 
 class Follower:
@@ -58,12 +65,13 @@ class Follower:
         problem = None
         while True:
             time.sleep(_RETRY_SECONDS if problem else POLL_SECONDS)
+            uri = None
             try:
                 if (uri := resolve_model(self._store, self._model)) != self.current.uri:
                     self.current = load(uri)
-                    logger.warning("%s answers since %s.", uri, time.strftime("%Y-%m-%d %H:%M:%S"))
+                    logger.warning("%s: now serving %s.", _now(), uri)
                 problem = None
             except Exception as error:
-                if problem is None:
-                    logger.warning("%s goes on answering since %s: %s", self.current.uri, time.strftime("%X"), error)
-                problem = error
+                if problem != (type(error), uri):  # The text may name another temporary folder each time.
+                    logger.warning("%s: still serving %s, after this error: %s", _now(), self.current.uri, error)
+                problem = type(error), uri

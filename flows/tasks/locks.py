@@ -86,7 +86,9 @@ class RetrainingLock:
                     raise
                 if away_since is None:
                     away_since = time.monotonic()
-                    logger.warning("Prefect's server does not answer. The retraining waits for it, as it has the lock.")
+                    logger.warning(
+                        "Prefect's server does not answer. The retraining needs its lock from there, and waits."
+                    )
                 elif time.monotonic() - away_since > OUTAGE_SECONDS:
                     raise TrainingError(f"Prefect's server has not answered for {OUTAGE_SECONDS} seconds") from None
             if self._stop.wait(2):

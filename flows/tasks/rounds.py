@@ -1,8 +1,9 @@
 """What the flows that train have in common: rounds of train, evaluate and checkpoint, then score and register."""
 
+import logging
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 from uuid import UUID
 
@@ -21,6 +22,8 @@ from flows.tasks.media import log_pictures, start_recording
 from flows.tasks.registration import find_champion, register_best
 from flows.tasks.training import train_round
 from rlcore.errors import InputError, TrainingError
+
+logger = logging.getLogger(__name__)
 
 
 def stopped(message: str) -> State[Any]:
@@ -80,9 +83,10 @@ def train_in_rounds(job: Job, steps: float = math.inf) -> Job:
         except TrainingError:
             if not job.scope.stop.is_set():
                 raise
-            # The signal has also ended a simulator's process. A replay memory may be left half written.
-            with suppress(TrainingError):
+            try:  # The signal has also ended a simulator's process.
                 save_checkpoint(job)
+            except TrainingError:
+                logger.warning("The replay memory is half written, so the run will go on from its last round.")
     return job
 
 
@@ -93,7 +97,12 @@ def deliver(job: Job, alone: bool) -> TrainingResult | None:
         return None
     is_single = trainer.inspection.behavior.copies == "only one"
     recording = None if is_single else start_recording(job)
-    score = score_best(job)
+    try:
+        score = score_best(job)
+    except TrainingError:
+        if not stop.is_set():
+            raise
+        return None  # The signal has also ended a simulator's process.
     trainer.close()  # A video or a verdict may need the only copy that there can be.
     recording = start_recording(job) if is_single else recording
     if stop.is_set():

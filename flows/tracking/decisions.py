@@ -81,19 +81,21 @@ def _tags(store: Store, name: str) -> dict[str, str]:
 
 
 def _read(store: Store, name: str) -> list[tuple[Decision, bool]]:
-    """Each decision as it counts, oldest first, with whether the registry has yet to be told so."""
+    """Each decision as it counts, oldest first, with whether it was carried out and is still marked as pending."""
     registered = if_exists(lambda: store.client.get_registered_model(name))
     tags, alias = (registered.tags, registered.aliases.get(CHAMPION)) if registered else ({}, None)
     records = [json.loads(text) for key, text in sorted(tags.items()) if key.startswith(_DECISION)]
-    champions_after = [*(record["previous_version"] for record in records[1:]), alias and int(alias)]
+    written = [TypeAdapter(Decision).validate_python(record) for record in records]
+    champions_after = [*(decision.previous_version for decision in written[1:]), alias and int(alias)]
     found = []
-    for record, champion in zip(records, champions_after, strict=False):
-        decision, is_pending = TypeAdapter(Decision).validate_python(record), record.get("pending", False)
+    for index, (record, decision, champion) in enumerate(zip(records, written, champions_after, strict=False)):
+        is_pending = record.get("pending", False)
         if champion != decision.champion_version != decision.previous_version:
-            # Format version 1 marks none as pending. There, the verdict on the version shows that it was done.
-            is_pending = is_pending or ("pending" not in record and not _is_shown(store, name, decision))
+            if "pending" not in record:  # In format version 1, only the verdict on the version shows that it was done.
+                is_overwritten = _subject(decision) in map(_subject, written[index + 1 :])
+                is_pending = is_overwritten or not _is_shown(store, name, decision)
             decision = _not_carried_out(decision) if is_pending else decision
-        found.append((decision, is_pending))
+        found.append((decision, is_pending and decision.was_carried_out))
     return found
 
 
@@ -108,7 +110,8 @@ def _is_shown(store: Store, name: str, decision: Decision) -> bool:
 
 def _not_carried_out(decision: Decision) -> Decision:
     why = (
-        f"Its process ended before version {decision.champion_version} got the alias. It was to be: {decision.verdict}."
+        f"Its process ended before version {decision.champion_version} got the alias. "
+        f"The verdict would have been {decision.verdict!r}."
     )
     return replace(
         decision, verdict="not carried out", why=why, champion_version=decision.previous_version, baseline=None
@@ -121,7 +124,10 @@ def history(store: Store, name: str) -> list[Decision]:
 
 
 def settle(store: Store, name: str) -> None:
-    """Finish the record of decisions whose process has died. The caller holds the name's lock."""
+    """Finish the record of decisions whose process died after setting the alias. The caller holds the name's lock.
+
+    One that was not carried out stays as it is: it may be another machine's, which is about to set the alias.
+    """
     for decision, is_pending in _read(store, name):
         if is_pending:
             _finish(store, name, decision)
@@ -145,7 +151,7 @@ def _finish(store: Store, name: str, decision: Decision) -> None:
     for key in ("champion_return", "challenger_return"):
         if (value := getattr(decision, key)) is not None and math.isfinite(value):
             shown[key] = f"{value:.6g}"
-    for key, value in shown.items() if decision.was_carried_out else ():
+    for key, value in shown.items():
         if_exists(lambda: store.client.set_model_version_tag(name, _subject(decision), key, value))  # noqa: B023
     write(store, name, decision)
 

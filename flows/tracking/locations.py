@@ -1,8 +1,9 @@
 """Where artifacts go. MLflow's database holds their full paths, and has no call that changes them."""
 
 import os
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -34,10 +35,19 @@ def is_database(uri: str) -> bool:
 
 
 def shared_root() -> str | None:
-    """The place that the user has named, as a URI."""
+    """The place that the user has named, as a URI. The folders that all users write to get the rights of the root."""
     if not (given := os.environ.get(VARIABLE, "").strip()):
         return None
     uri = given.rstrip("/") if "://" in given else Path(given).expanduser().absolute().as_uri()
+    if root := _local(uri):
+        try:
+            root.mkdir(parents=True, exist_ok=True)
+            for folder in (root / "rlcore", root / "rlcore/models"):
+                with suppress(FileExistsError):
+                    folder.mkdir()
+                    folder.chmod(stat.S_IMODE(root.stat().st_mode))
+        except OSError as error:
+            raise InputError(f"cannot write to {VARIABLE}={given}: {error.strerror}") from None
     return f"{uri}/rlcore"
 
 
@@ -69,6 +79,11 @@ def require_not_in_another_home(what: str, location: str) -> None:
             f"{what} keeps its files in another home, {other}. For new runs that you share, all users set {VARIABLE} "
             "to one folder or object store. For runs of your own, choose another --name"
         )
+
+
+def require_write_access(what: str, location: str) -> None:
+    if (folder := _local(location)) and os.path.isdir(folder) and not os.access(folder, os.W_OK):  # noqa: PTH112
+        raise InputError(f"{what} keeps its files in {folder}, which you may not write to")
 
 
 @contextmanager

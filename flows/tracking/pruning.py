@@ -12,6 +12,7 @@ from flows.tracking.provenance import is_own
 from flows.tracking.registry import champion_of, model_name, versions
 from flows.tracking.runs import stored_experiment
 from flows.tracking.store import Store, if_exists
+from flows.tracking.view import GROUP_TAG
 from rlcore.errors import InputError
 
 
@@ -30,10 +31,10 @@ def prune(store: Store, name: str, spared: int) -> list[str]:
     The latest `spared` keep theirs. So does every unfinished run, which has nothing else. Returns the pruned runs.
     """
     client, needed, pruned = store.client, _needed(store, model_name(name)), []
-    wanted = f"attributes.status = 'FINISHED' and tags.{STEPS_TAG} != ''"
+    wanted = f"attributes.status = 'FINISHED' and tags.{GROUP_TAG} != ''"
     runs = client.search_runs([store.experiment_id(name)], wanted, order_by=["end_time DESC"])
     for later, run in enumerate(filter(is_own, runs)):
-        if later >= spared and run.info.run_id not in needed:
+        if later >= spared and STEPS_TAG in run.data.tags and run.info.run_id not in needed:
             with suppress(InputError):  # Its files are another home's.
                 store.require_writable(run)
                 keep = stored_experiment(store, run.info.run_id).tracking.keep_checkpoints

@@ -65,15 +65,17 @@ class Store:
         assert experiment is not None
         if experiment.lifecycle_stage != "active":
             raise InputError(f"the MLflow experiment {name!r} was deleted; restore it, or choose another --name")
-        location, shared = experiment.artifact_location, locations.shared_root()
-        if shared and locations.is_database(self.uri) and locations.home_of(location):
+        location, shared = experiment.artifact_location, locations.is_database(self.uri) and locations.shared_root()
+        if shared and locations.home_of(location):
             locations.set_location(self.uri, experiment.experiment_id, location := shared)
         locations.require_not_in_another_home(f"the experiment {name!r}", location)
         return str(experiment.experiment_id)
 
     def require_writable(self, run: Run) -> None:
-        """Raises InputError if the run's files are in another home."""
+        """Raises InputError if the run's files are in another home, or are another user's."""
         locations.require_not_in_another_home(f"run {run.info.run_id}", run.info.artifact_uri.rsplit("/", 2)[0])
+        if not self.is_server:
+            locations.require_write_access(f"run {run.info.run_id}", run.info.artifact_uri)
 
     def run_url(self, experiment_id: str, run_id: str, artifact: str = "") -> str:
         return links.run_url(self._ui(), experiment_id, run_id, artifact)

@@ -65,6 +65,9 @@ def test_schedules_with_a_secret_and_a_history_with_a_killed_promotion_work(has_
 
     history = user.run("history", "gate", "--json")
     assert champions(history) == [1, 2, 1, 3, 3] and history.json["decisions"][-1]["verdict"] == "not carried out"
+    if not has_moved:
+        user.run("promote", "gate/4", "--force")
+        assert user.run("rollback", "gate", "--json").json["champion_version"] == 3
     assert user.run("rollback", "gate", "--json").json["champion_version"] == 1
     if not has_moved:
         return

@@ -109,7 +109,7 @@ def test_a_module_that_only_a_saved_model_names_is_not_imported(tmp_path, monkey
     (tmp_path / "keras_hub.py").write_text(f"open({str(tmp_path / 'imported')!r}, 'w').close()")
     monkeypatch.syspath_prepend(tmp_path)
     manifest = tmp_path / "policy.json"
-    manifest.write_text(manifest.read_text().replace("keras.layers", "keras_hub"))
+    manifest.write_text(manifest.read_text().replace("keras.layers", "keras_hub").replace("sha256", "unused"))
     with pytest.raises(InputError, match="names the module keras_hub"):
         Policy.load(tmp_path)
     assert not (tmp_path / "imported").exists()

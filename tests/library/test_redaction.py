@@ -25,10 +25,16 @@ def test_text_loses_its_secrets_and_nothing_else(text, shown):
 
 def test_settings_lose_their_secrets_at_any_depth():
     harmless = {"max_tokens": 5, "author": "me", "sigma": 0.1, "passengers": 3, "key": "w"}
+    harmless |= {"token_dim": 1024, "eos_token": "</s>", "sig": 0.2, "secret": 7, "auth": True, "token_file": "a.txt"}
     assert redact(harmless) == harmless
     assert redact({"wrappers": [{"kwargs": {"DB_PASSWORD": 1234, "credentials": {"user": "me"}}}]}) == {
         "wrappers": [{"kwargs": {"DB_PASSWORD": "***", "credentials": "***"}}]
     }
+
+
+@pytest.mark.parametrize("name", ["api_keys", "secrets", "db_pass", "pw", "app_key", "openai_key", "TOKEN_PROD"])
+def test_the_usual_names_are_known(name):
+    assert redact({name: "sk-a1b2c3d4e5f6g7h8i9j0", "sort_key": "price"}) == {name: "***", "sort_key": "price"}
 
 
 def test_a_known_secret_is_hidden_in_any_message_and_in_an_errors_causes():

@@ -14,7 +14,7 @@ from rlcore import InputError
 from rlcore.envs import inspect, recipe_for
 from rlcore.home import home
 from rlcore.redaction import redact, redact_text
-from rlcore.secret_store import resolved, with_references
+from rlcore.secret_store import as_variables, resolved, with_references
 
 pytestmark = pytest.mark.quick
 
@@ -55,6 +55,22 @@ def test_elsewhere_the_message_names_the_variable_that_supplies_it(monkeypatch, 
     monkeypatch.setenv("RLCORE_SECRET_PIN_PASSWORD", "1234")
     assert resolved(stored) == {"db": {"password": "swordfish7"}, "pin_password": 1234}
     assert redact_text("no swordfish7") == "no ***"
+
+
+def test_secrets_of_one_name_reach_a_process_without_the_home(monkeypatch, tmp_path):
+    given = [{"url": "https://me:first@a.invalid/?token=second"}, {"url": "https://me:third@a.invalid"}]
+    stored = list(map(with_references, given))
+    for name, value in (as_variables(stored) | {"RLCORE_HOME": str(tmp_path)}).items():
+        monkeypatch.setenv(name, value)
+    assert resolved(stored) == given
+
+
+def test_a_secret_is_changed_in_its_file_and_a_variables_value_shows_in_no_message(monkeypatch):
+    stored = with_references({"api_key": "hunter2"})
+    next((home() / "secrets").glob("api_key.*")).write_text("rotated\n")
+    monkeypatch.setenv("DOOR", "mellon!")
+    assert resolved([stored, "${env:DOOR}"]) == [{"api_key": "rotated"}, "mellon!"]
+    assert redact_text("mellon! is wrong") == "${env:DOOR} is wrong"
 
 
 def test_a_home_that_cannot_be_written_loses_no_checkpoint(monkeypatch, tmp_path, caplog):

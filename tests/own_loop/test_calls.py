@@ -82,7 +82,7 @@ def test_a_nested_action_obeys_its_mask(spelling):
 def test_an_unnamed_state_goes_under_state_beside_its_mask():
     agent, states = plain("dqn"), {"state": X, "action_mask": [0, 0, 1, 0]}
     assert agent.act(states) == agent.policy().act(states) == 2
-    with pytest.warns(rlcore.RlcoreWarning, match="trained with the mask"):
+    with pytest.raises(rlcore.InputError, match="Pass the mask"):
         agent.policy().act(X)
 
 

@@ -1,6 +1,7 @@
 """Every algorithm in the user's loop: all kinds of space, episodes out of step, and saving at any moment."""
 
 import copy
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,9 +15,13 @@ import rlcore
 @pytest.mark.parametrize("kind", AGENTS)
 def test_an_agent_trains_out_of_step_and_resumes_exactly_between_act_and_observe(kind, tmp_path):
     """`Rich` refuses masked actions, among 1,400 values too, and has several named ones."""
-    recurrent = "gru" if AGENTS[kind].is_variant or AGENTS[kind].thorough else None
-    agent = create_rich(kind, parallel_interactions=2, recurrent=recurrent)
-    before, loop = agent.policy().params, Loop(agent, rich(kind), rich(kind)).run(200)
+    if AGENTS[kind].is_variant:
+        build = partial(probe, "Recall", kind)
+        agent = create(kind, environment=build(), parallel_interactions=2, recurrent="gru", **AGENTS[kind].brief)
+    else:
+        build = partial(rich, kind)
+        agent = create_rich(kind, parallel_interactions=2, recurrent="gru" if AGENTS[kind].thorough else None)
+    before, loop = agent.policy().params, Loop(agent, build(), build()).run(200)
     loop.act(1)
     agent.save(tmp_path)
     twin = copy.copy(loop)
@@ -30,7 +35,7 @@ def test_an_agent_trains_out_of_step_and_resumes_exactly_between_act_and_observe
     assert twin.agent.recent_returns == agent.recent_returns
     assert (agent.timesteps, agent.updates > 1) == (351, AGENTS[kind].learns)
     assert differences(before, agent.policy().params) == sorted(before), "every weight takes part"
-    assert np.isfinite(rlcore.evaluate(agent.policy(), rich(kind), 2).mean)
+    assert np.isfinite(rlcore.evaluate(agent.policy(), build(), 2).mean)
 
 
 @pytest.mark.parametrize("kind", ["ppo", "vpg", "dqn", "td3"])

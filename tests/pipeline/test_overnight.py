@@ -105,7 +105,7 @@ class TestOnSQLite(Night):
         ):
             assert request(url + path, body)[0] == request(url + path, body, {"Authorization": "Basic YTpi"})[0] == 401
         search = f"{url}/api/2.0/mlflow/experiments/search", {"max_results": 1}
-        assert request(*search, owner)[0] == 200
+        assert request(*search, owner)[0] == request(*search, owner | {"Host": "localhost:8080"})[0] == 200
         assert request(*search, owner | {"Origin": "https://elsewhere.invalid"})[0] == 403
         assert user.run("history", NAME, "--json", MLFLOW_TRACKING_URI=url).json["champion_version"]
         login = dict(

@@ -1,6 +1,5 @@
 """The gate, the history and rollbacks, through real commands."""
 
-import itertools
 import json
 import math
 import re
@@ -107,40 +106,54 @@ def test_promotions_pass_one_gate_and_rollbacks_walk_back_through_them(user):
     assert user.mlflow.get_model_version("ladder", "3").tags["verdict"] == "rolled back"
 
 
-KILLED_AT_A_WRITE = """
-import os, sys, mlflow
-from flows import cli, promotion
+KILLS = """
+import itertools, json, os, mlflow
+from flows import promotion
+from flows.tracking import decisions, registry
+from flows.tracking.store import open_store
 
 promotion.problem_in_fresh_process = lambda uri: None  # It takes most of the time, and writes nothing.
-writes = iter(range(int(sys.argv.pop(1))))
+store, third = open_store(), registry.Version("killed", 3)
+experiment = promotion.fetch(third).experiment
+changes = {
+    3: lambda: promotion.challenge(store, third, experiment, force=True),
+    2: lambda: promotion.rollback(store, "killed"),
+}
 
-def dying(write):
-    return lambda *arguments: (write(*arguments), next(writes, None) is None and os._exit(0))[0]
+def is_killed(change, writes):
+    left = iter(range(writes))
+    def dying(write):
+        return lambda *arguments: (write(*arguments), next(left, None) is None and os._exit(9))
+    if not (child := os.fork()):
+        for name in ("set_registered_model_tag", "set_registered_model_alias", "set_model_version_tag"):
+            setattr(mlflow.MlflowClient, name, dying(getattr(mlflow.MlflowClient, name)))
+        change()
+        os._exit(0)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 9
 
-for name in ("set_registered_model_tag", "set_registered_model_alias", "set_model_version_tag"):
-    setattr(mlflow.MlflowClient, name, dying(getattr(mlflow.MlflowClient, name)))
-cli.main()
+for before, after in ((2, 3), (3, 2)):
+    for writes in itertools.count():
+        if registry.champion_of(store, "killed").number != before:
+            assert changes[before]().champion_version == before
+        if not is_killed(changes[after], writes):
+            break
+        promotion.settle(store, "killed")
+        last, shown = decisions.history(store, "killed")[-1], store.client.get_model_version("killed", "3").tags
+        champion = registry.champion_of(store, "killed").number
+        print(json.dumps([after, writes, champion, last.champion_version, last.verdict, shown.get("verdict")]))
+assert is_killed(changes[3], 0)
 """
 
 
 def test_a_kill_after_any_write_leaves_a_history_that_agrees_with_the_alias(user):
     register(user, "killed", (1, None), (2, None), (3, None))
     user.run("promote", "killed/2", "--force")
-    for command, before, after in ((["promote", "killed/3", "--force"], 2, 3), (["rollback", "killed"], 3, 2)):
-        for writes in itertools.count():
-            if int(champion(user, "killed")) != before:
-                undo = ["rollback", "killed"] if before == 2 else ["promote", "killed/3", "--force"]
-                undone = user.python(KILLED_AT_A_WRITE, "99", *undo, "--json")
-                assert json.loads(undone)["champion_version"] == before
-            has_ended = user.python(KILLED_AT_A_WRITE, str(writes), *command)
-            last = user.run("history", "killed", "--json").json["decisions"][-1]
-            assert last["champion_version"] == int(champion(user, "killed")) == (after if writes else before)
-            assert (last["verdict"] == "not carried out") == (writes == 0)
-            assert not writes or user.mlflow.get_model_version("killed", "3").tags["verdict"] == last["verdict"]
-            if has_ended:
-                break
-        assert writes >= 5
-    user.python(KILLED_AT_A_WRITE, "0", "promote", "killed/3", "--force")
+    seen = list(map(json.loads, user.python(KILLS).splitlines()))
+    assert [each[0] for each in seen] == [3] * 7 + [2] * 6
+    for wanted, writes, alias, recorded, verdict, shown in seen:
+        assert alias == recorded and (alias == wanted) == (writes > 0)
+        assert verdict == (shown if writes else "not carried out")
+    assert "not carried out" in user.run("history", "killed").stdout.splitlines()[-2]
     assert user.run("monitor", "killed", "--json").json["baseline_return"] == pytest.approx(0.8, abs=0.2)
     assert user.run("rollback", "killed", "--json").json["champion_version"] == 1
 

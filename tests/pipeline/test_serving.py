@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -91,7 +92,9 @@ def post(url, body, **headers):
 
 @pytest.fixture(scope="module")
 def url(user):
-    with served(user, "shop", **REAL) as command:
+    (scratch := user.project / "tmp").mkdir()
+    with served(user, "shop", TMPDIR=str(scratch), **REAL) as command:
+        shutil.rmtree(next(scratch.glob("rlcore-serve-*")))  # As the system does after some weeks.
         yield command.json["url"]
 
 

@@ -13,9 +13,11 @@ def soak(user, *options):
 
 
 def test_runs_that_are_killed_at_every_kind_of_moment_end_as_undisturbed_ones_do(newcomer):
-    done = soak(newcomer, "--kills", "5", "--jobs", "ppo-compiled", "sac-host")
-    for part in ("in checkpoint", "in upload", "in start", "yes  the same weights", "yes  one value for each"):
-        assert (done.stdout + done.stderr).count(part) == 2
+    done = soak(newcomer, "--kills", "3", "--jobs", "sac-compiled", "ppo-host")
+    assert all(
+        f"in {moment}" in done.stderr for moment in ("checkpoint", "upload", "training", "start", "registration")
+    )
+    assert done.stdout.count("yes  the same weights") == done.stdout.count("yes  one value for each") == 2
 
 
 def test_a_killed_retraining_promotion_and_rollback_leave_one_champion(newcomer):

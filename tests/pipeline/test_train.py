@@ -12,6 +12,7 @@ from pipeline.harness import eventually, free_port, logged_steps, request, servi
 
 import rlcore
 from flows.experiment import load_experiment
+from flows.services.access import basic
 
 
 def test_eight_runs_that_start_at_once_on_a_new_home_are_separate_and_complete(first_runs):
@@ -75,11 +76,12 @@ def test_a_person_sees_progress_the_score_and_the_model_and_no_library_noise(fir
 def test_the_printed_command_serves_the_run_and_its_files(first_runs):
     result, port = first_runs.cart.json, free_port()
     command = result["ui_command"].replace("--port 5000", f"--port {port}")
-    assert "--host 127.0.0.1" in command
     assert f"/runs/{result['run_id']}" in result["run_url"]
     url, user = f"http://127.0.0.1:{port}", first_runs.user
     with serving(["sh", "-c", command], f"{url}/health", cwd=user.project, env=user.environ()):
-        status, text = request(f"{url}/get-artifact?run_id={result['run_id']}&path=experiment.yaml")
+        file = f"{url}/get-artifact?run_id={result['run_id']}&path=experiment.yaml"
+        assert request(file)[0] == 401
+        status, text = request(file, headers=basic((user.home / "prefect/password").read_text().strip()))
     assert status == 200
     assert "CartPole-v1" in text
     assert eventually(lambda: not user.processes())

@@ -111,8 +111,11 @@ def test_two_users_of_one_database_write_only_to_the_place_that_they_name(user, 
     assert "RLCORE_ARTIFACT_ROOT" in train(other, "shared", code=2).json["error"]
     assert "in another home" in other.run("resume", first["run_id"], "--steps", 128, code=2).stderr
     assert other.run("compare", "shared", "--json").json["report_url"] is None
+    (tmp_path / "team").mkdir()
+    (tmp_path / "team").chmod(0o2775)
     second = train(other, "shared", RLCORE_ARTIFACT_ROOT=str(tmp_path / "team")).json
     assert set((user.home / "artifacts").rglob("*")) == before
+    assert {stat.S_IMODE((tmp_path / "team" / name).stat().st_mode) for name in ("rlcore", "rlcore/models")} == {0o2775}
     assert (tmp_path / "team/rlcore" / second["run_id"] / "artifacts/experiment.yaml").is_file()
     assert user.run("evaluate", "shared/2", "--json").json["return_mean"] == second["return_mean"]
 

@@ -245,7 +245,7 @@ def test_after_an_edit_the_best_policy_is_evaluated_again(has_fingerprint, proje
     trainer.save("saved")
     if not has_fingerprint:
         content = json.loads((project / "saved/checkpoint.json").read_text())
-        del content["fingerprint"], content["counters"]["selection"]
+        del content["sha256"], content["fingerprint"], content["counters"]["selection"]
         (project / "saved/checkpoint.json").write_text(json.dumps(content))
     write_project(project, factor=0, right=0)
     resumed = rlcore.Trainer.load("saved", steps=4000, trust=True)

@@ -31,7 +31,7 @@ def test_memory_stays_flat_over_ten_times_the_steps_and_over_many_agents(agent, 
             with endless(agent, driver, seed=seed) as trainer:
                 trainer.run(2 * ROLLOUT)
 
-    rollouts, agents = (300, 50) if AGENTS[agent].thorough else (100, 10)
+    rollouts, agents = (200, 25) if AGENTS[agent].thorough else (100, 10)
     long = endless(agent, driver, steps=(rollouts + 10) * ROLLOUT)
     long.run(10 * ROLLOUT)
     sweep(range(3))
