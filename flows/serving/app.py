@@ -4,6 +4,7 @@ import asyncio
 import hmac
 import os
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from importlib.metadata import version
 
 from joblib.externals.loky import BrokenProcessPool, get_reusable_executor
@@ -22,7 +23,7 @@ _SMALL_BYTES = 32 * 1024
 thread, would hold up all others."""
 _LARGE_AT_A_TIME = 4
 """Further ones wait before they are read, which bounds the memory."""
-_UPLOAD_SECONDS = 60
+_UPLOAD_SECONDS, _DISCARD_SECONDS = 60, 5
 _CODES = {401: "UNAUTHENTICATED", 404: "ENDPOINT_NOT_FOUND", 413: "REQUEST_LIMIT_EXCEEDED", 500: "INTERNAL_ERROR"}
 
 
@@ -33,6 +34,15 @@ def _response(model: Loaded, status: int, body: bytes | str, **headers: str) -> 
 async def _from_worker(model: Loaded, body: bytes) -> Response:
     worker = get_reusable_executor(1, timeout=600, initializer=os.nice, initargs=(5,))
     return _response(model, *await asyncio.wrap_future(worker.submit(protocol.respond_from, model.folder, body)))
+
+
+async def _discard_body(request: Request) -> None:
+    """Closing a connection with unread data would reset it, and the client would never see the refusal."""
+    if request.headers.get("connection", "").lower() == "close" and "expect" not in request.headers:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_DISCARD_SECONDS):
+                while (await request.receive()).get("more_body"):
+                    pass
 
 
 def create_app(current: Callable[[], Loaded], token: str | None, max_bytes: int) -> Starlette:
@@ -84,6 +94,8 @@ def create_app(current: Callable[[], Loaded], token: str | None, max_bytes: int)
     def refusing(status: int, message: str) -> Callable[[Request, Exception], Awaitable[Response]]:
         async def refuse(request: Request, error: Exception) -> Response:
             given = error if isinstance(error, HTTPException) else HTTPException(status, message)
+            if given.status_code in (401, 413, 415):
+                await _discard_body(request)
             body = protocol.error_body(_CODES.get(given.status_code, "BAD_REQUEST"), given.detail)
             return _response(current(), given.status_code, body, **(given.headers or {}))
 

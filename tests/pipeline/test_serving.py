@@ -153,6 +153,7 @@ def test_a_request_above_the_limit_is_refused_unread_and_a_slow_large_one_holds_
         )
         refusal = connection.getresponse()
         assert refusal.status == 413 and b"limit of 8 MiB" in refusal.read()
+    assert request(url, {"inputs": " " * 49_000_000})[0] == 413, "a client that closes its connection sees it too"
     assert post(url, (b" " * 2**20 for _ in range(9))).status_code == 413
     assert post(url, {"inputs": [ROW]}, **{"Content-Type": "text/csv"}).status_code == 415
 
