@@ -21,8 +21,8 @@ PARTS = "Building", "Tracing", "Compiling", "Compiled code", "Environments", "Ac
 
 def parts_of(job: Job, driver: str, device: str) -> list[float]:
     from benchmarks.timed import trainer_for
-    from rlcore.drivers.episodes import Episodes
-    from rlcore.ops.functions import Function
+    from rlcore.backend.functions import Function
+    from rlcore.collectors.episodes import Episodes
 
     tracing, calls, stepping = Spans(), Spans(), Spans()
     started = time.perf_counter()

@@ -11,7 +11,7 @@ from flows.tracking import decisions
 from flows.tracking.registry import model_name
 from flows.tracking.store import open_store
 from rlcore.errors import InputError
-from rlcore.redaction import redact_text
+from rlcore.secrets.redaction import redact_text
 
 
 def _subject(run: FlowRun) -> str:

@@ -20,9 +20,9 @@ from flows.tracking.runs import TrackedRun, create_run, find_run
 from flows.tracking.store import open_store
 from flows.tracking.traces import log_traces
 from rlcore.config import resolve
-from rlcore.envs import Recipe, Source, inspect, recipe_for
+from rlcore.envs import EnvFactory, Source, factory_for, inspect
 from rlcore.errors import InputError
-from rlcore.evaluation import Evaluation, fitting_interface, play_policy
+from rlcore.evaluation.episodes import Evaluation, fitting_interface, play_policy
 
 DRIVER = "interactive"
 
@@ -41,13 +41,13 @@ class Tracking:
         self._agent: rlcore.Agent = getattr(agent, "core", agent)
         if not isinstance(self._agent, rlcore.Agent):
             raise InputError(f"track needs an Agent, not a {type(agent).__name__}.")
-        own = self._agent.recipe
-        self._recipe: Recipe | None = own if own and not own.is_instance else None
+        own = self._agent.factory
+        self._recipe: EnvFactory | None = own if own and not own.is_instance else None
         if environment is not None:
-            self._recipe = recipe_for(environment)
+            self._recipe = factory_for(environment)
         self._inspection = inspect(self._recipe) if self._recipe else None
         if self._inspection:
-            fitting_interface(self._agent.policy(), self._inspection.interface, self._inspection.recipe.settings.id)
+            fitting_interface(self._agent.policy(), self._inspection.interface, self._inspection.factory.settings.id)
         self._fingerprint = self._inspection.fingerprint if self._inspection else None
         settings = self._agent.settings
         section = (self._recipe.settings if self._recipe else settings.environment).model_copy(

@@ -13,7 +13,7 @@ from prefect.client.schemas.filters import FlowRunFilter
 
 from flows.experiment import parse_overrides
 from rlcore.errors import InputError
-from rlcore.secret_store import with_references
+from rlcore.secrets.store import with_references
 
 F = TypeVar("F", bound=Flow[..., Any])
 

@@ -26,12 +26,12 @@ from flows.tracking.model import download_model
 from flows.tracking.registry import Version, champion_of, model_name, versions
 from flows.tracking.store import Store
 from rlcore import seeds
-from rlcore.adapting import inspect_run
 from rlcore.envs import Inspection
 from rlcore.errors import InputError, RlcoreError
-from rlcore.evaluation import Evaluation, play_policy
+from rlcore.evaluation.episodes import Evaluation, play_policy
 from rlcore.policy import Policy
-from rlcore.redaction import redact, redact_text
+from rlcore.secrets.redaction import redact, redact_text
+from rlcore.training.settings import inspect_run
 
 _HOW_AND_WHERE = {"count", "workers", "worker_timeout", "path", "working_folder", "on_error", "max_error_rate"}
 

@@ -7,8 +7,8 @@ from prefect.runtime import flow_run
 from prefect.states import Completed, Failed
 from pydantic import BeforeValidator
 
-from flows.dispatch.seeds import train_seeds
 from flows.events import GroupResult, announce
+from flows.executors.seeds import train_seeds
 from flows.experiment import Experiment, as_sections, from_sections, load_experiment, parse_overrides
 from flows.hooks import HOOKS
 from flows.parameters import storing_no_secrets, with_block_values

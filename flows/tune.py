@@ -8,8 +8,8 @@ from typing import Any
 from prefect import flow
 from prefect.states import Completed
 
-from flows.dispatch.dispatcher import dispatching
-from flows.dispatch.seeds import pinned
+from flows.executors.dispatcher import dispatching
+from flows.executors.seeds import pinned
 from flows.experiment import Experiment, dump_experiment
 from flows.experiment.groups import digest, group_of
 from flows.experiment.sections import ResourceSettings, TuningSettings
@@ -28,8 +28,8 @@ from flows.train import GivenExperiment, loaded, run_name
 from flows.tuning.search import UNTUNED, Finalist, Search
 from flows.tuning.space import Space, space_of, with_params
 from flows.tuning.trials import Trial
-from rlcore.adapting import inspect_run
 from rlcore.errors import TrainingError
+from rlcore.training.settings import inspect_run
 
 RESULT_FILE = "tuned.yaml"
 

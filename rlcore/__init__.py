@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rlcore.agent import Agent
-    from rlcore.checker import check
+    from rlcore.collectors.recorder import Recorder
     from rlcore.errors import CheckpointError, InputError, RlcoreError, RlcoreWarning, TrainingError
-    from rlcore.evaluation import Evaluation, evaluate
+    from rlcore.evaluation.checker import check
+    from rlcore.evaluation.episodes import Evaluation, evaluate
     from rlcore.exporting import export
     from rlcore.policy import Policy
     from rlcore.progress import Progress
-    from rlcore.recorder import Recorder
     from rlcore.trainer import Trainer
 
 __version__ = "0.1.0"
@@ -38,13 +38,13 @@ __all__ = [
 
 _MODULES = {
     "Agent": "agent",
-    "Evaluation": "evaluation",
+    "Evaluation": "evaluation.episodes",
     "Policy": "policy",
     "Progress": "progress",
-    "Recorder": "recorder",
+    "Recorder": "collectors.recorder",
     "Trainer": "trainer",
-    "check": "checker",
-    "evaluate": "evaluation",
+    "check": "evaluation.checker",
+    "evaluate": "evaluation.episodes",
     "export": "exporting",
 }
 

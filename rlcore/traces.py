@@ -15,15 +15,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.npyio import NpzFile
 
-from rlcore.calls import agent_actions, require_allowed
-from rlcore.envs.pool import Columns, Seen
+from rlcore.backend.ram import require_room
+from rlcore.envs.arguments import agent_actions, require_allowed
+from rlcore.envs.vector import Columns, Observations
 from rlcore.errors import InputError
 from rlcore.policy.arrays import NUMPY
 from rlcore.policy.faults import first_fault
 from rlcore.policy.interface import Interface
 from rlcore.policy.limits import unpacked_bytes
 from rlcore.policy.storage import Folder, durable, require_checksums
-from rlcore.ram import require_room
 
 FORMAT_VERSION = 1
 _COPIES = 2
@@ -46,11 +46,11 @@ class Trace(NamedTuple):
     """A file's steps, checked against an interface and in the agent's units."""
 
     file: TraceFile
-    seen: Seen
+    seen: Observations
     actions: Columns
     reward: np.ndarray
     terminal: np.ndarray
-    last: Seen
+    last: Observations
     """A row for each episode."""
 
 
@@ -161,7 +161,7 @@ def _fitted(file: TraceFile, arrays: Columns, interface: Interface) -> Trace:
         """Ours and Tensorforce 0.6's, 0.5's, and for a value that is alone those of an unnamed one."""
         return f"{group}/{name}", name, *((group, group[:-1], f"{group}/{group[:-1]}") if len(names) == 1 else ())
 
-    seen, last, actions = Seen({}, {}), Seen({}, {}), {}
+    seen, last, actions = Observations({}, {}), Observations({}, {}), {}
     for name in interface.states:
         with taking(*spellings("states", name, interface.states)) as values:
             seen.states[name] = _states(interface, name, values)
@@ -207,7 +207,7 @@ def as_experience(trace: Trace, interface: Interface) -> dict[str, Any]:
     """The arguments of `Agent.experience` for a trace."""
     ends = np.flatnonzero(trace.terminal)
 
-    def shown(seen: Seen) -> Columns:
+    def shown(seen: Observations) -> Columns:
         return interface.environment_states(seen.states) | {f"{name}_mask": x for name, x in seen.masks.items()}
 
     states, following = shown(trace.seen), {name: np.roll(x, -1, 0) for name, x in shown(trace.seen).items()}

@@ -10,33 +10,33 @@ from typing import Any, Self
 
 import numpy as np
 
-from rlcore import checkpoint
-from rlcore.adapting import adapted, inspect_run, units_to_learn_in
 from rlcore.algorithms.custom import with_custom_settings
-from rlcore.config import AgentSettings, Settings, resolve
-from rlcore.devices import choose_device
-from rlcore.drivers.choice import build_driver
-from rlcore.drivers.engine import Engine
+from rlcore.backend.devices import choose_device
+from rlcore.backend.interrupts import deferred_interrupt
+from rlcore.backend.threads import one_blas_thread
+from rlcore.collectors.choice import build_driver
+from rlcore.collectors.engine import Engine
+from rlcore.collectors.recorder import TraceWriter
+from rlcore.config import AgentSettings, Settings, changed, resolve
 from rlcore.envs import Source
 from rlcore.envs.folders import locate
 from rlcore.envs.loading import source_name
 from rlcore.errors import InputError
-from rlcore.evaluation import Evaluation, Evaluator
-from rlcore.interrupts import deferred_interrupt
+from rlcore.evaluation.episodes import Evaluation, Evaluator
+from rlcore.evaluation.selection import SAMPLING_SHARE, allowance, is_as_good
 from rlcore.ops import tf
-from rlcore.plan import Plan, changed, effective
 from rlcore.policy import Policy
 from rlcore.policy.arrays import prefixed, under
 from rlcore.policy.interface import Units
 from rlcore.policy.storage import Folder, reading, select
-from rlcore.pretraining import pretrain
 from rlcore.progress import ENVIRONMENT_ERRORS, EPISODE_SUMS, GRADIENT_STEPS, Progress, Window
-from rlcore.recorder import TraceWriter
-from rlcore.resuming import resumed_settings
 from rlcore.seeds import Stream
-from rlcore.selection import SAMPLING_SHARE, allowance, is_as_good
-from rlcore.threads import one_blas_thread
 from rlcore.traces import TraceFile
+from rlcore.training import checkpoint
+from rlcore.training.plan import Plan
+from rlcore.training.pretraining import pretrain
+from rlcore.training.resuming import resumed_settings
+from rlcore.training.settings import adapted, effective, inspect_run, units_to_learn_in
 
 logger = logging.getLogger("rlcore")
 
@@ -92,7 +92,7 @@ class Trainer:
         if saved:
             checkpoint.require_fit(saved[0], saved[1].interface, self.inspection.interface)
         settings = adapted(with_custom_settings(settings), self.inspection, is_new=not saved)
-        self._adapted = effective(settings, self.inspection.recipe)
+        self._adapted = effective(settings, self.inspection.factory)
         for note in self.inspection.notes:
             logger.warning(note)
         units = saved[1].interface.units if saved else units_to_learn_in(self._adapted, lambda: self.inspection.units)
@@ -110,14 +110,14 @@ class Trainer:
         self._writer = TraceWriter(self._interface, recorder) if recorder else None
         with tf.device(device.path):
             self._driver = build_driver(
-                self._engine.learner, settings, inspection.recipe, inspection.compilable, self._writer
+                self._engine.learner, settings, inspection.factory, inspection.compilable, self._writer
             )
         self._engine.assign(self._driver.initial_state())
         self.settings = changed(settings, training={"device": self.device, "driver": self.driver})
         """The settings that really run."""
         self._plan, self._best, self._closed = Plan(self.settings), checkpoint.Named(), False
         self._counters, self._best_is_stale = checkpoint.Counters(), False
-        seed, lend = settings.training.seed, self._driver.lend_pool
+        seed, lend = settings.training.seed, self._driver.lend_envs
         self._evaluator = Evaluator(inspection, self._interface, settings.evaluation, seed, lend)
         try:
             if saved:

@@ -18,7 +18,7 @@ import rlcore
 from rlcore.config.resolve import merge
 from rlcore.ops import tf
 from rlcore.policy.arrays import NUMPY
-from rlcore.policy.modules import Pass
+from rlcore.policy.modules import ForwardPass
 
 COUNT, ROLLOUT_STEPS = 5, 13
 ROLLOUT = COUNT * ROLLOUT_STEPS
@@ -217,7 +217,9 @@ def state_value(trainer, observation):
     """What the agent thinks that an episode is worth from this observation on."""
     algorithm, params = trainer._engine.learner.algorithm, flat_state(trainer)
     states = {name: value[None] for name, value in trainer.policy().interface.read_states(observation).items()}
-    p = Pass(NUMPY, params, (1,), {name: np.zeros((1, *s), np.float32) for name, s in algorithm.internals.items()})
+    p = ForwardPass(
+        NUMPY, params, (1,), {name: np.zeros((1, *s), np.float32) for name, s in algorithm.internals.items()}
+    )
     inputs = algorithm.actor.preprocessing.apply(NUMPY, params, states)
     return AGENTS[trainer.settings.agent.type].value(algorithm, p, inputs).item()
 

@@ -34,8 +34,8 @@ def evaluate(
 
     parse_overrides(assignments or ())  # A slip is refused before the slow imports.
 
-    from rlcore.adapting import inspect_run
-    from rlcore.evaluation import play_policy
+    from rlcore.evaluation.episodes import play_policy
+    from rlcore.training.settings import inspect_run
 
     uri, policy, trained, scored_on = _fetch(model)
     overrides = parse_overrides(with_absolute_files(trained, assignments or ()))

@@ -18,7 +18,7 @@ from rich.text import Text
 
 from flows.support.wording import number
 from rlcore.errors import RlcoreWarning
-from rlcore.redaction import redact_text
+from rlcore.secrets.redaction import redact_text
 
 _LIBRARIES = (
     "mlflow",

@@ -8,7 +8,7 @@ from typer import Option
 from flows.cli.options import Json
 from flows.cli.output import output
 from flows.support.wording import minute
-from rlcore.redaction import redact_text
+from rlcore.secrets.redaction import redact_text
 
 
 def _port(name: str, usual: int) -> Any:

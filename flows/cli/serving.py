@@ -33,7 +33,7 @@ def serve(
         from flows.serving.app import create_app
         from flows.serving.models import Follower
         from flows.tracking.store import open_store
-        from rlcore.threads import one_blas_thread
+        from rlcore.backend.threads import one_blas_thread
 
         follower = Follower(open_store(), model)
     token, token_file = os.environ.get("RLCORE_SERVE_TOKEN", "").strip() or None, None

@@ -53,7 +53,7 @@ def train(
     def prepare() -> dict[str, Any]:
         from flows.tracking.registry import resolve_model
         from flows.tracking.store import open_store
-        from rlcore.devices import choose_device
+        from rlcore.backend.devices import choose_device
 
         choose_device(experiment.training.device)
         store = open_store()
@@ -119,7 +119,7 @@ def resume(
         is_challenger = awaits_verdict(open_store(), run)
         experiment = run.experiment if is_challenger and not budget else experiment_to_resume(run, budget)
 
-        from rlcore.devices import choose_device
+        from rlcore.backend.devices import choose_device
 
         choose_device(experiment.training.device)
         return {"run_id": run_id, "steps": budget}

@@ -12,9 +12,9 @@ from flows.tracking.abandoned import close_abandoned
 from flows.tracking.registry import model_name
 from flows.tracking.runs import stored_experiment
 from flows.tracking.store import Store, open_store
-from rlcore.envs import Recipe, inspect
+from rlcore.envs import EnvFactory, inspect
 from rlcore.errors import InputError
-from rlcore.redaction import redact_text
+from rlcore.secrets.redaction import redact_text
 
 _BASELINE_EPISODES = 20
 _BASELINE_SECONDS = 1.0
@@ -76,13 +76,13 @@ def _changes(store: Store, ranking: Ranking, older: list[Ranking]) -> str | None
 
 def _baseline(store: Store, experiment_id: str, ranking: Ranking) -> float | None:
     """Measured once for each environment, and only while its code and data are still those of the runs."""
-    from rlcore.checker import random_return
+    from rlcore.evaluation.checker import random_return
 
     if (value := results.known_baseline(store, experiment_id, ranking.digest)) is None:
         try:
             experiment = stored_experiment(store, ranking.example_run)
             whole = experiment.environment.model_copy(update={"action_range": None})  # Groups may differ in that.
-            inspection = inspect(Recipe(whole))
+            inspection = inspect(EnvFactory(whole))
             if ranking.fingerprint not in ("", inspection.fingerprint.digest):
                 return None
             value = random_return(inspection, experiment.evaluation.max_steps, _BASELINE_EPISODES, _BASELINE_SECONDS)

@@ -23,8 +23,8 @@ from rlcore.config import AGENTS, Settings, resolve
 from rlcore.config.base import lower
 from rlcore.config.fields import alternatives, brief, is_model, keys
 from rlcore.errors import InputError
-from rlcore.redaction import remember
-from rlcore.secret_store import resolved
+from rlcore.secrets.redaction import remember
+from rlcore.secrets.store import resolved
 
 _FLAGS = {
     "agent.type": "--agent",

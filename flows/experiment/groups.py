@@ -9,12 +9,12 @@ from typing import Any
 from pydantic import BaseModel
 
 from flows.experiment import Experiment
-from rlcore.config import Settings, resolve
+from rlcore.config import Settings, changed, resolve
 from rlcore.config.fields import brief
-from rlcore.envs import Recipe
+from rlcore.envs import EnvFactory
 from rlcore.envs.fingerprint import Fingerprint
-from rlcore.plan import changed, effective
-from rlcore.redaction import redact
+from rlcore.secrets.redaction import redact
+from rlcore.training.settings import effective
 
 _NAME_LENGTH = 90
 _READ_AT_A_GLANCE = 40
@@ -55,7 +55,7 @@ class Group:
 def group_of(experiment: Experiment, fingerprint: Fingerprint | None = None) -> Group:
     """Secrets have no part in it, so a new password starts no new group."""
     asked = changed(experiment, **_NO_PART)
-    settings = effective(asked, Recipe(asked.environment))
+    settings = effective(asked, EnvFactory(asked.environment))
     data = redact(settings.model_dump(mode="json", include={"environment", "agent", "training", "evaluation"}))
     for key, usual in _LEFT_OUT.items():
         section, name = key.split(".")
@@ -106,7 +106,7 @@ def _changes(asked: Experiment, settings: Experiment) -> dict[str, str]:
     found = dict(change for pair in pairs for change in _differences(*pair))
     found = {key: value for key, value in found.items() if value not in _LEFT_OUT.get(key, ())}
     # A budget is rounded up to whole rollouts, which is no change of the user's.
-    usual = effective(changed(settings, training={"steps": preset.training.steps}), Recipe(asked.environment))
+    usual = effective(changed(settings, training={"steps": preset.training.steps}), EnvFactory(asked.environment))
     if usual.training.steps == settings.training.steps:
         found.pop("training.steps", None)
     return {key: _cut(text(value)) for key, value in redact(found).items()}

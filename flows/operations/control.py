@@ -19,7 +19,7 @@ from flows.support import presence, processes
 from flows.support.home import home_folder, require_free_disk
 from rlcore.errors import InputError, RlcoreError
 from rlcore.home import home
-from rlcore.redaction import redact_text
+from rlcore.secrets.redaction import redact_text
 
 START_SECONDS = 300
 CHECKPOINT_SECONDS = 60

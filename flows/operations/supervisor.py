@@ -21,7 +21,7 @@ from flows.services.record import POOL, Services
 from flows.support import processes
 from rlcore.errors import RlcoreError
 from rlcore.home import home
-from rlcore.redaction import redact_text
+from rlcore.secrets.redaction import redact_text
 
 _TURN_SECONDS = 3
 _TURNS_BETWEEN_FULL_SWEEPS = 20

@@ -16,7 +16,7 @@ from prefect.exceptions import MissingContextError
 from prefect.runtime import flow_run
 
 from flows.tracking.store import is_transient, patiently
-from rlcore.redaction import redact_error
+from rlcore.secrets.redaction import redact_error
 
 if TYPE_CHECKING:
     from flows.experiment import Experiment

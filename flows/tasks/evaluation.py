@@ -3,7 +3,7 @@
 from flows.events import Evaluated, announce
 from flows.tasks.base import Job, log, step
 from flows.tracking.metrics import score_metrics
-from rlcore.evaluation import Evaluation
+from rlcore.evaluation.episodes import Evaluation
 
 
 @step("evaluate", task_run_name="evaluate at {job.trainer.steps}")

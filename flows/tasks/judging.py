@@ -14,7 +14,7 @@ from flows.tracking.decisions import Decision
 from flows.tracking.registry import Version
 from flows.tracking.store import open_store
 from rlcore.errors import InputError, RlcoreError
-from rlcore.redaction import redact_text
+from rlcore.secrets.redaction import redact_text
 
 
 @step("evaluate champion")

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from flows.tasks.base import Job, step
 from flows.tasks.video import Recording
-from rlcore.redaction import redact_text
-from rlcore.video import may_draw
+from rlcore.evaluation.video import may_draw
+from rlcore.secrets.redaction import redact_text
 
 logger = logging.getLogger(__name__)
 

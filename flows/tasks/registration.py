@@ -7,7 +7,7 @@ from flows.tasks.base import Job, step
 from flows.tracking.model import log_model
 from flows.tracking.registry import Version, find_version, register
 from flows.tracking.store import open_store
-from rlcore.evaluation import Evaluation
+from rlcore.evaluation.episodes import Evaluation
 
 
 @step("register", patient=True)

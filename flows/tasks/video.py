@@ -12,7 +12,7 @@ from pathlib import Path
 
 from rlcore.config import EnvironmentSettings, Settings
 from rlcore.policy import Policy
-from rlcore.redaction import redact_text
+from rlcore.secrets.redaction import redact_text
 
 _SECONDS = 60
 _VIDEO = "video.gif"
@@ -63,7 +63,7 @@ def _end_with_parent() -> None:
 
 
 def main(folder: Path, seed: int) -> None:
-    from rlcore.video import record
+    from rlcore.evaluation.video import record
 
     threading.Thread(target=_end_with_parent, daemon=True).start()
     environment = EnvironmentSettings.model_validate_json((folder / "environment.json").read_bytes())

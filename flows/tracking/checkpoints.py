@@ -30,7 +30,7 @@ def delete_stored(store: Store, run_id: str, keeping: Collection[str] = ()) -> N
 
 
 def _damage(folder: Path) -> CheckpointError | None:
-    from rlcore.checkpoint import verify_checkpoint
+    from rlcore.training.checkpoint import verify_checkpoint
 
     try:
         verify_checkpoint(folder)

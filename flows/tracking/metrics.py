@@ -15,7 +15,7 @@ from mlflow.entities import Metric
 from flows.tracking.store import Store
 
 if TYPE_CHECKING:
-    from rlcore.evaluation import Evaluation
+    from rlcore.evaluation.episodes import Evaluation
 
 
 def valid_key(name: str) -> str:

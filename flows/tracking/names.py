@@ -7,10 +7,10 @@ from mlflow.entities import Run
 from flows.experiment import Experiment
 from flows.tracking import fingerprints
 from flows.tracking.store import Store
-from rlcore.adapting import inspect_run
 from rlcore.config import EnvironmentSettings
 from rlcore.envs.folders import code_files
 from rlcore.errors import InputError
+from rlcore.training.settings import inspect_run
 
 _RUNS = 200
 

@@ -14,7 +14,7 @@ from mlflow.entities import Run
 
 from flows.tracking.metrics import valid_key
 from rlcore.config import Settings
-from rlcore.redaction import redact
+from rlcore.secrets.redaction import redact
 
 _PACKAGES = ("rlcore", "tensorflow", "numpy", "gymnasium", "mlflow", "prefect")
 _VALUE_LENGTH = 6000

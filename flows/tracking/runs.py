@@ -24,7 +24,7 @@ from flows.tracking.store import OUTAGE_SECONDS, Store, if_exists
 from flows.tracking.system import SystemSampler
 from flows.tracking.uploader import Uploader
 from rlcore.errors import InputError, TrainingError
-from rlcore.redaction import redact_text
+from rlcore.secrets.redaction import redact_text
 
 EXPERIMENT_FILE = "experiment.yaml"
 KIND_TAG = "rlcore.kind"

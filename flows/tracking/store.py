@@ -22,7 +22,7 @@ from flows.support.home import creating, home_folder, is_out_of_space
 from flows.tracking import links, locations, schema
 from rlcore.errors import InputError
 from rlcore.home import home
-from rlcore.redaction import redact_text
+from rlcore.secrets.redaction import redact_text
 
 T = TypeVar("T")
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from flows.dispatch.dispatcher import Dispatcher
-from flows.dispatch.orders import Order, Outcome
-from flows.dispatch.seeds import with_seed
 from flows.events import Tally, announce
+from flows.executors.dispatcher import Dispatcher
+from flows.executors.orders import Order, Outcome
+from flows.executors.seeds import with_seed
 from flows.experiment import Experiment
 from flows.experiment.groups import text
 from flows.support.wording import number

@@ -10,36 +10,37 @@ from typing import Any, Self
 
 import numpy as np
 
-from rlcore import checkpoint, seeds
-from rlcore.adapting import units_to_learn_in
+from rlcore import seeds
 from rlcore.agent import files
 from rlcore.agent.queries import Queries, Query
 from rlcore.agent.reports import Reporter
 from rlcore.agent.settings import SPECS, checked_override, loop_settings
-from rlcore.calls import Reader, interface_for, length, read_reward
+from rlcore.backend.devices import choose_device
+from rlcore.backend.interrupts import deferred_interrupt
+from rlcore.collectors.engine import Engine
+from rlcore.collectors.interactive import InteractiveDriver, Shown, joined
+from rlcore.collectors.lanes import Phase
+from rlcore.collectors.recorder import TraceWriter, row_of
 from rlcore.config import AgentSettings, Settings, resolve
-from rlcore.devices import choose_device
-from rlcore.drivers.engine import Engine
-from rlcore.drivers.interactive import InteractiveDriver, Shown, joined
-from rlcore.drivers.lanes import Phase
-from rlcore.envs import Recipe, Source
+from rlcore.envs import EnvFactory, Source
+from rlcore.envs.arguments import Reader, interface_for, length, read_reward
 from rlcore.envs.folders import locate
 from rlcore.envs.foreign import plain, read_terminal
 from rlcore.envs.inspection import units_of
 from rlcore.envs.loading import source_name
-from rlcore.envs.pool import Seen
+from rlcore.envs.vector import Observations
 from rlcore.errors import InputError, RlcoreWarning
-from rlcore.interrupts import deferred_interrupt
 from rlcore.policy import Policy
 from rlcore.policy.arrays import NUMPY, Arrays, NumpyRandom
 from rlcore.policy.interface import Interface
-from rlcore.policy.modules import Pass
+from rlcore.policy.modules import ForwardPass
 from rlcore.policy.policy import Internals, first_internals, read_internals
 from rlcore.policy.storage import Folder, reading, select
-from rlcore.pretraining import Pretraining, pretrain
 from rlcore.progress import Progress
-from rlcore.recorder import TraceWriter, row_of
 from rlcore.traces import TraceFile
+from rlcore.training import checkpoint
+from rlcore.training.pretraining import Pretraining, pretrain
+from rlcore.training.settings import units_to_learn_in
 
 Parallel = int | Sequence[int] | np.ndarray
 
@@ -47,8 +48,8 @@ Parallel = int | Sequence[int] | np.ndarray
 class Agent:
     """Make one with `create` or `load`. A call that raises `InputError` has changed nothing. Threads take turns."""
 
-    def __init__(self, settings: Settings, interface: Interface, recipe: Recipe | None = None) -> None:
-        self.settings, self.recipe = settings, recipe
+    def __init__(self, settings: Settings, interface: Interface, factory: EnvFactory | None = None) -> None:
+        self.settings, self.factory = settings, factory
         self._lock, self._masked = threading.RLock(), set[str]()
         self._assemble(interface)
         self._random = NumpyRandom(seeds.generator(settings.training.seed, seeds.Stream.INDEPENDENT_ACTING))
@@ -99,10 +100,10 @@ class Agent:
         resolved = loop_settings({"environment": SPECS}, settings or {}, named, {"agent": agent_settings})
         located = locate(resolved.environment, [Path.cwd()], resolved.agent.code)
         given = None if isinstance(environment, str | Mapping) else environment
-        recipe = None if located.id == SPECS else Recipe(located, given)
-        interface = interface_for(states, actions, None if states is not None and environment is None else recipe)
-        interface = interface.with_units(units_to_learn_in(resolved, partial(units_of, recipe, interface)))
-        created = cls(resolved.model_copy(update={"environment": located}), interface, recipe)
+        factory = None if located.id == SPECS else EnvFactory(located, given)
+        interface = interface_for(states, actions, None if states is not None and environment is None else factory)
+        interface = interface.with_units(units_to_learn_in(resolved, partial(units_of, factory, interface)))
+        created = cls(resolved.model_copy(update={"environment": located}), interface, factory)
         if demonstrations := resolved.training.demonstrations:
             created.pretrain(**demonstrations.model_dump())
         return created
@@ -197,7 +198,7 @@ class Agent:
             raise InputError(f"A list for parallel needs different indices, and at least one, not {parallel!r:.80}.")
         return indices
 
-    def _seen(self, index: int, states: Any, mask: Any, final: bool = False) -> Seen:
+    def _seen(self, index: int, states: Any, mask: Any, final: bool = False) -> Observations:
         try:
             return self._reader.seen(states, mask, final)
         except InputError as error:
@@ -219,9 +220,11 @@ class Agent:
             raise InputError("internals must be what initial_internals() or an earlier act gave.")
         return joined([row_of(read_internals(row or {}, first, ()), None) for row in rows])
 
-    def _act_apart(self, seen: Sequence[Seen], before: Arrays, deterministic: bool) -> tuple[Arrays, Shown, Arrays]:
+    def _act_apart(
+        self, seen: Sequence[Observations], before: Arrays, deterministic: bool
+    ) -> tuple[Arrays, Shown, Arrays]:
         random = self._random if self._engine.learner.algorithm.actor.samples or not deterministic else None
-        p = Pass(NUMPY, self._driver.params, (len(seen),), dict(before), random=random)
+        p = ForwardPass(NUMPY, self._driver.params, (len(seen),), dict(before), random=random)
         frames = self._engine.learner.preprocessing.recall(p, joined([row.states for row in seen]))
         masks = joined([row.masks for row in seen], self.interface.completed({}))
         return self._driver.actions(p, frames, masks), (frames, masks, before), p.internals
@@ -421,8 +424,8 @@ class Agent:
 
         A folder may come from anywhere, so code and a recorder that only it names need `trust=True`.
         """
-        saved, recipe = files.load(folder, environment, device, recorder, trust)
-        agent = cls(saved.settings, saved.interface, recipe)
+        saved, factory = files.load(folder, environment, device, recorder, trust)
+        agent = cls(saved.settings, saved.interface, factory)
         engine, driver, standing = agent._engine, agent._driver, saved.standing
         with reading(folder):
             engine.assign(select(saved.state, {n: tuple(v.shape) for n, v in engine.state.items()}, folder))

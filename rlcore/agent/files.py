@@ -7,20 +7,19 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from rlcore.algorithms.custom import with_custom_settings
-from rlcore.calls import interface_for
-from rlcore.checkpoint import Named, require_fit
-from rlcore.config import Settings, resolve
+from rlcore.collectors.clock import Counters
+from rlcore.config import Settings, changed, resolve
 from rlcore.config.run import EnvironmentSettings
-from rlcore.drivers.clock import Counters
-from rlcore.envs import Recipe, Source
+from rlcore.envs import EnvFactory, Source
+from rlcore.envs.arguments import interface_for
 from rlcore.envs.loading import names_code, source_name
-from rlcore.plan import changed
 from rlcore.policy import storage
 from rlcore.policy.arrays import prefixed, under
 from rlcore.policy.interface import Interface
 from rlcore.policy.storage import Folder
-from rlcore.resuming import trusted_settings
 from rlcore.traces import TraceFile
+from rlcore.training.checkpoint import Named, require_fit
+from rlcore.training.resuming import trusted_settings
 
 FORMAT_VERSION = 1
 _PARTS = "state", "position", "memory"
@@ -64,7 +63,7 @@ def load(
     device: str | None,
     recorder: Folder | Mapping[str, Any] | None,
     trust: bool,
-) -> tuple[Saved, Recipe | None]:
+) -> tuple[Saved, EnvFactory | None]:
     """The content with the caller's changes, and the environment if it may be built."""
     data, arrays = storage.load(folder, "agent", FORMAT_VERSION)
     with storage.reading(folder):
@@ -74,15 +73,15 @@ def load(
     checked = resolve(Settings, {"environment": "-", "training": changes}).training
     settings = trusted_settings(folder, changed(settings, training={"recorder": None}) if recorder else settings, trust)
     settings = changed(settings, training={key: getattr(checked, key) for key in changes})
-    section, recipe = settings.environment, None
+    section, factory = settings.environment, None
     if not trust and names_code(section):
         section = EnvironmentSettings(id=f"<{section.id.strip('<>')}>", count=section.count)
     if environment is not None:
         named = section.model_copy(update={"id": source_name(environment)})
-        recipe = Recipe(named, None if isinstance(environment, str) else environment)
-        require_fit(folder, interface, interface_for(None, None, recipe))
+        factory = EnvFactory(named, None if isinstance(environment, str) else environment)
+        require_fit(folder, interface, interface_for(None, None, factory))
         section = named
     elif not section.id.startswith("<"):
-        recipe = Recipe(section)
+        factory = EnvFactory(section)
     settings = with_custom_settings(settings.model_copy(update={"environment": section}))
-    return Saved(settings, interface, standing, *(under(f"{part}/", arrays) for part in _PARTS)), recipe
+    return Saved(settings, interface, standing, *(under(f"{part}/", arrays) for part in _PARTS)), factory

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from rlcore.drivers.interactive import InteractiveDriver, Shown
+from rlcore.collectors.interactive import InteractiveDriver, Shown
 from rlcore.errors import InputError
-from rlcore.learners import Learner
 from rlcore.ops.loops import Metrics
 from rlcore.policy.arrays import NUMPY, Arrays
 from rlcore.policy.distributions import Bernoulli, Categorical
-from rlcore.policy.modules import Pass
+from rlcore.policy.modules import ForwardPass
+from rlcore.training.build import Learner
 
 COUNTERS = "timesteps", "episodes", "updates"
 Query = str | Sequence[str] | None
@@ -88,9 +88,11 @@ def estimates(
     algorithm, rows = learner.algorithm, len(next(iter(frames.values())))
     inputs, unit = learner.preprocessing.apply(NUMPY, params, frames), learner.reward_unit(params)
     found: dict[str, Any] = {"inputs": inputs}
-    for name, value in algorithm.values(Pass(NUMPY, params, (rows,), dict(internals)), inputs, masks, actions).items():
+    for name, value in algorithm.values(
+        ForwardPass(NUMPY, params, (rows,), dict(internals)), inputs, masks, actions
+    ).items():
         found[name] = {key: x * unit for key, x in value.items()} if isinstance(value, dict) else value * unit
-    policies = algorithm.actor.distributions(Pass(NUMPY, params, (rows,), dict(internals)), inputs, masks)
+    policies = algorithm.actor.distributions(ForwardPass(NUMPY, params, (rows,), dict(internals)), inputs, masks)
     if chances := {name: x for name, policy in policies.items() if (x := _probabilities(policy)) is not None}:
         found["probabilities"] = chances
     if all(hasattr(policy, "log_prob") for policy in policies.values()):

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rlcore.drivers.engine import Engine
-from rlcore.drivers.interactive import InteractiveDriver
+from rlcore.collectors.engine import Engine
+from rlcore.collectors.interactive import InteractiveDriver
 from rlcore.errors import InputError
 from rlcore.progress import Progress, Window
 

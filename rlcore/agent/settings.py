@@ -5,10 +5,9 @@ from functools import reduce
 from typing import Any
 
 from rlcore.algorithms.custom import with_custom_settings
-from rlcore.config import AgentSettings, Settings, merge, resolve
+from rlcore.config import AgentSettings, Settings, changed, merge, resolve
 from rlcore.config.schedules import Ramp, extremes
 from rlcore.errors import InputError
-from rlcore.plan import changed
 
 SPECS = "<specs>"
 """The environment of an agent that was made from specs."""

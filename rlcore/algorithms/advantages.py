@@ -15,7 +15,7 @@ from rlcore.ops.returns import generalized_advantages, within_horizon
 from rlcore.ops.tensors import elements, standardize, weighted_mean, weighted_variance
 from rlcore.policy.arrays import Array, Arrays
 from rlcore.policy.interface import Interface
-from rlcore.policy.modules import Pass
+from rlcore.policy.modules import ForwardPass
 
 
 class WithAdvantages(OnPolicy, ABC):
@@ -27,10 +27,10 @@ class WithAdvantages(OnPolicy, ABC):
         self.networks = ActorCritic(self.actor, shared, critic)
         self.internals = self.networks.internals
 
-    def act(self, p: Pass, inputs: Arrays, masks: Arrays, hyper: Arrays) -> dict[str, Array]:
+    def act(self, p: ForwardPass, inputs: Arrays, masks: Arrays, hyper: Arrays) -> dict[str, Array]:
         return self.networks.act(p, inputs, masks)
 
-    def values(self, p: Pass, inputs: Arrays, masks: Arrays, actions: Arrays) -> dict[str, Any]:
+    def values(self, p: ForwardPass, inputs: Arrays, masks: Arrays, actions: Arrays) -> dict[str, Any]:
         return {"value": self.networks.value(p, inputs)} if self.networks.has_critic else {}
 
     def log_probs(self, policies: Arrays, batch: Batch) -> Array:

@@ -16,7 +16,7 @@ from rlcore.ops.random import TensorRandom
 from rlcore.policy.actor import Actor
 from rlcore.policy.arrays import Array, Arrays, Shape
 from rlcore.policy.interface import Interface
-from rlcore.policy.modules import Pass, Weight
+from rlcore.policy.modules import ForwardPass, Weight
 
 
 class Algorithm:
@@ -37,11 +37,11 @@ class Algorithm:
     def __init__(self, settings: AgentSettings, interface: Interface) -> None:
         self.settings, self.interface = settings, interface
 
-    def act(self, p: Pass, inputs: Arrays, masks: Arrays, hyper: Arrays) -> dict[str, Array]:
+    def act(self, p: ForwardPass, inputs: Arrays, masks: Arrays, hyper: Arrays) -> dict[str, Array]:
         """Actions while training. This runs on NumPy and on TensorFlow, so it uses `p.xp` only."""
         return self.actor.act(p, inputs, masks)
 
-    def values(self, p: Pass, inputs: Arrays, masks: Arrays, actions: Arrays) -> dict[str, Any]:
+    def values(self, p: ForwardPass, inputs: Arrays, masks: Arrays, actions: Arrays) -> dict[str, Any]:
         """What the algorithm estimates, in the units of normalised rewards: the state's `value`, and `q_values`."""
         return {}
 

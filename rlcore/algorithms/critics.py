@@ -3,7 +3,7 @@
 from rlcore.policy.actor import Actor
 from rlcore.policy.arrays import Array, Arrays
 from rlcore.policy.heads import projection
-from rlcore.policy.modules import Pass, combine
+from rlcore.policy.modules import ForwardPass, combine
 from rlcore.policy.networks import chain, torso
 from rlcore.policy.specs import Specs
 
@@ -28,7 +28,7 @@ class ActionCritics:
         self.parts = [(body, projection(f"critic/q{i}/head", body.shape, (), 0.1)) for i, body in enumerate(bodies)]
         self.weights = combine(self.values, (), self.torso, *(m for part in self.parts for m in part)).weights
 
-    def values(self, p: Pass, features: Array, actions: Arrays, count: int | None = None) -> list[Array]:
+    def values(self, p: ForwardPass, features: Array, actions: Arrays, count: int | None = None) -> list[Array]:
         """The value of each of the first `count` critics, from rows of the torso's features."""
         xp = p.xp
         x = xp.concat([features, *(xp.reshape(actions[n], (-1, spec.size)) for n, spec in self.actions.items())], -1)

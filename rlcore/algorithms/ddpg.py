@@ -19,7 +19,7 @@ from rlcore.ops.targets import Target
 from rlcore.ops.tensors import computed_once, joint, weighted_mean
 from rlcore.policy.arrays import Array, Arrays
 from rlcore.policy.interface import Interface
-from rlcore.policy.modules import Pass
+from rlcore.policy.modules import ForwardPass
 
 SATURATION = 2.5
 """tanh is 0.987 here. Further out its slope vanishes, and an actor that a young critic sent there never returns."""
@@ -39,12 +39,12 @@ class DDPG(OffPolicy):
         self.weights = {name: weight for part in parts for name, weight in part.weights.items()}
         self.internals = {**self.actor.internals, **self.critics.torso.internals}
 
-    def act(self, p: Pass, inputs: Arrays, masks: Arrays, hyper: Arrays) -> dict[str, Array]:
+    def act(self, p: ForwardPass, inputs: Arrays, masks: Arrays, hyper: Arrays) -> dict[str, Array]:
         if self.critics.torso.internals:  # the critic's memory must follow the episode too
             self.critics.torso.apply(p, inputs)
         return self.actor.act(p, inputs, masks)
 
-    def values(self, p: Pass, inputs: Arrays, masks: Arrays, actions: Arrays) -> dict[str, Any]:
+    def values(self, p: ForwardPass, inputs: Arrays, masks: Arrays, actions: Arrays) -> dict[str, Any]:
         features = self.critics.torso.apply(p, inputs)
         judged = {"value": self.actor.act(p, inputs, masks), "q_values": actions}
         return {name: self.critics.values(p, features, these, 1)[0] for name, these in judged.items()}

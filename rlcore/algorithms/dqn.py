@@ -20,7 +20,7 @@ from rlcore.ops.targets import Target
 from rlcore.ops.tensors import elements, weighted_mean
 from rlcore.policy.arrays import Array, Arrays
 from rlcore.policy.interface import Interface
-from rlcore.policy.modules import Pass
+from rlcore.policy.modules import ForwardPass
 
 
 class DQN(OffPolicy):
@@ -37,7 +37,7 @@ class DQN(OffPolicy):
     def head(self) -> dict[str, Any]:
         return {"type": "action_values", "dueling": self.settings.dueling, "noisy": self.settings.noisy}
 
-    def values(self, p: Pass, inputs: Arrays, masks: Arrays, actions: Arrays) -> dict[str, Any]:
+    def values(self, p: ForwardPass, inputs: Arrays, masks: Arrays, actions: Arrays) -> dict[str, Any]:
         heads = self.actor.distributions(p, inputs, masks)
         best = p.xp.concat([p.xp.reshape(head.best(), (*p.lead, -1)) for head in heads.values()], -1)
         return {"value": p.xp.mean(best, -1), "q_values": {name: head.values for name, head in heads.items()}}

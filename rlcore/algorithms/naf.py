@@ -21,7 +21,7 @@ from rlcore.ops.tensors import weighted_mean
 from rlcore.policy.arrays import Array, Arrays
 from rlcore.policy.heads import projection
 from rlcore.policy.interface import Interface
-from rlcore.policy.modules import Pass
+from rlcore.policy.modules import ForwardPass
 
 
 class NAF(OffPolicy):
@@ -39,7 +39,7 @@ class NAF(OffPolicy):
         self.weights = {**trained, **self.optimizer.weights, **self.target.weights}
         self.internals = self.actor.internals
 
-    def q_value(self, p: Pass, features: Array, actions: Arrays) -> Array:
+    def q_value(self, p: ForwardPass, features: Array, actions: Arrays) -> Array:
         xp, best = p.xp, self.actor.from_features(p, features, {})
         offset = xp.concat([xp.reshape(actions[name] - best[name].mode(), (*p.lead, -1)) for name in best], -1)
         scaled = offset * xp.softplus(self.diagonal.apply(p, features))
@@ -48,7 +48,7 @@ class NAF(OffPolicy):
             scaled += xp.sum(offset[..., None] * self.lower.apply(p, features) * below, -2)
         return self.value.apply(p, features) - 0.5 * xp.sum(scaled * scaled, -1)
 
-    def values(self, p: Pass, inputs: Arrays, masks: Arrays, actions: Arrays) -> dict[str, Any]:
+    def values(self, p: ForwardPass, inputs: Arrays, masks: Arrays, actions: Arrays) -> dict[str, Any]:
         features = self.actor.torso.apply(p, inputs)
         return {"value": self.value.apply(p, features), "q_values": self.q_value(p, features, actions)}
 

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from rlcore.algorithms.design import design, preprocessing
+from rlcore.algorithms.network_spec import design, preprocessing
 from rlcore.config.agents import LearningSettings
 from rlcore.config.on_policy import OnPolicySettings
 from rlcore.policy.actor import Actor
 from rlcore.policy.arrays import Array, Arrays
 from rlcore.policy.heads import projection
 from rlcore.policy.interface import Interface
-from rlcore.policy.modules import Module, Pass
+from rlcore.policy.modules import ForwardPass, Module
 from rlcore.policy.networks import Definition, torso
 from rlcore.policy.preprocessing import Preprocessing
 from rlcore.policy.specs import Spec
@@ -52,15 +52,15 @@ class ActorCritic:
         self.critic_weights = {name: weight for name, weight in self.weights.items() if name not in actor.weights}
         self.internals = {**actor.internals, **self.torso.internals}
 
-    def act(self, p: Pass, inputs: Arrays, masks: Arrays) -> dict[str, Array]:
+    def act(self, p: ForwardPass, inputs: Arrays, masks: Arrays) -> dict[str, Array]:
         if self.torso.internals and not self.shared:  # the critic's memory must follow the episode too
             self.torso.apply(p, inputs)
         return self.actor.act(p, inputs, masks)
 
-    def value(self, p: Pass, inputs: Arrays) -> Array:
+    def value(self, p: ForwardPass, inputs: Arrays) -> Array:
         return self.head.apply(p, self.torso.apply(p, inputs))
 
-    def policies_and_value(self, p: Pass, inputs: Arrays, masks: Arrays) -> tuple[dict[str, Any], Array]:
+    def policies_and_value(self, p: ForwardPass, inputs: Arrays, masks: Arrays) -> tuple[dict[str, Any], Array]:
         features = self.actor.torso.apply(p, inputs)
         value = self.head.apply(p, features) if self.shared else self.value(p, inputs)
         return self.actor.from_features(p, features, masks), value

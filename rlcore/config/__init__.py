@@ -4,7 +4,7 @@ from rlcore.config.agents import AgentSettings
 from rlcore.config.networks import NetworkSettings
 from rlcore.config.on_policy import PPOSettings
 from rlcore.config.registry import AGENTS
-from rlcore.config.resolve import merge, resolve
+from rlcore.config.resolve import changed, merge, resolve
 from rlcore.config.run import EnvironmentSettings, EvaluationSettings, Settings, TrainingSettings
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "PPOSettings",
     "Settings",
     "TrainingSettings",
+    "changed",
     "merge",
     "resolve",
 ]

@@ -58,3 +58,8 @@ def resolve(model: type[S], *sources: Mapping[str, Any]) -> S:
         return model.model_validate(merged)
     except ValidationError as error:
         raise InputError(explain(error, model, merged)) from None
+
+
+def changed(settings: S, **sections: dict) -> S:
+    """A copy of the settings with some keys of some sections replaced."""
+    return settings.model_copy(update={k: getattr(settings, k).model_copy(update=v) for k, v in sections.items()})

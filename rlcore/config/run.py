@@ -19,7 +19,7 @@ from rlcore.config.base import AnyCase, Count, Episodes, Natural, Number, Positi
 from rlcore.config.custom import CustomSettings
 from rlcore.config.on_policy import PPOSettings
 from rlcore.config.registry import AGENTS
-from rlcore.secret_store import with_references
+from rlcore.secrets.store import with_references
 
 
 def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:

@@ -4,15 +4,15 @@ import gymnasium as gym
 
 from rlcore.config.run import EnvironmentSettings
 from rlcore.envs.inspection import Inspection, inspect, inspect_with_driver
-from rlcore.envs.loading import Recipe, Source, recipe_for
-from rlcore.envs.pool import LocalPool, Pool
+from rlcore.envs.loading import EnvFactory, Source, factory_for
 from rlcore.envs.tensor import TensorEnv
-from rlcore.envs.workers import WorkerPool
+from rlcore.envs.vector import SyncVectorEnv, VectorEnv
+from rlcore.envs.workers import SubprocessVectorEnv
 from rlcore.policy.interface import Interface
 
 __all__ = [
+    "EnvFactory",
     "Inspection",
-    "Recipe",
     "Source",
     "TensorEnv",
     "inspect",
@@ -25,19 +25,21 @@ __all__ = [
 gym.register("rlcore/CartPoleNoVelocity-v1", "rlcore.envs.cartpole:CartPoleNoVelocity", max_episode_steps=500)
 
 
-def inspect_environment(environment: Source | EnvironmentSettings | Recipe) -> Interface:
+def inspect_environment(environment: Source | EnvironmentSettings | EnvFactory) -> Interface:
     """Build one copy of an environment, and return its states, actions and masks. It takes no step."""
-    return inspect_with_driver(recipe_for(environment), "host")[0]
+    return inspect_with_driver(factory_for(environment), "host")[0]
 
 
-def open_pool(recipe: Recipe, interface: Interface, count: int, seed: int = 0, *, alone: bool = False) -> Pool:
+def make_vector_env(
+    factory: EnvFactory, interface: Interface, count: int, seed: int = 0, *, alone: bool = False
+) -> VectorEnv:
     """`count` copies, in this process or in workers as the recipe says. `seed` fixes what they draw when built.
 
     Copies that disturb each other get a process each, unless there is one, which is `alone` in this process.
     """
-    workers = recipe.settings.workers
-    if recipe.behavior.copies == "one per process" and not (alone and count == 1):
+    workers = factory.settings.workers
+    if factory.behavior.copies == "one per process" and not (alone and count == 1):
         workers = count
-    if workers and not recipe.is_instance:
-        return WorkerPool(recipe, interface, count, seed, workers)
-    return LocalPool(recipe, interface, count, seed)
+    if workers and not factory.is_instance:
+        return SubprocessVectorEnv(factory, interface, count, seed, workers)
+    return SyncVectorEnv(factory, interface, count, seed)

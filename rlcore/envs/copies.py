@@ -10,7 +10,7 @@ import gymnasium as gym
 
 from rlcore.envs.file_access import Accesses, noting_files
 from rlcore.envs.importing import tracking_imports
-from rlcore.envs.loading import Recipe, folder_hint
+from rlcore.envs.loading import EnvFactory, folder_hint
 from rlcore.envs.normalizing import layers, without_normalizers
 from rlcore.envs.sandbox import Sandbox, working_in
 from rlcore.envs.sources import defining_file, read_source
@@ -28,16 +28,16 @@ _INSPECTION_SEEDS = 5
 class Copy:
     """`seed` fixes what the environment draws from the global generators while it is built."""
 
-    def __init__(self, recipe: Recipe, seed: int = 0, render: bool = False) -> None:
-        self.recipe, self.folder = recipe, str(recipe.folders[1])
-        self.modules, imports = recipe.imported()
+    def __init__(self, factory: EnvFactory, seed: int = 0, render: bool = False) -> None:
+        self.factory, self.folder = factory, str(factory.folders[1])
+        self.modules, imports = factory.imported()
         self.sandbox, self.files = Sandbox(seed, *imports), Accesses()
         """`files` are those that it opened while it was built."""
         with noting_files(self.files), tracking_imports():
-            self.env: gym.Env = self.call(recipe.build, render, self.modules)
+            self.env: gym.Env = self.call(factory.build, render, self.modules)
         self.normalizers: dict[str, str] = {}
         """The wrappers that were left out, for `observations` and for `rewards`."""
-        if recipe.drops_normalizers:
+        if factory.drops_normalizers:
             try:
                 self.env, self.normalizers = without_normalizers(self.env)
             except InputError:
@@ -57,16 +57,16 @@ class Copy:
 
     def interface(self) -> Interface:
         """The states, actions and masks. The copy is reset for that."""
-        return self.call(inspect_copy, self.env, self.recipe)
+        return self.call(inspect_copy, self.env, self.factory)
 
     def close(self, quietly: bool = False) -> None:
         """An instance stays open. An error in `close` costs no result, and `quietly` leaves out even its notice."""
-        if "env" in vars(self) and not self.recipe.is_instance:
+        if "env" in vars(self) and not self.factory.is_instance:
             try:
                 self.call(self.env.close)
             except Exception as error:
                 if not quietly:
-                    logger.warning(f"Closing {self.recipe.settings.id} failed: {type(error).__name__}: {error}")
+                    logger.warning(f"Closing {self.factory.settings.id} failed: {type(error).__name__}: {error}")
         vars(self).pop("env", None)  # One without a `close` may hold a licence for as long as it exists.
 
 
@@ -93,9 +93,9 @@ def reset(env: gym.Env, seed: int) -> tuple[Any, Any]:
     return result
 
 
-def inspect_copy(env: gym.Env, recipe: Recipe) -> Interface:
+def inspect_copy(env: gym.Env, factory: EnvFactory) -> Interface:
     """The interface of a built environment, which is reset once to see where its masks are."""
-    settings = recipe.settings
+    settings = factory.settings
     for space in ("observation_space", "action_space"):
         if not isinstance(getattr(env, space, None), gym.Space):
             raise InputError(f"{settings.id} has no {space} that is a Gymnasium space.")
@@ -107,7 +107,7 @@ def inspect_copy(env: gym.Env, recipe: Recipe) -> Interface:
             raise
         except Exception as error:
             if settings.on_error != "restart" or seed == _INSPECTION_SEEDS - 1:
-                problem = f"{type(error).__name__}: {error}{folder_hint(error, recipe.folders[1])}"
+                problem = f"{type(error).__name__}: {error}{folder_hint(error, factory.folders[1])}"
                 raise InputError(f"{settings.id} failed in reset(seed={seed}): {problem}") from error
     method = mask_method(env)
     places = {"observation": observation, "info": info, "method": method and method()}

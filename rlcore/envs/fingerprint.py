@@ -19,8 +19,8 @@ from rlcore.envs.folders import argument_strings, code_files
 from rlcore.envs.importing import file_version
 from rlcore.envs.normalizing import layers
 from rlcore.envs.sources import SourceFile, defining_file, is_installed, users_file, with_imports
-from rlcore.redaction import redact
-from rlcore.secret_store import named_variables
+from rlcore.secrets.redaction import redact
+from rlcore.secrets.store import named_variables
 
 _NATIVE_FORMATS = {
     *(".parquet", ".feather", ".arrow", ".h5", ".hdf5", ".nc", ".mat", ".duckdb"),
@@ -85,14 +85,14 @@ class Code:
 
 
 def code_of(copy: Copy) -> Code:
-    recipe, (project, folder) = copy.recipe, copy.recipe.folders
+    factory, (project, folder) = copy.factory, copy.factory.folders
     *wrappers, core = layers(copy.env)
     core = next((vars(core)[name] for name in ("tensor_env", "inner", "gym_env") if name in vars(core)), core)
     core = getattr(core, "unwrapped", core)
     kinds = [kind for layer in (core, *wrappers) for kind in type(layer).__mro__]
-    files = [*code_files(recipe.settings, recipe.given), *map(defining_file, kinds)]
+    files = [*code_files(factory.settings, factory.given), *map(defining_file, kinds)]
     files += map(users_file, copy.modules.values())
-    given = recipe.given
+    given = factory.given
     names = {getattr(given, "__name__", ""), *getattr(getattr(given, "__code__", None), "co_names", ())}
     sources = with_imports(filter(None, files), project, frozenset(names | {kind.__name__ for kind in kinds}))
     # Every environment has Gymnasium's base class, and most have its wrappers. It counts only for its own environments.
@@ -102,13 +102,13 @@ def code_of(copy: Copy) -> Code:
     is_whole = bool(defining_file(core) or _package(type(core).__module__.partition(".")[0]))
     is_ours = type(core).__module__.startswith("rlcore.")
 
-    named = [(folder, value) for key, value in argument_strings(recipe.settings) if not _OUTPUT_KEY.search(key)]
+    named = [(folder, value) for key, value in argument_strings(factory.settings) if not _OUTPUT_KEY.search(key)]
     for file, source in sources.items():
         texts = source.loaded | {text for text in source.strings if Path(text).suffix.lower() in _NATIVE_FORMATS}
         named += [(start, text) for text in texts for start in (folder, file.parent)]
     paths = {(start / text).resolve() for start, text in named if not text.endswith(".py")}
     versions = {path: file_version(path) for path in paths if _is_data(path)}
-    variables = [name for name, is_secret in named_variables(recipe.settings.arguments).items() if not is_secret]
+    variables = [name for name, is_secret in named_variables(factory.settings.arguments).items() if not is_secret]
     return Code(sources, packages, is_whole or is_ours, versions, {name: os.environ[name] for name in variables})
 
 

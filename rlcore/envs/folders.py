@@ -8,7 +8,7 @@ from typing import Any
 from rlcore.config.run import EnvironmentSettings
 from rlcore.envs.importing import COPY_VARIABLE, lies_in, project_folder
 from rlcore.envs.sources import defining_file, is_installed, may_be_path, module_files, with_imports
-from rlcore.secret_store import resolved
+from rlcore.secrets.store import resolved
 
 
 def locate(

@@ -12,11 +12,11 @@ from pathlib import Path
 from types import ModuleType
 from weakref import WeakKeyDictionary
 
+from rlcore.backend.setup import quiet_tensorflow
 from rlcore.envs.file_access import noting_files, on_import
 from rlcore.envs.sandbox import Sandbox, working_in
 from rlcore.envs.sources import read_source, users_file
 from rlcore.errors import InputError
-from rlcore.quiet import quiet_tensorflow
 
 COPY_VARIABLE = "RLCORE_PROJECT_COPY"
 """Names a copy of the user's folder that was sent to this machine. It stands in for the folder that a run names."""

@@ -31,7 +31,7 @@ from rlcore.envs.importing import import_in_sandbox, project_folder
 from rlcore.envs.sandbox import Sandbox
 from rlcore.envs.tensor import MEMBERS, TensorEnv
 from rlcore.errors import InputError, RlcoreError
-from rlcore.secret_store import resolved
+from rlcore.secrets.store import resolved
 
 Source = str | gym.Env | TensorEnv | Callable[..., Any]
 """What callers may pass as an environment."""
@@ -40,7 +40,7 @@ _EXTRAS = {"Box2D": "box2d", "mujoco": "mujoco", "ale_py": "atari", "gym": "gym"
 
 
 @dataclass(frozen=True)
-class Recipe:
+class EnvFactory:
     """How to build copies of an environment. `given` is a class, factory or instance in place of the id."""
 
     settings: EnvironmentSettings
@@ -55,7 +55,7 @@ class Recipe:
         folder = Path.cwd() if self.is_instance else working_folder(self.settings, self.given)
         return project_folder(self.settings.path), folder
 
-    def with_behavior(self, behavior: Behavior) -> "Recipe":
+    def with_behavior(self, behavior: Behavior) -> "EnvFactory":
         found = replace(self, behavior=behavior)
         vars(found)["folders"] = self.folders
         return found
@@ -132,16 +132,18 @@ def _is_built(given: Any) -> bool:
     return not isinstance(given, type) and any(kinds)
 
 
-def recipe_for(environment: Source | Mapping[str, Any] | EnvironmentSettings | Recipe, **settings: Any) -> Recipe:
+def factory_for(
+    environment: Source | Mapping[str, Any] | EnvironmentSettings | EnvFactory, **settings: Any
+) -> EnvFactory:
     """The recipe for whatever a caller passed as an environment."""
-    if isinstance(environment, Recipe):
+    if isinstance(environment, EnvFactory):
         return environment
     if isinstance(environment, EnvironmentSettings):
-        return Recipe(environment)
+        return EnvFactory(environment)
     if isinstance(environment, Mapping):
-        return Recipe(resolve(Settings, {"environment": environment}).environment)
+        return EnvFactory(resolve(Settings, {"environment": environment}).environment)
     given = None if isinstance(environment, str) else environment
-    return Recipe(EnvironmentSettings(id=source_name(environment), **settings), given)
+    return EnvFactory(EnvironmentSettings(id=source_name(environment), **settings), given)
 
 
 def source_name(environment: Source) -> str:

@@ -6,7 +6,7 @@ import gymnasium as gym
 from gymnasium.envs import classic_control
 
 from rlcore.envs.cartpole import CartPoleNoVelocity
-from rlcore.envs.loading import Recipe
+from rlcore.envs.loading import EnvFactory
 from rlcore.envs.tensor import TensorEnv
 from rlcore.errors import InputError
 
@@ -36,7 +36,7 @@ class Compilable:
         return twin_of(self.core) if type(self.core) in TWINS else vars(self.core)["tensor_env"]
 
 
-def compilable(env: gym.Env, recipe: Recipe, driver: str) -> Compilable | None:
+def compilable(env: gym.Env, factory: EnvFactory, driver: str) -> Compilable | None:
     """What the compiled driver would run for the built `env`, or None where the host driver is to run."""
     if driver == "host":
         return None
@@ -49,12 +49,12 @@ def compilable(env: gym.Env, recipe: Recipe, driver: str) -> Compilable | None:
         obstacle = f"has the wrapper {type(env).__name__}"
     elif not is_tensor_code and type(env) not in TWINS:
         obstacle = "is no tensor environment and has no twin"
-    elif recipe.settings.empty_mask != "error":
+    elif factory.settings.empty_mask != "error":
         obstacle = "has empty_mask set"
-    elif driver == "auto" and not is_tensor_code and (recipe.given is not None or recipe.settings.workers):
+    elif driver == "auto" and not is_tensor_code and (factory.given is not None or factory.settings.workers):
         return None  # the caller's own objects, and workers that were asked for, are really used
     else:
         return Compilable(env, min(limits, default=None))
     if driver == "compiled":
-        raise InputError(f"training.driver is compiled, but {recipe.settings.id} {obstacle}. Use auto or host.")
+        raise InputError(f"training.driver is compiled, but {factory.settings.id} {obstacle}. Use auto or host.")
     return None

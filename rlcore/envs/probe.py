@@ -18,9 +18,9 @@ import numpy as np
 from rlcore import seeds
 from rlcore.envs.behavior import Behavior
 from rlcore.envs.file_access import Accesses, noting_files
-from rlcore.envs.loading import Recipe
-from rlcore.envs.pool import IN_RESET, Columns, LocalPool, Pool, Seen
-from rlcore.envs.workers import STARTUP_SECONDS, WorkerPool
+from rlcore.envs.loading import EnvFactory
+from rlcore.envs.vector import IN_RESET, Columns, Observations, SyncVectorEnv, VectorEnv
+from rlcore.envs.workers import STARTUP_SECONDS, SubprocessVectorEnv
 from rlcore.errors import InputError, RlcoreError, TrainingError
 from rlcore.policy.arrays import NUMPY, NumpyRandom
 from rlcore.policy.distributions import Uniform
@@ -61,7 +61,7 @@ def random_actions(interface: Interface, masks: Columns, rng: np.random.Generato
 
 
 def probe(
-    recipe: Recipe,
+    factory: EnvFactory,
     interface: Interface,
     may_block: bool = False,
     states_only: bool = False,
@@ -71,16 +71,16 @@ def probe(
 
     An environment that keeps raising errors is taken for a noisy one. The run itself then says where it fails.
     """
-    recipe = replace(recipe, settings=recipe.settings.model_copy(update={"on_error": "fail"}))
+    factory = replace(factory, settings=factory.settings.model_copy(update={"on_error": "fail"}))
     findings = Findings()
     for attempt in range(_ATTEMPTS):
         with suppress(TrainingError), noting_files(findings.playing), ExitStack() as stack:
-            prober = _Prober(recipe, interface, findings, stack, keep_waiting, attempt)
+            prober = _Prober(factory, interface, findings, stack, keep_waiting, attempt)
             findings.behavior = prober.only_states() if states_only else prober.behavior(may_block)
             break
     else:
         findings.behavior = Behavior("noisy", resets_twice=False)
-    if recipe.is_instance:
+    if factory.is_instance:
         findings.behavior = replace(findings.behavior, copies="only one")
     return findings
 
@@ -88,14 +88,14 @@ def probe(
 class _Prober:
     def __init__(
         self,
-        recipe: Recipe,
+        factory: EnvFactory,
         interface: Interface,
         findings: Findings,
         stack: ExitStack,
         keep_waiting: Callable[[float], None],
         attempt: int,
     ) -> None:
-        self._recipe, self._interface, self._findings, self._stack = recipe, interface, findings, stack
+        self._factory, self._interface, self._findings, self._stack = factory, interface, findings, stack
         self._keep_waiting, self._attempt = keep_waiting, attempt
 
     def only_states(self) -> Behavior:
@@ -112,7 +112,7 @@ class _Prober:
         varies = self._trial(first, _OTHER_SEED, keep=True) != alone
         episodes: Any = "noisy" if not repeats else "seeded" if varies else "fixed"
         found = Behavior(episodes, draws=_draws(first), resets_twice=resets_twice)
-        if self._recipe.is_instance:
+        if self._factory.is_instance:
             return found
 
         patience = max(_LEAST_BUILD_SECONDS, 10 * build_seconds)
@@ -131,7 +131,7 @@ class _Prober:
         first.close(quietly=True)
         return replace(found, copies=self._with_another_process(found, alone, patience))
 
-    def _second_copy(self, first: LocalPool, repeats: bool) -> LocalPool | None:
+    def _second_copy(self, first: SyncVectorEnv, repeats: bool) -> SyncVectorEnv | None:
         """None if it cannot be built while the first exists. Another seed shows what copies draw when built."""
         try:
             second = self._build(seed=int(repeats))
@@ -140,7 +140,7 @@ class _Prober:
         return None if second.copies[0].env.unwrapped is first.copies[0].env.unwrapped else second
 
     def _among_repeating(
-        self, found: Behavior, first: LocalPool, second: LocalPool, alone: Trial
+        self, found: Behavior, first: SyncVectorEnv, second: SyncVectorEnv, alone: Trial
     ) -> tuple[Behavior, bool]:
         """Also returns whether the copies disturb each other."""
         try:
@@ -159,7 +159,7 @@ class _Prober:
             return found, self._confirmed(first, second)
 
     def _among_changing(
-        self, found: Behavior, first: LocalPool, second: LocalPool, trials: list[Trial]
+        self, found: Behavior, first: SyncVectorEnv, second: SyncVectorEnv, trials: list[Trial]
     ) -> tuple[Behavior, bool]:
         """The same for an environment whose second reset gave another episode. It moves on, or it is noisy."""
         try:
@@ -189,7 +189,7 @@ class _Prober:
         fresh.close(quietly=True)
         return replace(found, episodes="by reset" if by_reset else "by step")
 
-    def _confirmed(self, first: LocalPool, second: LocalPool) -> bool:
+    def _confirmed(self, first: SyncVectorEnv, second: SyncVectorEnv) -> bool:
         """After an error beside another copy. If it does not come again, it was chance, and the probe starts over."""
         for pool in (first, second):
             pool.close(quietly=True)
@@ -221,11 +221,11 @@ class _Prober:
             disturbed = True
         return "only one" if disturbed else "one per process"
 
-    def _elsewhere(self, patience: float, keep: bool = False) -> Pool | bool | None:
+    def _elsewhere(self, patience: float, keep: bool = False) -> VectorEnv | bool | None:
         """Whether a copy works in another process, or with `keep` that copy. None if it cannot be sent there."""
         self._keep_waiting(STARTUP_SECONDS + patience)
         try:
-            pool = WorkerPool(self._recipe, self._interface, 1, 0, 1, exact=True, startup_seconds=patience)
+            pool = SubprocessVectorEnv(self._factory, self._interface, 1, 0, 1, exact=True, startup_seconds=patience)
             self._stack.callback(pool.close)
             pool.reset([0], [self._seed(_OTHER_SEED, 0)])
         except RlcoreError as error:
@@ -235,7 +235,7 @@ class _Prober:
         pool.close()
         return True
 
-    def _follows(self, first: Pool, second: Pool) -> bool:
+    def _follows(self, first: VectorEnv, second: VectorEnv) -> bool:
         """Whether what one noisy copy shows after a step depends on where the other has just been put.
 
         A first batch of rounds clears most environments. One that looks suspect plays more before it is judged.
@@ -255,14 +255,14 @@ class _Prober:
                 return False
         return True
 
-    def _build(self, seed: int = 0) -> LocalPool:
-        self._keep_waiting(max(STARTUP_SECONDS, self._recipe.settings.worker_timeout))
-        pool = LocalPool(self._recipe, self._interface, 1, seed, exact=True)
+    def _build(self, seed: int = 0) -> SyncVectorEnv:
+        self._keep_waiting(max(STARTUP_SECONDS, self._factory.settings.worker_timeout))
+        pool = SyncVectorEnv(self._factory, self._interface, 1, seed, exact=True)
         self._findings.building.add(pool.copies[0].files)
         self._stack.callback(pool.close, quietly=True)
         return pool
 
-    def _after_extra_reset(self, pool: Pool) -> Trial | None:
+    def _after_extra_reset(self, pool: VectorEnv) -> Trial | None:
         """None if a reset cannot follow a reset, as when each writes a report on the episode before."""
         seen = pool.reset([0], [self._seed(_SEED, 0)])
         try:
@@ -279,22 +279,24 @@ class _Prober:
             seeds.key(seed, seeds.Stream.PROBE), seeds.Stream.SELECTION_EPISODES, self._attempt, episode
         )
 
-    def _play(self, pool: Pool, seed: int, action_seed: int | None = None) -> Iterator[tuple[Seen, Any, bool]]:
+    def _play(
+        self, pool: VectorEnv, seed: int, action_seed: int | None = None
+    ) -> Iterator[tuple[Observations, Any, bool]]:
         """After each reset and each step: what the copy shows, its reward or None, and whether the episode is over."""
         rng = seeds.generator(seed if action_seed is None else action_seed, seeds.Stream.PROBE, self._attempt)
         for episode in itertools.count():
-            self._keep_waiting(self._recipe.settings.worker_timeout)
+            self._keep_waiting(self._factory.settings.worker_timeout)
             seen = pool.reset([0], [self._seed(seed, episode)])
             yield seen, None, (is_over := bool(first_fault(*seen)))
             while not is_over:
-                self._keep_waiting(self._recipe.settings.worker_timeout)
+                self._keep_waiting(self._factory.settings.worker_timeout)
                 seen, reward, terminated, truncated, _ = pool.step(
                     [0], random_actions(self._interface, seen.masks, rng)
                 )
                 yield seen, reward, (is_over := bool(terminated[0] or truncated[0] or first_fault(*seen)))
 
     def _trial(
-        self, pool: Pool, seed: int, beside: Pool | None = None, keep: bool = False, steps: int = STEPS
+        self, pool: VectorEnv, seed: int, beside: VectorEnv | None = None, keep: bool = False, steps: int = STEPS
     ) -> Trial:
         """The actions are the same under every `seed`. A copy `beside` it plays other episodes, turn by turn."""
         trial: Trial = []
@@ -313,7 +315,7 @@ class _Prober:
         return trial
 
 
-def _numbers(shown: tuple[Seen, Any, bool]) -> np.ndarray:
+def _numbers(shown: tuple[Observations, Any, bool]) -> np.ndarray:
     """Up to a thousand of the numbers in an observation, and the reward."""
     values = np.concatenate([value.ravel() for value in shown[0].states.values()], dtype=float)
     return np.append(values[:: 1 + len(values) // 1000], shown[1] if shown[1] is not None else 0)
@@ -335,7 +337,7 @@ def _correlated(pairs: list[tuple[np.ndarray, np.ndarray]], level: float) -> boo
     return bool(correlation.max() > math.tanh(quantile * math.sqrt(1.5 / (count - 3))))
 
 
-def _draws(pool: LocalPool) -> bool:
+def _draws(pool: SyncVectorEnv) -> bool:
     """Whether a copy has used a global generator, or has drawn from one of its own since that was seeded."""
     copy = pool.copies[0]
     for value in vars(copy.env.unwrapped).values():

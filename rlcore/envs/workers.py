@@ -23,9 +23,9 @@ import gymnasium as gym
 import numpy as np
 import psutil
 
-from rlcore.envs.loading import Recipe
-from rlcore.envs.pool import LocalPool, Outcome, Seen
+from rlcore.envs.loading import EnvFactory
 from rlcore.envs.sources import users_file
+from rlcore.envs.vector import Observations, StepResult, SyncVectorEnv
 from rlcore.errors import InputError, RlcoreError, TrainingError
 from rlcore.policy.arrays import Arrays
 from rlcore.policy.interface import Interface
@@ -54,7 +54,7 @@ def _serve(connection: Connection, parent: int, payload: bytes) -> None:
             with contextlib.suppress(Exception):  # It is an id that this run does not use, or building it will fail.
                 gym.registry.setdefault(*cloudpickle.loads(spec))
         built = build(keep_waiting)
-        if not isinstance(built, LocalPool):
+        if not isinstance(built, SyncVectorEnv):
             return connection.send(built)
         with contextlib.closing(built) as pool:
             connection.send(None)
@@ -116,23 +116,23 @@ def _stop(workers: list[_Worker]) -> None:
     workers.clear()
 
 
-def _pickled(recipe: Recipe, build: Callable[..., Any]) -> bytes:
+def _pickled(factory: EnvFactory, build: Callable[..., Any]) -> bytes:
     """`build`, and the ids that were registered in this process, which a new one does not know."""
     specs = []
     for name, spec in gym.registry.items():
         if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
             spec = replace(spec, entry_point=getattr(sys.modules["__main__"], spec.entry_point.partition(":")[2], None))
-        if not str(spec.entry_point).startswith(("gymnasium.", "ale_py.")) or name == recipe.settings.id:
+        if not str(spec.entry_point).startswith(("gymnasium.", "ale_py.")) or name == factory.settings.id:
             with contextlib.suppress(Exception):
                 specs.append(cloudpickle.dumps((name, spec)))
-    module = sys.modules.get(getattr(recipe.given, "__module__", None) or "")
+    module = sys.modules.get(getattr(factory.given, "__module__", None) or "")
     by_value = module and users_file(module) and not PathFinder.find_spec(module.__name__.partition(".")[0])
     try:
         if by_value:  # It was loaded from a file that the worker would not find.
             cloudpickle.register_pickle_by_value(module)
         return bytes(cloudpickle.dumps((specs, build)))
     except Exception as error:
-        raise InputError(f"{recipe.settings.id} cannot be sent to workers: {error}") from error
+        raise InputError(f"{factory.settings.id} cannot be sent to workers: {error}") from error
     finally:
         if by_value:
             cloudpickle.unregister_pickle_by_value(module)
@@ -171,25 +171,25 @@ def _gather(workers: Sequence[_Worker], timeout: float) -> list[Any]:
     return answers
 
 
-def run_in_worker(recipe: Recipe, function: Callable[[Callable[[float], None]], T]) -> T:
+def run_in_worker(factory: EnvFactory, function: Callable[[Callable[[float], None]], T]) -> T:
     """What `function` returns in a new process. It gets a function by which it asks for so many more seconds."""
-    workers = [_start(0, range(1), _pickled(recipe, function))]
+    workers = [_start(0, range(1), _pickled(factory, function))]
     try:
-        return _gather(workers, max(recipe.settings.worker_timeout, STARTUP_SECONDS))[0]
+        return _gather(workers, max(factory.settings.worker_timeout, STARTUP_SECONDS))[0]
     finally:
         _stop(workers)
 
 
-def _build_pool(arguments: tuple[Any, ...], options: dict[str, Any], _keep_waiting: object) -> LocalPool:
-    return LocalPool(*arguments, **options)
+def _build_pool(arguments: tuple[Any, ...], options: dict[str, Any], _keep_waiting: object) -> SyncVectorEnv:
+    return SyncVectorEnv(*arguments, **options)
 
 
-class WorkerPool:
+class SubprocessVectorEnv:
     """A pool whose `workers` each hold a run of the copies. A call that fails ends all of them."""
 
     def __init__(
         self,
-        recipe: Recipe,
+        factory: EnvFactory,
         interface: Interface,
         count: int,
         seed: int,
@@ -198,15 +198,15 @@ class WorkerPool:
         exact: bool = False,
         startup_seconds: float | None = None,
     ) -> None:
-        self._timeout = recipe.settings.worker_timeout
+        self._timeout = factory.settings.worker_timeout
         self._workers: list[_Worker] = []
         # At exit, it runs before multiprocessing sends the workers SIGTERM and waits for them.
         self._finalizer = Finalize(self, _stop, (self._workers,), exitpriority=0)
         with self._closing_on_error():
             for index, share in enumerate(np.array_split(np.arange(count), min(count, workers))):
                 first, last = int(share[0]), int(share[-1])
-                build = partial(_build_pool, (recipe, interface, len(share), seed), {"first": first, "exact": exact})
-                self._workers.append(_start(index, range(first, last + 1), _pickled(recipe, build)))
+                build = partial(_build_pool, (factory, interface, len(share), seed), {"first": first, "exact": exact})
+                self._workers.append(_start(index, range(first, last + 1), _pickled(factory, build)))
             _gather(self._workers, startup_seconds or max(self._timeout, STARTUP_SECONDS))
 
     @contextlib.contextmanager
@@ -238,10 +238,10 @@ class WorkerPool:
                     asked.append(worker)
             return _joined(_gather(asked, self._timeout))
 
-    def reset(self, copies: Sequence[int], seeds: Sequence[int]) -> Seen:
+    def reset(self, copies: Sequence[int], seeds: Sequence[int]) -> Observations:
         return self._call("reset", copies, list(seeds))
 
-    def step(self, copies: Sequence[int], actions: Arrays) -> Outcome:
+    def step(self, copies: Sequence[int], actions: Arrays) -> StepResult:
         return self._call("step", copies, dict(actions))
 
     def close(self) -> None:

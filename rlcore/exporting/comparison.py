@@ -9,7 +9,7 @@ from rlcore.exporting.samples import sample_masks, sample_states
 from rlcore.policy import Policy
 from rlcore.policy.arrays import NUMPY, ROW_BY_ROW, Arrays, prefixed, under
 from rlcore.policy.distributions import Bernoulli, Categorical
-from rlcore.policy.modules import Pass
+from rlcore.policy.modules import ForwardPass
 from rlcore.policy.policy import read_internals
 from rlcore.policy.specs import Spec, spread
 from rlcore.policy.values import ActionValues
@@ -106,7 +106,9 @@ def _outcomes(policy: Policy, params: Arrays, columns: Arrays) -> dict[str, np.n
     states = {name: interface.read_state(name, columns[name], (-1,)) for name in interface.states}
     masks = {name: columns[f"{name}_mask"] for name in interface.masks if f"{name}_mask" in columns}
     lead = (len(next(iter(states.values()))),)
-    p = Pass(ROW_BY_ROW, params, lead, read_internals(under("internals/", columns), policy.initial_internals(), lead))
+    p = ForwardPass(
+        ROW_BY_ROW, params, lead, read_internals(under("internals/", columns), policy.initial_internals(), lead)
+    )
     inputs = actor.preprocessing.apply(p.xp, params, actor.preprocessing.recall(p, states))
     actions = {n: _outcome(interface.actions[n], d) for n, d in actor.distributions(p, inputs, masks).items()}
     return actions | prefixed(internals=p.internals)

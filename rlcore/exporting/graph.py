@@ -11,7 +11,7 @@ from rlcore.ops import tf
 from rlcore.ops.tensors import TENSORFLOW, TensorFlow
 from rlcore.policy import Policy
 from rlcore.policy.arrays import Array, Arrays, prefixed, under
-from rlcore.policy.modules import Pass
+from rlcore.policy.modules import ForwardPass
 
 
 class _AnyRows(TensorFlow):
@@ -50,7 +50,7 @@ def _predict(policy: Policy, columns: Arrays, seeded: bool) -> dict[str, Array]:
     params = {name: tf.constant(value) for name, value in policy.params.items()}
     column = next(iter(states.values()))
     random = _AnyRowsRandom(column, seeded) if actor.samples else None
-    p = Pass(_AnyRows(column), params, (-1,), under("internals/", columns), random=random)
+    p = ForwardPass(_AnyRows(column), params, (-1,), under("internals/", columns), random=random)
     inputs = actor.preprocessing.apply(p.xp, params, actor.preprocessing.recall(p, states))
     return interface.to_environment(p.xp, actor.act(p, inputs, masks)) | prefixed(internals=p.internals)
 

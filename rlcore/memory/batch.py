@@ -5,7 +5,7 @@ from typing import NamedTuple
 from rlcore.ops import tf
 from rlcore.ops.tensors import TENSORFLOW
 from rlcore.policy.arrays import Array, Arrays, Random, under
-from rlcore.policy.modules import Pass
+from rlcore.policy.modules import ForwardPass
 
 
 class Batch(NamedTuple):
@@ -35,21 +35,21 @@ class Batch(NamedTuple):
     def done(self) -> Array:
         return self.terminated | self.truncated
 
-    def stepwise(self, params: Arrays, random: Random | None = None) -> Pass:
+    def stepwise(self, params: Arrays, random: Random | None = None) -> ForwardPass:
         """A pass over each step by itself, from its stored recurrent state.
 
         Running a network on `states` and then on `next_states` in the same pass continues each step's episode.
         """
         rows = {name: tf.reshape(x, (-1, *x.shape[2:])) for name, x in self.internals.items()}
-        return Pass(TENSORFLOW, params, tuple(self.reward.shape), rows, random=random, learning=bool(random))
+        return ForwardPass(TENSORFLOW, params, tuple(self.reward.shape), rows, random=random, learning=bool(random))
 
-    def unrolled(self, params: Arrays, random: Random | None = None) -> Pass:
+    def unrolled(self, params: Arrays, random: Random | None = None) -> ForwardPass:
         """A pass along time from the first step's recurrent state, so that gradients flow through it."""
         if not self.internals or self.reward.shape[0] == 1:
             return self.stepwise(params, random)
         first = tf.pad(self.done[:-1], [(1, 0), (0, 0)])
         start = {name: x[0] for name, x in self.internals.items()}
-        return Pass(TENSORFLOW, params, tuple(self.reward.shape), start, first, random, learning=bool(random))
+        return ForwardPass(TENSORFLOW, params, tuple(self.reward.shape), start, first, random, learning=bool(random))
 
 
 def to_arrays(batch: Batch) -> dict[str, Array]:

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from rlcore.backend.ram import require_room, shortage
 from rlcore.errors import InputError
 from rlcore.memory.replay import Layout, Variables
 from rlcore.ops import tf
-from rlcore.ram import require_room, shortage
 
 _CHUNK_BYTES = 2**26
 

@@ -10,7 +10,7 @@ from rlcore.ops import tf
 from rlcore.ops.returns import n_step_return
 from rlcore.ops.tensors import TENSORFLOW
 from rlcore.policy.arrays import Array, Arrays, Random
-from rlcore.policy.modules import Module, Pass
+from rlcore.policy.modules import ForwardPass, Module
 from rlcore.policy.preprocessing import past_name
 
 
@@ -56,21 +56,21 @@ class Windows:
     _later: Array
     _burn_in: int
 
-    def now(self, torso: Module, params: Arrays, random: Random, learning: bool = True) -> tuple[Pass, Array]:
+    def now(self, torso: Module, params: Arrays, random: Random, learning: bool = True) -> tuple[ForwardPass, Array]:
         """A torso's rows of features for the steps' states, and the pass in which heads can go on from them."""
-        p = Pass(TENSORFLOW, params, tuple(self.reward.shape), {}, random=random, learning=learning)
+        p = ForwardPass(TENSORFLOW, params, tuple(self.reward.shape), {}, random=random, learning=learning)
         return p, self._run(torso, p, self._burn_in, self._burn_in + p.lead[0])
 
-    def later(self, torso: Module, params: Arrays, random: Random) -> tuple[Pass, Array]:
+    def later(self, torso: Module, params: Arrays, random: Random) -> tuple[ForwardPass, Array]:
         """The same for the states from which the steps bootstrap."""
-        p = Pass(TENSORFLOW, params, tuple(self.reward.shape), {}, random=random)
+        p = ForwardPass(TENSORFLOW, params, tuple(self.reward.shape), {}, random=random)
         if not self._internals:
             return p, self._run(torso, p, 1, 2)
         rows = tf.reshape(self._later * p.lead[1] + np.arange(p.lead[1]), [-1])
         return p, tf.gather(self._run(torso, p, 0, self._first.shape[0]), rows)
 
-    def _run(self, torso: Module, p: Pass, start: int, stop: int) -> Array:
-        def part(p: Pass, start: int, stop: int) -> Array:
+    def _run(self, torso: Module, p: ForwardPass, start: int, stop: int) -> Array:
+        def part(p: ForwardPass, start: int, stop: int) -> Array:
             first = self._first[start:stop] if self._internals else None
             inner = replace(p, lead=(stop - start, p.lead[1]), first=first)
             return torso.apply(inner, {name: value[start:stop] for name, value in self._inputs.items()})

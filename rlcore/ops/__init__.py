@@ -1,8 +1,5 @@
-"""Pure maths on TensorFlow. The rest of rlcore takes `tf` from here, where it is imported quietly."""
+"""Formulas as pure TensorFlow functions. Take `tf` from here, where it is imported quietly."""
 
-from rlcore.quiet import deferring_keras, quiet_tensorflow
-
-with quiet_tensorflow(), deferring_keras():
-    import tensorflow as tf
+from rlcore.backend.tensorflow import tf
 
 __all__ = ["tf"]

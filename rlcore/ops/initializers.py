@@ -6,10 +6,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from rlcore import seeds
+from rlcore.backend.threads import one_blas_thread
 from rlcore.config.layers import INITIALIZERS
 from rlcore.errors import InputError
 from rlcore.policy.modules import Weight
-from rlcore.threads import one_blas_thread
 
 
 def _orthogonal(rng: np.random.Generator, rows: int, columns: int) -> np.ndarray:

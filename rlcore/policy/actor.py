@@ -4,7 +4,7 @@ from typing import Any
 
 from .arrays import Array, Arrays
 from .heads import HEADS
-from .modules import Pass, combine
+from .modules import ForwardPass, combine
 from .networks import Definition, torso
 from .preprocessing import Preprocessing
 from .specs import Specs
@@ -35,14 +35,14 @@ class Actor:
         """All arrays that acting reads."""
         self.convolves = any(weight.regularized and len(weight.shape) > 2 for weight in self.weights.values())
 
-    def distributions(self, p: Pass, inputs: Arrays, masks: Arrays) -> dict[str, Any]:
+    def distributions(self, p: ForwardPass, inputs: Arrays, masks: Arrays) -> dict[str, Any]:
         """A distribution for each action, from preprocessed states. Without weights, no head looks at them."""
         return self.from_features(p, self.torso.apply(p, inputs) if self.weights else None, masks)
 
-    def from_features(self, p: Pass, features: Array, masks: Arrays) -> dict[str, Any]:
+    def from_features(self, p: ForwardPass, features: Array, masks: Arrays) -> dict[str, Any]:
         return {name: head.apply(p, features, masks.get(name)) for name, head in self.heads.items()}
 
-    def act(self, p: Pass, inputs: Arrays, masks: Arrays) -> dict[str, Array]:
+    def act(self, p: ForwardPass, inputs: Arrays, masks: Arrays) -> dict[str, Array]:
         """Sampled actions if the pass has random numbers, and otherwise the most likely ones."""
         distributions = self.distributions(p, inputs, masks)
         return {name: d.mode() if p.random is None else d.sample(p.random) for name, d in distributions.items()}

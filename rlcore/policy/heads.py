@@ -9,7 +9,7 @@ from .arrays import Array, Shape
 from .bounded import Beta, Point, Squashed
 from .distributions import FORBIDDEN, Bernoulli, Categorical, Fixed, Gaussian, Uniform
 from .layers import dense
-from .modules import Module, Pass, Weight, combine
+from .modules import ForwardPass, Module, Weight, combine
 from .specs import Spec
 from .values import ActionValues
 
@@ -28,7 +28,7 @@ def allowed(spec: Spec, mask: Array | None) -> Array | None:
 def bernoulli(path: str, features: Shape, spec: Spec) -> Module:
     logit = projection(path, features, spec.shape, gain=0.01)
 
-    def apply(p: Pass, x: Array, mask: Array | None) -> Bernoulli:
+    def apply(p: ForwardPass, x: Array, mask: Array | None) -> Bernoulli:
         x = logit.apply(p, x)
         if mask is not None:
             x = p.xp.where(mask[..., 1], p.xp.where(mask[..., 0], x, -FORBIDDEN), FORBIDDEN)
@@ -40,7 +40,7 @@ def bernoulli(path: str, features: Shape, spec: Spec) -> Module:
 def categorical(path: str, features: Shape, spec: Spec) -> Module:
     logits = projection(path, features, (*spec.shape, spec.choices), gain=0.01)
 
-    def apply(p: Pass, x: Array, mask: Array | None) -> Categorical:
+    def apply(p: ForwardPass, x: Array, mask: Array | None) -> Categorical:
         x, mask = logits.apply(p, x), allowed(spec, mask)
         if mask is not None:  # however low an allowed logit is, it stays above the forbidden ones
             x = p.xp.where(mask, p.xp.maximum(x, FORBIDDEN / 2), FORBIDDEN)
@@ -63,7 +63,7 @@ def squashed_gaussian(path: str, features: Shape, spec: Spec, initial_log_std: f
     """tanh of a Gaussian whose mean and deviation both depend on the state."""
     outputs = projection(path, features, (*spec.shape, 2), gain=0.01)
 
-    def apply(p: Pass, x: Array, mask: Array | None) -> Squashed:
+    def apply(p: ForwardPass, x: Array, mask: Array | None) -> Squashed:
         x = outputs.apply(p, x)
         return Squashed(Gaussian(p.xp, x[..., 0], p.xp.clip(x[..., 1], -10.0, 2.0)))
 
@@ -74,7 +74,7 @@ def squashed_gaussian(path: str, features: Shape, spec: Spec, initial_log_std: f
 def beta(path: str, features: Shape, spec: Spec) -> Module:
     outputs = projection(path, features, (*spec.shape, 2), gain=0.01)
 
-    def apply(p: Pass, x: Array, mask: Array | None) -> Beta:
+    def apply(p: ForwardPass, x: Array, mask: Array | None) -> Beta:
         x = 1 + p.xp.softplus(outputs.apply(p, x))
         return Beta(p.xp, x[..., 0], x[..., 1])
 
@@ -97,7 +97,7 @@ def action_values(
     tail, choices = () if atoms is None else atoms.shape, spec.choices
     outputs = projection(path, features, (*spec.shape, choices + dueling, *tail), gain=0.1, noisy=noisy)
 
-    def apply(p: Pass, x: Array, mask: Array | None) -> ActionValues:
+    def apply(p: ForwardPass, x: Array, mask: Array | None) -> ActionValues:
         x = outputs.apply(p, x)
         if dueling:
             advantages, value = (x[..., :-1], x[..., -1:]) if atoms is None else (x[..., :-1, :], x[..., -1:, :])

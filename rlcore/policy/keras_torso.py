@@ -9,7 +9,7 @@ import numpy as np
 
 from .arrays import Array, Arrays
 from .errors import InputError
-from .modules import Module, Pass, Weight
+from .modules import ForwardPass, Module, Weight
 from .specs import Specs
 
 
@@ -80,7 +80,7 @@ def keras_torso(path: str, states: Specs, text: str) -> Module:
     others = {f"{path}/kept/{i}": v for i, v in enumerate(model.non_trainable_variables)}
     kept = {name: variable for name, variable in others.items() if variable.name != "seed_generator_state"}
 
-    def call(params: Arrays, rows: Arrays, p: Pass | None = None) -> Array:
+    def call(params: Arrays, rows: Arrays, p: ForwardPass | None = None) -> Array:
         def seed(variable: Any) -> Array:
             numbers = p.random.uniform(tuple(variable.shape)) * 2**23 if p and p.random else tf.zeros(variable.shape)
             return tf.cast(numbers, variable.dtype)
@@ -94,7 +94,7 @@ def keras_torso(path: str, states: Specs, text: str) -> Module:
 
     traced = tf.function(call, autograph=False, reduce_retracing=True)
 
-    def apply(p: Pass, inputs: Arrays) -> Array:
+    def apply(p: ForwardPass, inputs: Arrays) -> Array:
         rows = {name: p.xp.reshape(inputs[name], (-1, *spec.shape)) for name, spec in states.items()}
         params = {name: p.params[name] for name in (*trained, *kept)}
         if any(map(tf.is_tensor, rows.values())):

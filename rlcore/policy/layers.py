@@ -6,7 +6,7 @@ from typing import Any
 
 from .arrays import Array, Namespace, Shape
 from .errors import InputError
-from .modules import Module, Pass, Weight
+from .modules import ForwardPass, Module, Weight
 
 ACTIVATIONS = ("tanh", "relu", "elu", "silu", "sigmoid", "linear")
 NOISE = 0.5
@@ -38,7 +38,7 @@ def dense(
     if noisy:
         weights |= {f"{name}_noise": Weight(w.shape, NOISE / math.sqrt(inputs)) for name, w in weights.items()}
 
-    def apply(p: Pass, x: Array) -> Array:
+    def apply(p: ForwardPass, x: Array) -> Array:
         xp, w, b = p.xp, p.params[kernel], p.params[bias]
         if noisy and p.random:
             normal = p.random.normal((inputs + size,))
@@ -62,7 +62,7 @@ def embedding(path: str, shape: Shape, size: int, choices: int = 0, initializer:
         raise InputError("it must be the first layer on a bool state, or on an int state with a number of values")
     table = f"{path}/table"
 
-    def apply(p: Pass, x: Array) -> Array:
+    def apply(p: ForwardPass, x: Array) -> Array:
         return p.xp.take(p.params[table], p.xp.clip(p.xp.cast(x, "int64"), 0, choices - 1))
 
     return Module(
@@ -78,7 +78,7 @@ def layer_norm(path: str, shape: Shape) -> Module:
         raise InputError("its input has no axis")
     scale, shift = f"{path}/scale", f"{path}/shift"
 
-    def apply(p: Pass, x: Array) -> Array:
+    def apply(p: ForwardPass, x: Array) -> Array:
         x = x - p.xp.mean(x, -1, keepdims=True)
         return x / p.xp.sqrt(p.xp.mean(x * x, -1, keepdims=True) + 1e-5) * p.params[scale] + p.params[shift]
 
@@ -88,7 +88,7 @@ def layer_norm(path: str, shape: Shape) -> Module:
 def dropout(path: str, shape: Shape, rate: float) -> Module:
     """In learning passes, zeroes a share `rate` of the inputs and scales the others up to keep the mean."""
 
-    def apply(p: Pass, x: Array) -> Array:
+    def apply(p: ForwardPass, x: Array) -> Array:
         if not (p.learning and p.random):
             return x
         return p.xp.where(p.random.uniform(tuple(x.shape)) < rate, 0.0, x / (1 - rate))
@@ -99,7 +99,7 @@ def dropout(path: str, shape: Shape, rate: float) -> Module:
 def lstm(path: str, shape: Shape, size: int, initializer: Any = "orthogonal") -> Module:
     """Long short-term memory (Hochreiter and Schmidhuber, 1997), with a forget bias of 1."""
 
-    def cell(p: Pass, state: tuple, gates: Array) -> tuple:
+    def cell(p: ForwardPass, state: tuple, gates: Array) -> tuple:
         xp, (h, c) = p.xp, state
         i, f, g, o = xp.split(gates + xp.matmul(h, p.params[f"{path}/recurrent"]), 4)
         c = xp.sigmoid(f + 1) * c + xp.sigmoid(i) * xp.tanh(g)
@@ -111,7 +111,7 @@ def lstm(path: str, shape: Shape, size: int, initializer: Any = "orthogonal") ->
 def gru(path: str, shape: Shape, size: int, initializer: Any = "orthogonal") -> Module:
     """Gated recurrent unit (Cho et al., 2014), with the reset gate applied after the product."""
 
-    def cell(p: Pass, state: tuple, gates: Array) -> tuple:
+    def cell(p: ForwardPass, state: tuple, gates: Array) -> tuple:
         xp, (h,) = p.xp, state
         x_keep, x_reset, x_new = xp.split(gates, 3)
         h_keep, h_reset, h_new = xp.split(xp.matmul(h, p.params[f"{path}/recurrent"]), 3)
@@ -126,7 +126,7 @@ def _recurrent(
     shape: Shape,
     size: int,
     initializer: Any,
-    cell: Callable[[Pass, tuple, Array], tuple],
+    cell: Callable[[ForwardPass, tuple, Array], tuple],
     gates: int,
     state: tuple[str, ...],
 ) -> Module:
@@ -134,7 +134,7 @@ def _recurrent(
     project = dense(path, shape, gates * size, initializer=initializer)
     names = [f"{path}/{part}" for part in state]
 
-    def apply(p: Pass, x: Array) -> Array:
+    def apply(p: ForwardPass, x: Array) -> Array:
         xp, x, carry = p.xp, project.apply(p, x), tuple(p.internals[name] for name in names)
 
         def step(carry: tuple, inputs: tuple) -> tuple[tuple, Array]:

@@ -24,7 +24,7 @@ class Weight:
 
 
 @dataclass
-class Pass:
+class ForwardPass:
     """One run through networks.
 
     Inputs and outputs have the leading axes `lead`, which layers see merged into one axis of rows. Without

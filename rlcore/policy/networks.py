@@ -14,7 +14,7 @@ from .arrays import Array, Arrays, Shape
 from .errors import InputError
 from .keras_torso import keras_torso
 from .layers import dense, dropout, embedding, flatten, gru, layer_norm, lstm
-from .modules import Module, Pass, combine
+from .modules import ForwardPass, Module, combine
 from .spatial import channels_last, conv1d, conv2d, pooling
 from .specs import Spec, Specs
 
@@ -41,12 +41,12 @@ def chain(path: str, shape: Shape, layers: Sequence[Definition]) -> Module:
 
     spatial = len(list(takewhile(lambda layer: layer["type"] in _SPATIAL, layers)))
 
-    def through(some: Sequence[Module], p: Pass, x: Array) -> Array:
+    def through(some: Sequence[Module], p: ForwardPass, x: Array) -> Array:
         for part in some:
             x = part.apply(p, x)
         return x
 
-    def apply(p: Pass, x: Array) -> Array:
+    def apply(p: ForwardPass, x: Array) -> Array:
         if spatial:
             x = p.xp.by_rows(partial(through, parts[:spatial], p), x)
         return through(parts[spatial:], p, x)
@@ -62,7 +62,7 @@ def _branch(path: str, spec: Spec, layers: Sequence[Definition]) -> Module:
         layers = [{**layers[0], "choices": spec.choices}, *layers[1:]]
     rest = chain(path, (*spec.shape, spec.choices) if one_hot else spec.shape, layers)
 
-    def apply(p: Pass, x: Array) -> Array:
+    def apply(p: ForwardPass, x: Array) -> Array:
         x = x if len(p.lead) == 1 else p.xp.reshape(x, (-1, *spec.shape))
         if one_hot:
             x = p.xp.one_hot(x, spec.choices)
@@ -76,7 +76,7 @@ def _branch(path: str, spec: Spec, layers: Sequence[Definition]) -> Module:
 def _joined_branches(path: str, states: Specs, definitions: Mapping[str, Sequence[Definition]]) -> Module:
     branches = {name: _branch(f"{path}/{name}", spec, definitions.get(name, ())) for name, spec in states.items()}
 
-    def apply(p: Pass, inputs: Arrays) -> Array:
+    def apply(p: ForwardPass, inputs: Arrays) -> Array:
         parts = [branch.apply(p, inputs[name]) for name, branch in branches.items()]
         return parts[0] if len(parts) == 1 else p.xp.concat(parts, -1)
 

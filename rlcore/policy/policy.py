@@ -15,7 +15,7 @@ from .errors import CheckpointError, InputError, RlcoreWarning
 from .faults import first_fault
 from .interface import Interface
 from .masks import read_mask
-from .modules import Pass
+from .modules import ForwardPass
 from .preprocessing import STARTED, Preprocessing
 from .specs import Spec
 
@@ -106,7 +106,7 @@ class Policy:
         if fault := first_fault(states, masks):
             raise InputError(f"{fault}, in row {fault.row}.")
         rows, rng, preprocessing = len(next(iter(states.values()))), rng or self._rng, self.actor.preprocessing
-        p = Pass(ROW_BY_ROW, self.params, (rows,), dict(internals), random=NumpyRandom(rng) if rng else None)
+        p = ForwardPass(ROW_BY_ROW, self.params, (rows,), dict(internals), random=NumpyRandom(rng) if rng else None)
         actions = self.actor.act(p, preprocessing.apply(p.xp, p.params, preprocessing.recall(p, states)), masks)
         return self.interface.to_environment(p.xp, actions), p.internals
 

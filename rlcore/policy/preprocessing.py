@@ -11,7 +11,7 @@ from typing import Any
 
 from .arrays import Array, Arrays, Namespace
 from .errors import InputError
-from .modules import Pass
+from .modules import ForwardPass
 from .specs import Spec, Specs
 from .steps import STEPS, Step
 
@@ -72,7 +72,7 @@ class Preprocessing:
             frames[key] = frames[name] if before is None else before[past_name(name, back - 1)]
         return frames
 
-    def recall(self, p: Pass, states: Arrays) -> dict[str, Array]:
+    def recall(self, p: ForwardPass, states: Arrays) -> dict[str, Array]:
         """The frames, for a policy that keeps the earlier ones among its internals."""
         frames = self.frames_after(p.xp, None, states)
         for key, spec in self.past.items():

@@ -6,7 +6,7 @@ from typing import Any
 from .arrays import Array, Shape
 from .errors import InputError
 from .layers import activation_of
-from .modules import Module, Pass, Weight
+from .modules import ForwardPass, Module, Weight
 
 
 def _positions(sides: Shape, window: int, stride: int, padding: str) -> Shape:
@@ -39,7 +39,7 @@ def _convolution(
     output, windows = (*_positions(sides, window, stride, padding), size), (window,) * axes
     kernel, bias = f"{path}/kernel", f"{path}/bias"
 
-    def apply(p: Pass, x: Array) -> Array:
+    def apply(p: ForwardPass, x: Array) -> Array:
         xp = p.xp
         x, w = (
             xp.reshape(x, (-1, *_planar(sides), channels)),
@@ -71,7 +71,7 @@ def pooling(
         return Module(lambda p, x: (p.xp.max if reduction == "max" else p.xp.mean)(x, axes), (channels,))
     output = (*_positions(tuple(sides), window, stride or window, "valid"), channels)
 
-    def apply(p: Pass, x: Array) -> Array:
+    def apply(p: ForwardPass, x: Array) -> Array:
         x = p.xp.reshape(x, (-1, *_planar(tuple(sides)), channels))
         return p.xp.reshape(p.xp.pool(x, _planar((window,) * len(sides)), stride or window, reduction), (-1, *output))
 

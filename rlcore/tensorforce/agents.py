@@ -11,7 +11,7 @@ import numpy as np
 
 import rlcore
 from rlcore import seeds, traces
-from rlcore.calls import length
+from rlcore.envs.arguments import length
 from rlcore.errors import InputError
 from rlcore.policy.interface import flattened
 from rlcore.policy.storage import Folder

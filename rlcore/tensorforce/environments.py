@@ -7,13 +7,13 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from rlcore.calls import agent_actions
 from rlcore.config.run import EnvironmentSettings
-from rlcore.envs import Recipe
+from rlcore.envs import EnvFactory
+from rlcore.envs.arguments import agent_actions
 from rlcore.envs.copies import inspect_copy, mask_method
 from rlcore.envs.foreign import is_tensorforce, read_execution, require_current_interface, tell_limit
 from rlcore.envs.importing import import_code
-from rlcore.envs.loading import recipe_for
+from rlcore.envs.loading import factory_for
 from rlcore.envs.spec_dicts import spec_dict
 from rlcore.errors import InputError
 from rlcore.policy.arrays import NUMPY
@@ -161,16 +161,16 @@ class OpenAIGym(Environment):
     ) -> None:
         for module in [import_modules] if isinstance(import_modules, str) else import_modules or ():
             importlib.import_module(module)
-        given = recipe_for(level)
+        given = factory_for(level)
         arguments = kwargs | ({"render_mode": "human"} if visualize else {})
         settings: dict[str, Any] = {
             "id": given.settings.id,
             "kwargs": arguments,
             "max_episode_steps": max_episode_timesteps,
         }
-        recipe = Recipe(EnvironmentSettings.model_construct(None, **settings), given.given)
-        self.level, self.environment = level, recipe.build()
-        self._interface, self._mask_method = inspect_copy(self.environment, recipe), mask_method(self.environment)
+        factory = EnvFactory(EnvironmentSettings.model_construct(None, **settings), given.given)
+        self.level, self.environment = level, factory.build()
+        self._interface, self._mask_method = inspect_copy(self.environment, factory), mask_method(self.environment)
         self._seed: int | None = int(np.random.default_rng().integers(2**31)) if seed is None else seed
         self._bounds, self._terminal_reward = {"min_value": min_value, "max_value": max_value}, terminal_reward
         self._limit = max_episode_timesteps or _own_limit(self.environment)

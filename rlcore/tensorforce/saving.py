@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import rlcore
-from rlcore.checkpoint import require_fit
 from rlcore.envs.spec_dicts import interface_of_specs
 from rlcore.errors import CheckpointError, InputError
 from rlcore.tensorforce.keys import Keys, Ledger
+from rlcore.training.checkpoint import require_fit
 
 logger = logging.getLogger("rlcore")
 _UNITS = "timesteps", "episodes", "updates"

@@ -9,7 +9,7 @@ import os
 import sys
 
 MODULES = (
-    "flows.dispatch.worker",
+    "flows.executors.worker",
     "flows.operations.mlflow_server",
     "flows.operations.run_process",
     "flows.services.prefect_process",

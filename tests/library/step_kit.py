@@ -9,7 +9,7 @@ from rlcore.memory.batch import Batch
 from rlcore.ops import tf
 from rlcore.ops.initializers import initialize
 from rlcore.policy.arrays import NUMPY, NumpyRandom
-from rlcore.policy.modules import Pass
+from rlcore.policy.modules import ForwardPass
 
 MIXED = Spaces(action_space=Dict(flag=MultiBinary(1), pick=Discrete(3), push=Box(-1, 1, (2,))))
 
@@ -49,7 +49,7 @@ def played(algorithm, state, time=4, copies=6):
     ended[1, 0] = True
     internals = {name: np.zeros((copies, *shape), np.float32) for name, shape in algorithm.internals.items()}
     for t in range(time):
-        p = Pass(NUMPY, state, (copies,), dict(internals), random=NumpyRandom(rng))
+        p = ForwardPass(NUMPY, state, (copies,), dict(internals), random=NumpyRandom(rng))
         steps.append((internals, algorithm.act(p, {"state": states[t]}, {n: m[t] for n, m in masks.items()}, {})))
         internals = {name: value * ~ended[t, :, None] for name, value in p.internals.items()}
     internals, actions = tf.nest.map_structure(lambda *parts: np.stack(parts), *steps)

@@ -5,12 +5,12 @@ import pytest
 from library.step_kit import hyper_of, tensors
 
 from rlcore import Trainer
-from rlcore.learners.exploration import noise_name, with_noise
 from rlcore.ops.random import TensorRandom
 from rlcore.ops.tensors import TENSORFLOW
 from rlcore.policy.arrays import NUMPY, NumpyRandom
-from rlcore.policy.modules import Pass
+from rlcore.policy.modules import ForwardPass
 from rlcore.policy.specs import Spec
+from rlcore.training.exploration import noise_name, with_noise
 
 pytestmark = pytest.mark.quick
 
@@ -23,7 +23,7 @@ def noisy(xp, steps, drifts):
     random = NumpyRandom(np.random.default_rng(0)) if xp is NUMPY else TensorRandom(0)
     actions = {"free": np.zeros((ROWS, 2), np.float32), "bounded": np.full(ROWS, 0.9, np.float32)}
     internals = {noise_name(name): 0 * value for name, value in actions.items() if drifts}
-    p, hyper = Pass(xp, {}, (ROWS,), internals, random=random), {"action_noise": 0.5, "noise_theta": 0.4}
+    p, hyper = ForwardPass(xp, {}, (ROWS,), internals, random=random), {"action_noise": 0.5, "noise_theta": 0.4}
     found = [with_noise(p, SPECS, actions | {"gear": np.ones(ROWS, int)}, hyper) for _ in range(steps)]
     return {name: np.array([step[name] for step in found]) for name in SPECS}
 

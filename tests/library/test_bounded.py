@@ -15,7 +15,7 @@ from rlcore.policy import heads
 from rlcore.policy.arrays import NUMPY, NumpyRandom
 from rlcore.policy.bounded import Beta, Squashed
 from rlcore.policy.distributions import Gaussian
-from rlcore.policy.modules import Pass
+from rlcore.policy.modules import ForwardPass
 from rlcore.policy.specs import Spec
 
 ALPHA, BETA = np.float32([[1.01, 2, 7, 40], [1.2, 5, 1.5, 30]])
@@ -115,7 +115,7 @@ def test_heads_and_their_gradients_are_finite_at_the_bounds_for_extreme_outputs(
     head = heads.HEADS[kind]("h", (2,), Spec("float"))
     outputs = np.float32([[a, b] for a in (-200, 0, 200) for b in (-200, 0, 200)])
     (x,), bound = on(xp, outputs), np.ones(9, np.float32)
-    p = Pass(xp, {"h/kernel": np.eye(2, dtype=np.float32), "h/bias": np.float32(0)}, (9,), {})
+    p = ForwardPass(xp, {"h/kernel": np.eye(2, dtype=np.float32), "h/bias": np.float32(0)}, (9,), {})
     with tf.GradientTape() as tape:
         if xp is TENSORFLOW:
             tape.watch(x)
@@ -128,7 +128,7 @@ def test_heads_and_their_gradients_are_finite_at_the_bounds_for_extreme_outputs(
 def test_initial_log_std_sets_first_weights_and_leaves_the_meaning_of_trained_ones(xp):
     def inner(initial_log_std, params=None):
         head = heads.squashed_gaussian("h", (1,), Spec("float", (2,)), initial_log_std)
-        p = Pass(xp, params or initialize(head.weights, 0), (1,), {})
+        p = ForwardPass(xp, params or initialize(head.weights, 0), (1,), {})
         return head.apply(p, np.zeros((1, 1), np.float32), None).inner, p.params
 
     narrow, params = inner(-2)
@@ -143,7 +143,7 @@ def test_loaded_policy_acts_as_the_trained_one_within_the_bounds(xp, tmp_path, a
     params = random_params(algorithm.actor.shapes)
     Policy(algorithm.interface, algorithm.actor, params).save(tmp_path)
     policy, rng = Policy.load(tmp_path), np.random.default_rng(0)
-    unit = algorithm.actor.act(Pass(xp, params, (1,), {}), {"state": observation[None]}, {})["action"]
+    unit = algorithm.actor.act(ForwardPass(xp, params, (1,), {}), {"state": observation[None]}, {})["action"]
     assert_close(policy.act(observation), np.asarray(unit)[0] * [2, 1] + [2, -4])
     draws = [policy.act(observation, rng=rng) for _ in range(5)]
     assert all(map(space.contains, draws)) and np.ptp(draws, axis=0).any() == ("distribution" in agent)

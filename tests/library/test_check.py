@@ -7,7 +7,8 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from library.kit import Spaces
 
-from rlcore import InputError, check, checker
+from rlcore import InputError, check
+from rlcore.evaluation import checker
 
 pytestmark = pytest.mark.quick
 

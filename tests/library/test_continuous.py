@@ -13,7 +13,7 @@ from rlcore.ops import tf
 from rlcore.ops.initializers import initialize
 from rlcore.ops.random import TensorRandom
 from rlcore.policy.arrays import NUMPY
-from rlcore.policy.modules import Pass
+from rlcore.policy.modules import ForwardPass
 
 pytestmark = pytest.mark.quick
 
@@ -152,7 +152,7 @@ def test_temperature_rises_while_the_entropy_is_below_its_target_for_all_element
 def test_critic_is_not_linear_in_the_action_when_no_dense_layer_follows_it(after):
     algorithm = algorithm_on(SEVERAL, type="ddpg", network=[{"type": "gru", "size": 2}, *after])
     line = np.float32([-1, 0, 1])
-    p, actions = Pass(NUMPY, shaken(algorithm), (3,), {}), {"a": np.stack([line, line], 1), "b": line}
+    p, actions = ForwardPass(NUMPY, shaken(algorithm), (3,), {}), {"a": np.stack([line, line], 1), "b": line}
     (values,) = algorithm.critics.values(p, np.zeros((3, 2), np.float32), actions)
     assert abs(np.diff(values, 2)) > 1e-3
 
@@ -162,7 +162,10 @@ def test_naf_greedy_action_is_the_one_maximum_of_q_and_has_the_states_value(matr
     algorithm = algorithm_on(SEVERAL, type="naf", matrix=matrix, network={"hidden": [8]})
     offsets = np.random.default_rng(0).uniform(-1, 1, (200, 3)).astype(np.float32)
     offsets[0] = 0
-    p, inputs = Pass(NUMPY, shaken(algorithm), (200,), {}), {"state": np.tile(np.float32([0.3, -1, 0.5]), (200, 1))}
+    p, inputs = (
+        ForwardPass(NUMPY, shaken(algorithm), (200,), {}),
+        {"state": np.tile(np.float32([0.3, -1, 0.5]), (200, 1))},
+    )
     best, features = algorithm.actor.act(p, inputs, {}), algorithm.actor.torso.apply(p, inputs)
     q = algorithm.q_value(p, features, {"a": best["a"] + offsets[:, :2], "b": best["b"] + offsets[:, 2]})
     assert q[0] == algorithm.value.apply(p, features)[0] and (q[1:] < q[0]).all()

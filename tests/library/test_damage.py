@@ -10,8 +10,8 @@ import pytest
 from library.kit import policy_for
 
 from rlcore import CheckpointError, Policy
-from rlcore.checkpoint import load_checkpoint
 from rlcore.policy import storage
+from rlcore.training.checkpoint import load_checkpoint
 
 pytestmark = pytest.mark.quick
 RELEASED = Path(__file__).parents[1] / "formats/v1"

@@ -10,7 +10,7 @@ from rlcore.ops.tensors import TENSORFLOW
 from rlcore.policy import heads
 from rlcore.policy.arrays import NUMPY, NumpyRandom
 from rlcore.policy.distributions import Bernoulli, Categorical, Gaussian
-from rlcore.policy.modules import Pass
+from rlcore.policy.modules import ForwardPass
 from rlcore.policy.specs import Spec
 
 pytestmark = pytest.mark.quick
@@ -90,7 +90,7 @@ def test_masked_heads_spread_over_the_allowed_values_only(run, spec):
     mask = (scores == scores.max(-1, keepdims=True)) | (scores > 1 - 1 / spec.choices)
 
     def use(xp, random, kernel, bias, x, mask):
-        p = Pass(xp, {"h/kernel": kernel, "h/bias": bias}, (200,), {})
+        p = ForwardPass(xp, {"h/kernel": kernel, "h/bias": bias}, (200,), {})
         d = head.apply(p, x, mask)
         sample = d.sample(random)
         return d.mode(), sample, d.log_prob(sample), d.entropy(), d.kl(d), head.apply(p, x, None).entropy()

@@ -16,13 +16,13 @@ from library.kit import Spaces
 from rlcore import CheckpointError, InputError, Policy, RlcoreWarning, Trainer
 from rlcore.config import Settings, resolve
 from rlcore.envs import inspect_environment
-from rlcore.learners import build_learner
 from rlcore.ops import tf
 from rlcore.ops.initializers import initialize
 from rlcore.ops.random import TensorRandom
 from rlcore.ops.tensors import TENSORFLOW
 from rlcore.policy.arrays import NUMPY
-from rlcore.policy.modules import Pass
+from rlcore.policy.modules import ForwardPass
+from rlcore.training.build import build_learner
 
 KIT, X = keras_kit.__file__, np.random.default_rng(0).standard_normal((50, 3), np.float32)
 
@@ -35,7 +35,9 @@ def built(source, seed=0, environment=Spaces):
 
 
 def learning_pass(actor, params, key):
-    p = Pass(TENSORFLOW, {n: tf.constant(w) for n, w in params.items()}, (50,), {}, None, TensorRandom(key), True)
+    p = ForwardPass(
+        TENSORFLOW, {n: tf.constant(w) for n, w in params.items()}, (50,), {}, None, TensorRandom(key), True
+    )
     return actor.torso.apply(p, {"state": tf.constant(X)}).numpy(), p.params
 
 
@@ -45,7 +47,7 @@ def test_torso_gives_what_the_model_gives_on_several_states():
     states = {"joints": X[:2, :2], "gear": np.array([2, 0]), "camera": np.full((2, 2, 2), 51, np.uint8)}
     expected = model(states | {"camera": np.full((2, 2, 2), 0.2)})
     for xp, inputs in ((NUMPY, states), (TENSORFLOW, tf.nest.map_structure(tf.constant, states))):
-        np.testing.assert_allclose(actor.torso.apply(Pass(xp, params, (2,), {}), inputs), expected, atol=1e-5)
+        np.testing.assert_allclose(actor.torso.apply(ForwardPass(xp, params, (2,), {}), inputs), expected, atol=1e-5)
 
 
 def test_learning_passes_drop_by_their_own_random_numbers_and_pass_the_statistics_on():

@@ -12,7 +12,7 @@ from rlcore.ops.random import TensorRandom
 from rlcore.ops.tensors import TENSORFLOW
 from rlcore.policy import layers
 from rlcore.policy.arrays import NUMPY, ROW_BY_ROW, NumpyRandom
-from rlcore.policy.modules import Pass
+from rlcore.policy.modules import ForwardPass
 from rlcore.policy.networks import LAYERS, torso
 from rlcore.policy.specs import Spec
 
@@ -43,7 +43,7 @@ def test_dense_matches_keras(activation):
     layer = layers.dense("d", (2, 2), 5, activation)
     params, x = params_of(layer), np.concatenate([X[0], 100 * X[1]])
     expected = keras.activations.get(activation)(tf.constant(x @ params["d/kernel"] + params["d/bias"])).numpy()
-    for result in everywhere(lambda xp, w, x: layer.apply(Pass(xp, w, (6,), {}), x), params, x.reshape(6, 2, 2)):
+    for result in everywhere(lambda xp, w, x: layer.apply(ForwardPass(xp, w, (6,), {}), x), params, x.reshape(6, 2, 2)):
         np.testing.assert_allclose(result, expected, rtol=1e-4, atol=1e-5, strict=True)
 
 
@@ -53,7 +53,7 @@ def test_unknown_activation_is_refused_when_the_layer_is_built():
 
 
 def unrolled(layer, xp, params, x, internals, first):
-    p = Pass(xp, params, tuple(first.shape), dict(internals), first)
+    p = ForwardPass(xp, params, tuple(first.shape), dict(internals), first)
     return xp.reshape(layer.apply(p, xp.reshape(x, (-1, 4))), (*first.shape, 5)), p.internals
 
 
@@ -79,7 +79,7 @@ def test_unrolling_equals_stepping_and_forgets_at_episode_boundaries(kind, lengt
     params, start = params_of(layer), random_params(dict.fromkeys(layer.internals, (BATCH, 5)))
     first = np.zeros((TIME, BATCH), bool)
     first[[2, 3, 5], [0, 0, 1]] = True
-    p, stepped = Pass(NUMPY, params, (BATCH,), dict(start)), []
+    p, stepped = ForwardPass(NUMPY, params, (BATCH,), dict(start)), []
     for time in range(length):
         p.internals = {name: value * ~first[time, :, None] for name, value in p.internals.items()}
         stepped.append(layer.apply(p, X[time]))
@@ -101,7 +101,7 @@ def test_torso_encodes_each_kind_of_state():
     values = {"choice": [1, 2], "flag": True, "image": [[51, 255]], "number": -7, "word": 4}
     inputs = {name: np.array([[value]], specs[name].dtype) for name, value in values.items()}
     params = {"t/branch/word/0/table": np.arange(18, dtype=np.float32).reshape(9, 2)}
-    for result in everywhere(lambda xp, w, x: module.apply(Pass(xp, w, (1, 1), {}), x), params, inputs):
+    for result in everywhere(lambda xp, w, x: module.apply(ForwardPass(xp, w, (1, 1), {}), x), params, inputs):
         np.testing.assert_allclose(result, np.float32([[0, 1, 0, 0, 0, 1, 1, 0.2, 1, -7, 8, 9]]), 1e-6, strict=True)
 
 
@@ -151,17 +151,19 @@ def test_layer_matches_keras(kind, options, shape, reference):
     expected = reference(x).numpy()
     assert layer.shape == expected.shape[1:]
     for xp, given in ((NUMPY, x), (ROW_BY_ROW, x), (TENSORFLOW, tf.constant(x))):
-        np.testing.assert_allclose(layer.apply(Pass(xp, params, (3,), {}), given), expected, atol=2e-5, strict=True)
+        np.testing.assert_allclose(
+            layer.apply(ForwardPass(xp, params, (3,), {}), given), expected, atol=2e-5, strict=True
+        )
 
 
 @pytest.mark.parametrize("xp", [NUMPY, TENSORFLOW])
 def test_dropout_keeps_the_mean_and_applies_to_learning_passes_only(xp):
     layer, x = layers.dropout("d", (100,), 0.25), np.full((200, 100), 3, np.float32)
     random = NumpyRandom(np.random.default_rng(0)) if xp is NUMPY else TensorRandom(0)
-    dropped = np.asarray(layer.apply(Pass(xp, {}, (200,), {}, random=random, learning=True), x))
+    dropped = np.asarray(layer.apply(ForwardPass(xp, {}, (200,), {}, random=random, learning=True), x))
     assert (set(dropped.flat), dropped.dtype) == ({0, 4}, np.float32)
     assert dropped.mean() == pytest.approx(3, abs=0.06)
-    np.testing.assert_array_equal(layer.apply(Pass(xp, {}, (200,), {}, random=random), x), x)
+    np.testing.assert_array_equal(layer.apply(ForwardPass(xp, {}, (200,), {}, random=random), x), x)
 
 
 @pytest.mark.parametrize("xp", [NUMPY, TENSORFLOW])
@@ -172,10 +174,10 @@ def test_noisy_layer_adds_factorised_noise_only_when_it_has_random_numbers(xp):
 
     layer, x = layers.dense("d", (2,), 2, initializer=[[1, 2], [3, 4]], noisy=True), np.float32([[1, 10]])
     params, scale = initialize(layer.weights, 0), 0.5 / np.sqrt(2)
-    np.testing.assert_allclose(layer.apply(Pass(xp, params, (1,), {}), x), [[31, 42]])
+    np.testing.assert_allclose(layer.apply(ForwardPass(xp, params, (1,), {}), x), [[31, 42]])
     noise = scale * (1 * 2 + 10 * -3 + 1) * np.array([1, -4])
     np.testing.assert_allclose(
-        layer.apply(Pass(xp, params, (1,), {}, random=Drawn()), x)[0], np.add(noise, [31, 42]), 1e-6
+        layer.apply(ForwardPass(xp, params, (1,), {}, random=Drawn()), x)[0], np.add(noise, [31, 42]), 1e-6
     )
 
 
@@ -188,7 +190,7 @@ def test_a_large_batch_of_images_goes_in_pieces_that_give_the_same_gradient():
     def features_and_gradient():
         with tf.GradientTape() as tape:
             tape.watch(params)
-            features = module.apply(Pass(TENSORFLOW, params, (101,), {}), {"image": images})
+            features = module.apply(ForwardPass(TENSORFLOW, params, (101,), {}), {"image": images})
         return features, tape.gradient(features, params)
 
     traced = tf.function(features_and_gradient, autograph=False).get_concrete_function()

@@ -12,7 +12,8 @@ from gymnasium.spaces import Dict, Discrete, MultiDiscrete, Tuple
 from library.kit import Spaces, policy_for
 
 import rlcore
-from rlcore import CheckpointError, InputError, Policy, ram, traces
+from rlcore import CheckpointError, InputError, Policy, traces
+from rlcore.backend import ram
 from rlcore.envs import inspect_environment
 from rlcore.envs.spec_dicts import interface_of_specs
 
@@ -98,7 +99,7 @@ def test_arrays_that_unpack_to_more_than_their_file_are_not_unpacked(folder):
 def test_a_trace_that_unpacks_to_more_than_the_free_memory_is_refused(tmp_path, monkeypatch):
     np.savez_compressed(tmp_path / "trace", reward=np.zeros(10**6), terminal=np.ones(10**6, bool))
     assert traces.describe(tmp_path)[0].steps == 10**6
-    monkeypatch.setattr("rlcore.ram.room", lambda: ram.Room(10**7))
+    monkeypatch.setattr("rlcore.backend.ram.room", lambda: ram.Room(10**7))
     with pytest.raises(InputError, match=r"trace\.npz needs .* GB are free"):
         traces.describe(tmp_path)
 

@@ -8,7 +8,7 @@ from library.kit import Spaces
 
 from rlcore import InputError
 from rlcore.config import EnvironmentSettings
-from rlcore.envs import inspect_environment, open_pool, recipe_for
+from rlcore.envs import factory_for, inspect_environment, make_vector_env
 from rlcore.envs.folders import locate
 from rlcore.envs.loading import names_code
 
@@ -67,7 +67,7 @@ def _project(tmp_path, monkeypatch):
 
 
 def size(name, **settings):
-    return inspect_environment(recipe_for(name, **settings)).actions["action"].num_values
+    return inspect_environment(factory_for(name, **settings)).actions["action"].num_values
 
 
 @pytest.mark.parametrize("name", ["depot:Depot-v0", "depot:Depot", "depot.py:Depot", "./depot.py:Depot-v0"])
@@ -160,9 +160,9 @@ def test_missing_package_names_its_extra(name, package, extra, monkeypatch):
 
 def test_copies_that_are_one_object_are_refused():
     env = Spaces()
-    for recipe in (recipe_for("depot:built"), recipe_for(lambda: env, max_episode_steps=5)):
+    for factory in (factory_for("depot:built"), factory_for(lambda: env, max_episode_steps=5)):
         with pytest.raises(InputError, match="same object every time"):
-            open_pool(recipe, inspect_environment(recipe), 2)
+            make_vector_env(factory, inspect_environment(factory), 2)
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from library.kit import Spaces, policy_for
 
 from rlcore import InputError, RlcoreWarning
-from rlcore.envs import inspect_environment, recipe_for
-from rlcore.envs.pool import LocalPool
+from rlcore.envs import factory_for, inspect_environment
+from rlcore.envs.vector import SyncVectorEnv
 from rlcore.policy.masks import read_masks
 
 pytestmark = pytest.mark.quick
@@ -91,8 +91,8 @@ class Turns(Spaces):
         return {"at": self.at, **self.shown("observation")}, 0, False, False, self.shown("info") | self.shown("late")
 
 
-def steps(recipe):
-    pool = LocalPool(recipe, inspect_environment(recipe), 1)
+def steps(factory):
+    pool = SyncVectorEnv(factory, inspect_environment(factory), 1)
     pool.reset([0], [0])
     return [pool.step([0], {"action": np.array([0])}) for _ in range(4)]
 
@@ -106,10 +106,10 @@ def steps(recipe):
     ],
 )
 def test_mask_follows_the_first_source_that_has_one_through_wrappers(places, source):
-    recipe = recipe_for(lambda: Turns(*places), max_episode_steps=9)
-    interface = inspect_environment(recipe)
+    factory = factory_for(lambda: Turns(*places), max_episode_steps=9)
+    interface = inspect_environment(factory)
     assert (interface.masks["action"].describe(), list(interface.states)) == (source, ["at"])
-    assert [step.seen.masks["action"][0].tolist() for step in steps(recipe)] == [
+    assert [step.seen.masks["action"][0].tolist() for step in steps(factory)] == [
         [0, 1, 0],
         [0, 0, 1],
         [1, 0, 0],
@@ -119,13 +119,13 @@ def test_mask_follows_the_first_source_that_has_one_through_wrappers(places, sou
 
 @pytest.mark.parametrize(("empty_mask", "ends"), [("error", False), ("terminate", True)])
 def test_empty_mask_ends_the_episode_on_request(empty_mask, ends):
-    outcomes = steps(recipe_for(Turns("info"), empty_mask=empty_mask))
+    outcomes = steps(factory_for(Turns("info"), empty_mask=empty_mask))
     assert [step.terminated[0] for step in outcomes] == [False, False, False, ends]
 
 
 def test_mask_that_reset_does_not_give_is_warned_about_once():
     with pytest.warns(RlcoreWarning, match="is ignored") as caught:
-        steps(recipe_for(Turns("late")))
+        steps(factory_for(Turns("late")))
     assert len(caught) == 1
 
 

@@ -9,7 +9,7 @@ from rlcore import InputError, Policy
 from rlcore.ops import tf
 from rlcore.ops.tensors import TENSORFLOW
 from rlcore.policy.arrays import NUMPY
-from rlcore.policy.modules import Pass
+from rlcore.policy.modules import ForwardPass
 from rlcore.policy.preprocessing import Preprocessing
 from rlcore.policy.specs import Spec
 
@@ -128,7 +128,7 @@ def test_saved_policy_preprocesses_raw_observations_as_training_does(tmp_path):
         }
         frames = actor.preprocessing.frames_after(TENSORFLOW, frames, states)
         expected = actor.act(
-            Pass(TENSORFLOW, params, (1,), {}), actor.preprocessing.apply(TENSORFLOW, params, frames), {}
+            ForwardPass(TENSORFLOW, params, (1,), {}), actor.preprocessing.apply(TENSORFLOW, params, frames), {}
         )
         action, internals = policy.act(observation, internals=internals)
         np.testing.assert_allclose(action, expected["action"][0], rtol=1e-3)

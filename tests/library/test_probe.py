@@ -12,12 +12,12 @@ import pytest
 from library.kit import policy_for
 
 from rlcore import Evaluation, InputError, TrainingError, check, evaluate
-from rlcore.envs import inspect, recipe_for
+from rlcore.envs import factory_for, inspect
 from rlcore.envs.behavior import Behavior
 
 
 def behavior(environment, **settings):
-    return inspect(recipe_for(environment, **settings)).behavior
+    return inspect(factory_for(environment, **settings)).behavior
 
 
 def section(name, **kwargs):
@@ -195,7 +195,7 @@ def test_wrappers_without_running_statistics_stay(policy):
         env.update_running_mean = False
         return env
 
-    assert not inspect(recipe_for(frozen)).normalizers
+    assert not inspect(factory_for(frozen)).normalizers
     assert min(evaluate(policy, lambda: habits.Jittered(environments.Probe())).returns) < 0
 
 

@@ -19,7 +19,7 @@ from projects import PLANT, write_meddling, write_package, write_project
 
 from rlcore import InputError, check, evaluate
 from rlcore.config import EnvironmentSettings
-from rlcore.envs import inspect, recipe_for
+from rlcore.envs import factory_for, inspect
 from rlcore.envs.folders import locate
 from rlcore.envs.sandbox import WATCHED_CALLS, Sandbox
 
@@ -114,7 +114,7 @@ def test_a_file_with_relative_imports_loads(with_init, here, tmp_path, monkeypat
 
 
 def fingerprint(environment="plant.py:make_env", **settings):
-    return inspect(recipe_for(environment, **settings)).fingerprint
+    return inspect(factory_for(environment, **settings)).fingerprint
 
 
 @pytest.mark.parametrize("name", ["plant.py:make_env", "plant:Plant"])

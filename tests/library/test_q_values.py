@@ -6,7 +6,6 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from library.kit import Spaces, algorithm_on
 
 from rlcore import InputError, Policy
-from rlcore.learners.exploration import epsilon_random
 from rlcore.memory.windows import Windows
 from rlcore.ops import tf
 from rlcore.ops.initializers import initialize
@@ -14,8 +13,9 @@ from rlcore.ops.random import TensorRandom
 from rlcore.ops.tensors import TENSORFLOW
 from rlcore.policy import heads
 from rlcore.policy.arrays import NUMPY, NumpyRandom
-from rlcore.policy.modules import Pass
+from rlcore.policy.modules import ForwardPass
 from rlcore.policy.specs import Spec
+from rlcore.training.exploration import epsilon_random
 
 pytestmark = pytest.mark.quick
 
@@ -25,7 +25,7 @@ TABLE = "actor/head/action/kernel"
 def values_of(xp, spec, outputs, mask=None, dueling=False, support=None):
     head = heads.action_values("q", (1,), spec, dueling, False, support)
     params = {"q/kernel": np.float32(outputs).reshape(1, -1), "q/bias": np.float32(0)}
-    return head.apply(Pass(xp, params, (1,), {}), np.ones((1, 1), np.float32), mask)
+    return head.apply(ForwardPass(xp, params, (1,), {}), np.ones((1, 1), np.float32), mask)
 
 
 @pytest.mark.parametrize("xp", [NUMPY, TENSORFLOW])
@@ -114,7 +114,7 @@ def test_exploration_replaces_elements_separately_and_only_with_allowed_values(x
     actions = {name: np.zeros((rows, *spec.shape), spec.dtype) for name, spec in specs.items()}
     masks = {"masked": np.tile(np.isin(np.arange(9), [0, 3, 8]), (rows, 1))}
     found = epsilon_random(
-        Pass(xp, {}, (rows,), {}, random=random), specs, actions, masks, dict.fromkeys(specs, epsilon)
+        ForwardPass(xp, {}, (rows,), {}, random=random), specs, actions, masks, dict.fromkeys(specs, epsilon)
     )
     masked, ragged, flag, x = map(np.asarray, found.values())
     assert [array.dtype for array in (masked, ragged, flag, x)] == [spec.dtype for spec in specs.values()]

@@ -8,14 +8,14 @@ import pytest
 from library.kit import Spaces
 
 from rlcore import Trainer
+from rlcore.collectors.updates import Updater
 from rlcore.config import Settings, resolve
-from rlcore.drivers.updates import Updater
 from rlcore.envs import inspect_environment
-from rlcore.learners import build_learner
 from rlcore.memory import queue
 from rlcore.memory.batch import Batch
 from rlcore.memory.queue import EpisodeQueue
 from rlcore.ops import tf
+from rlcore.training.build import build_learner
 
 pytestmark = pytest.mark.quick
 

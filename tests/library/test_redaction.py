@@ -1,6 +1,6 @@
 import pytest
 
-from rlcore.redaction import redact, redact_error, redact_text, remember
+from rlcore.secrets.redaction import redact, redact_error, redact_text, remember
 
 pytestmark = pytest.mark.quick
 

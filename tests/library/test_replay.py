@@ -9,7 +9,6 @@ from gymnasium.spaces import Box
 from library.kit import Spaces, algorithm_on, random_params
 
 from rlcore import InputError
-from rlcore.learners.off_policy import OffPolicyLearner
 from rlcore.memory import priorities, store
 from rlcore.memory.batch import Batch
 from rlcore.memory.replay import Places, Replay
@@ -17,9 +16,10 @@ from rlcore.memory.windows import Span, read_windows
 from rlcore.ops import tf
 from rlcore.ops.random import TensorRandom
 from rlcore.policy.arrays import NUMPY
-from rlcore.policy.modules import Module, Pass
+from rlcore.policy.modules import ForwardPass, Module
 from rlcore.policy.networks import torso
 from rlcore.policy.specs import Spec
+from rlcore.training.off_policy import OffPolicyLearner
 
 pytestmark = pytest.mark.quick
 
@@ -44,7 +44,7 @@ class Episode:
     over: bool = False
 
     def show(self, x):
-        p = Pass(NUMPY, PARAMS, (1,), {"t/0/h": self.hidden[-1][None]})
+        p = ForwardPass(NUMPY, PARAMS, (1,), {"t/0/h": self.hidden[-1][None]})
         self.hidden.append(TORSO.apply(p, {"x": np.sin(np.float32([x]))})[0])
         self.seen.append(x)
 

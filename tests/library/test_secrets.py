@@ -11,10 +11,10 @@ from flows.experiment import dump_experiment, from_sections, load_experiment
 from flows.experiment.groups import group_of
 from flows.parameters import without_secrets
 from rlcore import InputError
-from rlcore.envs import inspect, recipe_for
+from rlcore.envs import factory_for, inspect
 from rlcore.home import home
-from rlcore.redaction import redact, redact_text
-from rlcore.secret_store import as_variables, resolved, with_references
+from rlcore.secrets.redaction import redact, redact_text
+from rlcore.secrets.store import as_variables, resolved, with_references
 
 pytestmark = pytest.mark.quick
 
@@ -102,7 +102,7 @@ def test_a_variable_in_kwargs_is_stored_as_written_and_any_other_is_read_at_once
     again = load_experiment(str(tmp_path / "run.yaml"))
     assert (again.environment.kwargs, again.training.steps, redact(written)) == (written, 5000, written)
     with pytest.raises(InputError, match=r"environment\.kwargs\.api_key needs the environment variable KEY"):
-        inspect(recipe_for(again.environment))
+        inspect(factory_for(again.environment))
     (tmp_path / "run.yaml").write_text("environment: {id: Taxi-v4, kwargs: {api_key: ${env:KEY}}}")
     with pytest.raises(InputError, match="needs quotes"):
         load_experiment(str(tmp_path / "run.yaml"))
@@ -110,10 +110,10 @@ def test_a_variable_in_kwargs_is_stored_as_written_and_any_other_is_read_at_once
 
 def test_a_variable_is_part_of_the_fingerprint_unless_it_is_a_secret(monkeypatch):
     monkeypatch.setenv("KEY", "hunter2")
-    recipe, found = recipe_for(Keyed, kwargs={"api_key": "${env:KEY}", "size": "${env:SIZE}"}), []
+    factory, found = factory_for(Keyed, kwargs={"api_key": "${env:KEY}", "size": "${env:SIZE}"}), []
     for size in "12":
         monkeypatch.setenv("SIZE", size)
-        found.append(inspect(recipe).fingerprint)
+        found.append(inspect(factory).fingerprint)
     assert found[1].changes_since(found[0]) == "variable SIZE has changed" and "variable KEY" not in found[0].parts
 
 

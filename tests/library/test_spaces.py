@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Se
 from library.kit import Spaces, policy_for
 
 from rlcore import InputError, RlcoreWarning
-from rlcore.envs import inspect_environment, recipe_for
+from rlcore.envs import factory_for, inspect_environment
 from rlcore.ops import tf
 from rlcore.ops.tensors import TENSORFLOW
 from rlcore.policy.arrays import NUMPY
@@ -128,7 +128,7 @@ def test_choices_count_from_the_start_of_their_space():
     ],
 )
 def test_unit_interval_spans_the_range_of_a_float_action(space, action_range, expected):
-    interface = inspect_environment(recipe_for(Spaces(action_space=space), action_range=action_range))
+    interface = inspect_environment(factory_for(Spaces(action_space=space), action_range=action_range))
     values = interface.to_environment(NUMPY, {"action": np.float32([[-3], [-1], [0], [1], [3]])})
     assert values["action"].ravel().tolist() == expected
 
@@ -147,7 +147,7 @@ def test_unit_interval_spans_the_range_of_a_float_action(space, action_range, ex
 )
 def test_unusable_spaces_and_ranges_are_explained(env, action_range, message):
     with pytest.raises(InputError, match=message):
-        inspect_environment(recipe_for(env, action_range=action_range))
+        inspect_environment(factory_for(env, action_range=action_range))
 
 
 def test_part_that_is_no_tensor_is_left_out_by_name():

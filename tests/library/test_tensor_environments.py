@@ -7,7 +7,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Tuple
 
 from rlcore import InputError, Trainer, check, evaluate
-from rlcore.envs import inspect_environment, recipe_for
+from rlcore.envs import factory_for, inspect_environment
 from rlcore.ops import tf
 
 BOAT = f"{Path(__file__).parents[2] / 'examples' / 'tensor_environment.py'}:Boat"
@@ -38,7 +38,7 @@ def test_example_learns_under_the_compiled_driver():
 
 
 def test_tensor_environment_runs_as_a_seeded_gymnasium_one():
-    env = recipe_for(Counter).build()
+    env = factory_for(Counter).build()
     first, again, other = (env.reset(seed=seed)[0]["total"] for seed in (0, 0, 1))
     assert first == again != other
     for jump, ends in ((0, [(False, False), (False, False), (False, True)]), (1, [(False, False), (True, False)])):

@@ -12,7 +12,7 @@ from rlcore.ops.random import TensorRandom
 from rlcore.ops.second_order import backtrack, conjugate_gradient, hessian_product
 from rlcore.ops.tensors import from_vector, to_vector
 from rlcore.policy.arrays import NUMPY
-from rlcore.policy.modules import Pass
+from rlcore.policy.modules import ForwardPass
 
 pytestmark = pytest.mark.quick
 
@@ -33,7 +33,7 @@ def policies(algorithm, vector, batch):
     """In NumPy and double precision."""
     params = {name: part.numpy() for name, part in from_vector(np.float64(vector), algorithm.shapes).items()}
     first = np.pad(batch.done[:-1], [(1, 0), (0, 0)])
-    p = Pass(NUMPY, params, first.shape, {name: x[0] for name, x in batch.internals.items()}, first)
+    p = ForwardPass(NUMPY, params, first.shape, {name: x[0] for name, x in batch.internals.items()}, first)
     return algorithm.actor.distributions(p, batch.states, batch.masks)
 
 

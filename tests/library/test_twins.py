@@ -7,7 +7,7 @@ from gymnasium.envs.classic_control import CartPoleEnv
 from scipy import stats
 
 from rlcore import InputError
-from rlcore.envs import inspect_with_driver, recipe_for
+from rlcore.envs import factory_for, inspect_with_driver
 from rlcore.envs.twins import twin_of
 from rlcore.ops import tf
 from rlcore.ops.random import TensorRandom
@@ -157,7 +157,7 @@ class Windy(CartPoleEnv):
 
 
 def match(environment, driver="auto", **settings):
-    return inspect_with_driver(recipe_for(environment, **settings), driver)[1]
+    return inspect_with_driver(factory_for(environment, **settings), driver)[1]
 
 
 @pytest.mark.parametrize("name", IDS)

@@ -5,7 +5,7 @@ import pytest
 from library.kit import Spaces, policy_for
 from PIL import Image, ImageSequence
 
-from rlcore import video
+from rlcore.evaluation import video
 
 pytestmark = pytest.mark.quick
 

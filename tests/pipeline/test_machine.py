@@ -9,11 +9,12 @@ import time
 import psutil
 import pytest
 
-from flows.dispatch import reservations
-from flows.dispatch.machine import Machine, places
+from flows.executors import reservations
+from flows.executors.machine import Machine, places
 from flows.experiment import from_sections
 from flows.support.processes import identify
-from rlcore import InputError, ram
+from rlcore import InputError
+from rlcore.backend import ram
 
 UNDER_ULIMIT = """
 import json, resource, sys, psutil, rlcore
@@ -76,7 +77,7 @@ def test_what_exceeds_ulimit_is_refused_before_it_is_allocated(regular):
 
 
 def test_two_commands_share_the_cores_and_one_that_is_killed_frees_its_own():
-    hold = "from flows.dispatch.reservations import reserving as r\n"
+    hold = "from flows.executors.reservations import reserving as r\n"
     hold += "with r({'cores': 1}, {'cores': 2}, bool): print(flush=True); input()"
     running, most = [], []
 

@@ -129,7 +129,7 @@ def test_a_seed_on_the_cluster_learns_the_same_weights_as_here(cluster):
 
 
 def test_a_cluster_on_this_machine_needs_no_server_and_any_other_does(cluster):
-    from flows.dispatch.cluster import require_servers, why_folders_are_needed
+    from flows.executors.cluster import require_servers, why_folders_are_needed
 
     user = replace(cluster.user, env=PRIVATE)
     result = user.run("train", "market.yaml", *cluster.small, *cluster.ray, "--json").json

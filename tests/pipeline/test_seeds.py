@@ -138,7 +138,7 @@ def test_a_run_whose_process_is_killed_goes_on_in_another_and_learns_the_same(st
     try:
         command = user.start(*study.train, "--name", "killed", "--seed", 3, "--seeds", 1, "--json")
         command.wait_for(lambda: any("checkpoint_steps" in run.data.tags for run in runs_of(user, "killed")))
-        next(each for each in user.process_handles() if "flows.dispatch.worker" in each.info["cmdline"]).kill()
+        next(each for each in user.process_handles() if "flows.executors.worker" in each.info["cmdline"]).kill()
     finally:
         slow.unlink()
     (run,) = command.wait().json["runs"]
@@ -170,10 +170,10 @@ def test_ctrl_c_saves_the_runs_under_way_and_starts_no_more(study):
 def test_five_seeds_and_five_learning_rates_trace_the_update_once(study):
     program = """
 import json, threading
-from flows.dispatch.orders import Order
-from flows.dispatch.work import work
+from flows.executors.orders import Order
+from flows.executors.work import work
 from flows.experiment import load_experiment
-from rlcore.drivers.programs import _programs
+from rlcore.collectors.programs import _programs
 
 changes = [{"training": {"seed": seed}} for seed in range(5)]
 changes += [{"agent": {"learning_rate": n / 100}} for n in range(1, 6)]

@@ -11,8 +11,8 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from library.kit import Spaces, policy_for
 
 from rlcore import InputError
-from rlcore.calls import agent_actions
 from rlcore.envs import inspect_environment
+from rlcore.envs.arguments import agent_actions
 from rlcore.envs.spec_dicts import interface_of_specs, spec_dict
 from rlcore.policy.arrays import NUMPY
 from rlcore.policy.interface import Interface, follow

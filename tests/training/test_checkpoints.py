@@ -115,7 +115,7 @@ def test_a_full_disk_leaves_the_previous_checkpoint(trainer, folder):
 
 KILLED_SAVES = """
 import itertools, os, shutil, signal, sys
-from rlcore import checkpoint
+from rlcore.training import checkpoint
 
 old, new, results = sys.argv[1:]
 saving = checkpoint.load_checkpoint(new)

@@ -8,8 +8,9 @@ import zipfile
 
 from forks import fork_variables
 
-from rlcore.ops import compile_cache, tf
-from rlcore.ops.functions import Function
+from rlcore.backend import compile_cache
+from rlcore.backend.functions import Function
+from rlcore.ops import tf
 
 PROGRAM = """
 import hashlib, json, sys

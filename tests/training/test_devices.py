@@ -12,7 +12,7 @@ from agents import AGENTS, DRIVERS, make_probe, make_rich, tensors
 from forks import fork_variables
 
 import rlcore
-from rlcore.devices import Device, pick
+from rlcore.backend.devices import Device, pick
 from rlcore.ops import tf
 
 CPU, GPU_0, GPU_1 = "/device:CPU:0", "/device:GPU:0", "/device:GPU:1"

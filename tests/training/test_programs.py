@@ -14,7 +14,7 @@ from agents import (
     share_program,
 )
 
-from rlcore.drivers import programs
+from rlcore.collectors import programs
 
 
 @pytest.mark.parametrize("environment", [environments.Probe, "CartPole-v1"])

@@ -1,0 +1,191 @@
+"""Workers on a Ray cluster that is already running. Nothing here may let Ray start one."""
+
+import logging
+import os
+import socket
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+from uuid import UUID
+
+os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_UV_RUN_RUNTIME_ENV="0")  # Ray reads them on import.
+
+import ray
+from prefect import State, get_client, task
+from prefect.cache_policies import NO_CACHE
+from prefect.exceptions import ObjectNotFound
+from prefect.settings import get_current_settings
+from prefect.states import Completed, Crashed, Failed
+from prefect_ray import RayTaskRunner
+from prefect_ray.context import remote_options
+
+from flows import NO_TELEMETRY
+from flows.executors.machine import cpus_for, fitting, gpus_for
+from flows.executors.orders import Lost, Order, Outcome, Unfinished, or_raise
+from flows.executors.shipping import copy_project
+from flows.experiment import Experiment
+from flows.recovery import MAX_RESUMES
+from flows.support.home import home_folder
+from flows.support.interrupts import stop_on_signals
+from flows.tracking import locations
+from flows.tracking.store import Store, open_store
+from rlcore.envs.importing import COPY_VARIABLE
+from rlcore.errors import InputError, TrainingError
+from rlcore.home import home
+from rlcore.secrets.store import as_variables
+
+_PROJECT = "project"
+"""Ray puts the top of what it is sent first on `sys.path`, where the user's modules would hide installed ones."""
+_SHARED_HOME = "RLCORE_SHARED_HOME"
+"""Set where the store needs this machine's folders, which will do for a cluster on this machine."""
+_SHRUNK_SECONDS = 300
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+
+
+@task(name="run", task_run_name="{order.label}", cache_policy=NO_CACHE, persist_result=False)
+def _run(order: Order, variables: dict[str, str]) -> Outcome:
+    """On a worker, in a home that is gone afterwards: all that counts goes through the MLflow server.
+
+    `variables` hold the secrets and the credentials. Ray would write those of its runtime environment to its logs.
+    """
+    os.environ.update(variables)
+    from flows.executors.work import work
+
+    if (shared := os.environ.get(_SHARED_HOME)) and not Path(shared).is_dir():
+        raise TrainingError(f"{socket.gethostname()} cannot see {shared}, so MLFLOW_TRACKING_URI must name a server")
+    with stop_on_signals() as stop, tempfile.TemporaryDirectory(prefix="rlcore-") as scratch:
+        os.environ.update({"RLCORE_HOME": shared or scratch, COPY_VARIABLE: str(Path(_PROJECT).absolute())})
+        return or_raise(work(order, stop))
+
+
+class RayCrew:
+    attempts = MAX_RESUMES + 1
+
+    def __init__(self, experiment: Experiment) -> None:
+        self._needs = {"CPU": cpus_for(experiment), "GPU": gpus_for(experiment, 0)}
+        self._halted = False
+        self._endings: dict[UUID, State[Any]] = {}
+        address = str(experiment.resources.ray)
+        needs_folders = why_folders_are_needed(open_store(), experiment.name)
+        _require_listener(address)
+        with ExitStack() as stack:
+            parcel = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            (parcel / _PROJECT).mkdir()
+            (parcel / _PROJECT / "rlcore-parcel").touch()  # Ray drops empty folders.
+            if experiment.environment.path:
+                copy_project(Path(experiment.environment.path), parcel / _PROJECT, home())
+            shared = {_SHARED_HOME: str(home_folder())} if needs_folders else {}
+            runtime = {"working_dir": str(parcel), "env_vars": self._variables() | shared}
+            options = {"runtime_env": runtime, "log_to_driver": False, "logging_level": logging.ERROR}
+            try:
+                self._runner: Any = stack.enter_context(RayTaskRunner(address, options))
+            except Exception as error:
+                raise InputError(f"cannot join the Ray cluster at {address}: {error}") from None
+            machines = {node["NodeManagerHostname"] for node in ray.nodes() if node["Alive"]}
+            if machines != {socket.gethostname()}:
+                require_servers(open_store(), needs_folders)
+            if not (room := self._room()):
+                nodes = "; ".join(_described(node["Resources"]) for node in ray.nodes() if node["Alive"])
+                raise InputError(
+                    f"a run needs {_described(self._needs)}, and no node has that much. They have: {nodes}"
+                )
+            self.slots = min(room, experiment.resources.parallel or room)
+            self._stack = stack.pop_all()
+
+    def _variables(self) -> dict[str, str]:
+        hidden = {} if self._needs["GPU"] else {"CUDA_VISIBLE_DEVICES": ""}  # A task that asks for none sees them all.
+        return (
+            NO_TELEMETRY | hidden | ({locations.VARIABLE: root} if (root := os.environ.get(locations.VARIABLE)) else {})
+        )
+
+    def _room(self) -> int:
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        return int(sum(min(fitting(node.get(kind, 0), need) for kind, need in self._needs.items()) for node in nodes))
+
+    def attempt(self, order: Order, on_progress: Callable[[float], None]) -> Outcome:
+        variables = {name: value for name, value in os.environ.items() if name.startswith("MLFLOW_TRACKING_")}
+        variables |= as_variables(order.experiment["environment"]) | {"MLFLOW_TRACKING_URI": open_store().uri}
+        with remote_options(num_cpus=self._needs["CPU"], num_gpus=self._needs["GPU"], max_retries=0):
+            future = self._runner.submit(_run, {"order": order, "variables": variables})
+        try:
+            self._wait_for(future.wrapped_future)
+            outcome: Outcome = future.result()
+        except Unfinished as unfinished:
+            self._endings[future.task_run_id] = Failed(message=str(unfinished))
+            raise
+        except Exception as error:
+            self._endings[future.task_run_id] = Crashed(message=type(error).__name__)
+            if isinstance(error, ray.exceptions.RayError):
+                raise Lost(_cause(error)) from None
+            raise
+        self._endings[future.task_run_id] = Completed()
+        return outcome
+
+    def _wait_for(self, reference: Any) -> None:
+        cancelled, had_room = False, time.monotonic()
+        while not ray.wait([reference], timeout=1)[0]:
+            if self._halted and not cancelled:
+                ray.cancel(reference)  # It arrives as Ctrl-C.
+                cancelled = True
+            if self._room():
+                had_room = time.monotonic()
+            elif time.monotonic() - had_room > _SHRUNK_SECONDS:
+                raise TrainingError(f"for {_SHRUNK_SECONDS} seconds, no node has had {_described(self._needs)}")
+
+    def halt(self) -> None:
+        self._halted = True
+
+    def close(self) -> None:
+        """Leaving the cluster ends the workers, perhaps before they have told Prefect how their tasks ended."""
+        self._halted = True
+        with self._stack, get_client(sync_client=True) as client:
+            for task_run_id, state in self._endings.copy().items():
+                with suppress(ObjectNotFound):
+                    if not ((known := client.read_task_run(task_run_id).state) and known.is_final()):
+                        client.set_task_run_state(task_run_id, state, force=True)
+
+
+def _described(resources: dict[str, float]) -> str:
+    return f"{resources.get('CPU', 0):g} CPUs and {resources.get('GPU', 0):g} GPUs"
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, ray.exceptions.RayTaskError | ray.exceptions.RaySystemError):
+        return f"its worker failed with {str(error).strip().splitlines()[-1]}"
+    return f"its worker has gone ({type(error).__name__})"
+
+
+def _require_listener(address: str) -> None:
+    """Ray would try for minutes."""
+    host, _, port = address.removeprefix("ray://").rpartition(":")
+    try:
+        socket.create_connection((host, int(port)), timeout=10).close()
+    except OSError as error:
+        raise InputError(f"no Ray cluster answers at {address}: {error.strerror or error}") from None
+
+
+def why_folders_are_needed(store: Store, name: str) -> str | None:
+    """What keeps another machine from logging to this store."""
+    if not store.is_server:
+        return "MLFLOW_TRACKING_URI must name an MLflow server"
+    experiment = store.client.get_experiment_by_name(name) or store.client.get_experiment("0")
+    if urlsplit(experiment.artifact_location).scheme in ("", "file"):
+        return (
+            f"MLflow cannot keep artifacts in {experiment.artifact_location}. "
+            "Use a server that serves them, as `mlflow server` does by default, or an object store"
+        )
+    return None
+
+
+def require_servers(store: Store, needs_folders: str | None) -> None:
+    """For a cluster that has other machines."""
+    if needs_folders:
+        raise InputError(f"the cluster's machines share no folder, so {needs_folders}")
+    servers = {"MLFLOW_TRACKING_URI": store.uri, "PREFECT_API_URL": get_current_settings().api.url or ""}
+    for variable, url in servers.items():
+        if urlsplit(url).hostname in _LOOPBACK:
+            raise InputError(f"the cluster has other machines, so {variable} must name a server that all can reach")

@@ -1,0 +1,77 @@
+"""Trains one experiment on several seeds, side by side."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from prefect.runtime import flow_run
+
+from flows.events import GroupResult, Missing, Tally, announce
+from flows.executors.dispatcher import dispatching
+from flows.executors.orders import Order, Outcome
+from flows.executors.shipping import portable
+from flows.experiment import Experiment
+from flows.experiment.sections import ResourceSettings
+from flows.services import record
+from flows.tasks.base import Scope
+from flows.tasks.checkpoint import prune_checkpoints
+from flows.tasks.registration import find_champion
+from flows.tracking.registry import resolve_model, version_of
+from flows.tracking.store import open_store
+from rlcore.config import changed
+from rlcore.envs import Inspection
+from rlcore.errors import InputError
+from rlcore.training.settings import inspect_run
+
+MAX_SEEDS = 1000
+
+
+def pinned(experiment: Experiment, inspection: Inspection) -> Experiment:
+    """The experiment as all runs of a flow share it. A champion that changes meanwhile must not split them."""
+    warm_start = experiment.warm_start and resolve_model(open_store(), experiment.warm_start)
+    experiment = portable(experiment) if experiment.resources.ray else experiment
+    if inspection.behavior.copies == "only one":
+        experiment = changed(experiment, resources={"parallel": 1})
+    return experiment.model_copy(update={"warm_start": warm_start})
+
+
+def with_seed(experiment: Experiment, seed: int, video: bool = False) -> dict[str, Any]:
+    """The sections of one run, which may later be resumed or retrained anywhere."""
+    own = changed(experiment, training={"seed": seed}, tracking={"video": video and experiment.tracking.video})
+    return own.model_copy(update={"resources": ResourceSettings()}).model_dump(mode="json")
+
+
+def train_seeds(experiment: Experiment, count: int, scope: Scope) -> GroupResult:
+    """The experiment's seed and those after it. Only the first records a video."""
+    experiment, first = pinned(experiment, inspect_run(experiment)), experiment.training.seed
+    if not 1 <= count <= MAX_SEEDS or first + count > 2**63:
+        raise InputError(f"seeds must be from 1 to {MAX_SEEDS:,}, and end below 2**63, not {count}")
+    seeds = {f"{flow_run.id}/{seed}": seed for seed in range(first, first + count)}
+    ended: dict[int, Outcome] = {}
+    with dispatching(experiment, scope) as dispatcher:
+        announce(Tally(0, count, "runs", f"Training {experiment.name} with {experiment.agent.type} on {count} seeds"))
+        for key, seed in seeds.items():
+            dispatcher.submit(Order(key, f"seed {seed}", with_seed(experiment, seed, video=seed == first)))
+        for order, outcome in dispatcher.outcomes(lambda part: announce(Tally(len(ended) + part, count, "runs"))):
+            if outcome.status == "refused" and not any(each.run_id for each in ended.values()):
+                raise InputError(outcome.error)
+            ended[seeds[order.key]] = outcome
+            detail = f"scores {outcome.score:.6g}" if outcome.result else f"{outcome.status}. {outcome.error}".strip()
+            announce(Tally(len(ended), count, "runs", f"{order.label} {detail}" if outcome.run_id else ""))
+    return _concluded(experiment, dict(sorted(ended.items())))
+
+
+def _concluded(experiment: Experiment, ended: dict[int, Outcome]) -> GroupResult:
+    runs = {seed: outcome.result for seed, outcome in ended.items() if outcome.result}
+    missing = {seed: Missing(seed, each.run_id, each.error) for seed, each in ended.items() if not each.result}
+    stopped = [each for seed, each in missing.items() if ended[seed].status == "stopped"]
+    if runs:
+        best = sorted((run for run in runs.values() if math.isfinite(run.return_mean)), key=lambda r: -r.return_mean)
+        champion = find_champion(experiment.name, [version_of(open_store(), run.model_uri) for run in best])
+        links: dict[str, Any] = {
+            "champion_uri": champion.uri if champion else None,
+            "flow_run_url": record.flow_run_url(flow_run.id),
+        }
+        runs = {seed: replace(run, **links) for seed, run in runs.items()}
+        prune_checkpoints(experiment, len(ended))
+    return GroupResult(runs, [each for each in missing.values() if each not in stopped], stopped)

@@ -1,0 +1,71 @@
+"""Carries out an order in this process, which keeps its compiled programs for the next."""
+
+import math
+import threading
+from contextlib import suppress
+
+from flows.executors.orders import OUTCOME_TAG, Order, Outcome, run_of
+from flows.experiment import Experiment
+from flows.tasks.base import Job, Scope, as_one_task
+from flows.tasks.environment import restore, set_up
+from flows.tasks.evaluation import score_best
+from flows.tasks.rounds import deliver, ending_on_error, train_in_rounds
+from flows.tracking.pruning import drop_checkpoint
+from flows.tracking.runs import ORDER_TAG, is_resumable
+from flows.tracking.store import open_store
+from rlcore.errors import InputError, RlcoreError
+from rlcore.secrets.redaction import redact_text
+
+
+def work(order: Order, stop: threading.Event) -> Outcome:
+    """Begin the order's run, or go on with it. An error is an outcome too."""
+    run_id = None
+    try:
+        with as_one_task(), Scope(stop, order.tags | {ORDER_TAG: order.key}) as scope:
+            store = open_store()
+            run_id = earlier.info.run_id if (earlier := run_of(store, order)) else None
+            if run_id and is_resumable(store, run_id):
+                job = restore(run_id, None, scope)
+            else:
+                job = set_up(Experiment.model_validate(order.experiment), scope, run_id)
+            run_id = job.run.id
+            with ending_on_error(job):
+                outcome = _try_out(job, order.bar) if order.is_trial else _train(job)
+            if outcome.status != "stopped":
+                job.run.set_tag(OUTCOME_TAG, outcome.to_tag())
+            job.run.end("FINISHED" if outcome.status == "finished" else "KILLED")
+    except Exception as error:
+        text = str(error) if isinstance(error, RlcoreError) else f"{type(error).__name__}: {error}"
+        is_refusal = isinstance(error, InputError) and run_id is None
+        return Outcome("refused" if is_refusal else "failed", run_id, error=redact_text(text)[:1000])
+    if order.is_trial and outcome.status != "stopped":
+        with suppress(Exception):  # It costs only space.
+            drop_checkpoint(store, run_id)
+    return outcome
+
+
+def _train(job: Job) -> Outcome:
+    result = deliver(train_in_rounds(job), alone=False)
+    return (
+        Outcome("finished", job.run.id, result.return_mean, result=result) if result else Outcome("stopped", job.run.id)
+    )
+
+
+def _try_out(job: Job, bar: float | None) -> Outcome:
+    trainer, run, stop = job.trainer, job.run, job.scope.stop
+    every = trainer.settings.evaluation.every or trainer.budget
+    middle = min(math.ceil(trainer.budget / 2 / every) * every, trainer.budget)
+    train_in_rounds(job, middle)
+    if stop.is_set():
+        return Outcome("stopped", run.id)
+    early = [value for step, value in run.metrics.history.get("evaluation/return", {}).items() if step <= middle]
+    halfway = max(early, default=None)  # With long episodes, a small budget pays only for late evaluations.
+    if bar is not None and halfway is not None and halfway < bar and trainer.next_round:
+        run.set_tag("pruned", f"Its best return in {middle:,} steps was {halfway:.6g}, and the median is {bar:.6g}.")
+        outcome = Outcome("pruned", run.id, halfway=halfway)
+    elif train_in_rounds(job).scope.stop.is_set():
+        return Outcome("stopped", run.id)
+    else:
+        outcome = Outcome("finished", run.id, score_best(job).mean, halfway)
+    run.flush(give_up=stop.is_set)
+    return outcome

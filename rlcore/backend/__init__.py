@@ -1,0 +1,1 @@
+"""Devices, threads, memory limits, compiling and its cache."""

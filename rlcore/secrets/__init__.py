@@ -1,0 +1,1 @@
+"""Keeps passwords, tokens and keys out of all that is stored or shown."""

@@ -1,0 +1,1 @@
+"""The training core: state, counters, schedules, checkpoints, and the on- and off-policy loops."""
