@@ -4,14 +4,14 @@ from fnmatch import fnmatchcase
 from importlib.resources import files
 from typing import Any
 
-import yaml
+from ruamel.yaml import YAML
 
 
 def preset(agent: str, environment: str) -> dict[str, Any]:
     """The sections of an experiment file that suit this pair, or none. Keys may hold `*`."""
     for file in files(__name__).iterdir():
         if file.name == f"{agent}.yaml":
-            for pattern, sections in yaml.safe_load(file.read_text("utf-8")).items():
+            for pattern, sections in YAML(typ="safe").load(file.read_text("utf-8")).items():
                 if fnmatchcase(environment.rpartition(":")[2], pattern):
                     return sections
     return {}
