@@ -1,1 +1,1 @@
-"""Measurements of returns, speed and memory. Run them from the repository's root, with `python -m`."""
+"""Benchmarks of returns, speed and memory. Run one from the repository's root: `python -m benchmarks.NAME`."""

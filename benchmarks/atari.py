@@ -1,9 +1,9 @@
-"""Trains the Atari presets on Pong, with a checkpoint and a resume in a new process, and measures peak memory.
+"""Trains the Atari presets on Pong, saves a checkpoint, resumes in a new process, and measures peak memory.
 
     python -m benchmarks.atari [CASE ...]
 
-`dqn-full` plays at random until the replay memory is full, so that the checkpoint is as large as it gets. The
-exit code is 1 if a case goes over the limit, or if its environments are not restored exactly. It needs Unix.
+`dqn-full` acts at random until the replay buffer is full, which gives the largest possible checkpoint. The exit code
+is 1 if a case uses more than 3.5 GB, or if its environments are not restored exactly. It needs Unix.
 """
 
 import argparse
@@ -23,7 +23,7 @@ CASES: dict[str, tuple[int, dict[str, Any]]] = {
     "dqn": (15_000, {"agent": "dqn", "steps": 20_000}),
     "dqn-full": (100_500, {"agent": "dqn", "steps": 101_000, "learning_starts": 100_000}),
 }
-"""The steps before the checkpoint, and the trainer's arguments."""
+"""For each case: the steps to train before the checkpoint, and the arguments of `Trainer`."""
 
 
 def part(case: str, folder: str, resume: bool) -> dict[str, float]:
@@ -46,7 +46,7 @@ def main() -> int:
     cases, failed = parser.parse_args().cases, False
     if unknown := set(cases) - set(CASES):
         parser.error(f"no such case: {', '.join(unknown)}")
-    print("| Case | Steps | Gradient steps | Peak GB before the resume | After | Environments restored |")
+    print("| Case | Steps | Gradient steps | Peak GB before resuming | Peak GB after | Environments restored |")
     print("|---|---|---|---|---|---|")
     for case in cases or CASES:
         new_processes = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1)

@@ -1,9 +1,9 @@
-"""Shows where the time of a job of `benchmarks.speed` goes in rlcore.
+"""Splits rlcore's time on a job of `benchmarks.speed` into phases.
 
     python -m benchmarks.breakdown JOB[:host] ... [--device cpu]
 
-Each job runs once, in a new process and without a compile cache. Compiling is what the first call of the program
-takes, less the tracing, so it includes one rollout's update.
+`:host` selects the host driver. Each job runs once, in a new process and without a compile cache. "Compiling" is the
+time of the first call of the compiled function minus its tracing, so it includes the update on one rollout.
 """
 
 import argparse

@@ -11,7 +11,7 @@ Spans = list[tuple[float, float]]
 
 @contextmanager
 def clocking(owner: type, name: str, spans: Spans) -> Iterator[None]:
-    """Within the block, each call appends its start and its end to `spans`."""
+    """Within the block, each call of the method `owner.name` appends its start and end times to `spans`."""
     method = getattr(owner, name)
 
     def call(*arguments: Any, **keywords: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Runs the `rlcore` command in a home of its own, which is also its working folder."""
+"""Runs the `rlcore` command with a given folder as both its home folder and its current folder."""
 
 import json
 import os
@@ -10,13 +10,13 @@ from typing import Any
 
 
 def variables(home: Path) -> dict[str, str]:
-    """This process's, without those that name other stores and servers."""
+    """The environment variables for a command in `home`: ours, without those that point to other servers."""
     own = {name: value for name, value in os.environ.items() if not name.startswith(("MLFLOW_", "PREFECT_"))}
     return own | {"RLCORE_HOME": str(home)}
 
 
 def start(home: Path, *arguments: str, quiet: bool = False, **more: str) -> "subprocess.Popen[str]":
-    """`more` are further variables. A `quiet` command shows no progress."""
+    """Starts `rlcore` with `--json`. `more` are extra environment variables, and `quiet` hides its progress."""
     command = [str(Path(sys.executable).with_name("rlcore")), *arguments, "--json"]
     progress = subprocess.DEVNULL if quiet else None
     return subprocess.Popen(
@@ -25,7 +25,7 @@ def start(home: Path, *arguments: str, quiet: bool = False, **more: str) -> "sub
 
 
 def timed(home: Path, *arguments: str, quiet: bool = False) -> tuple[float, dict[str, Any]]:
-    """The seconds of the whole process, and what it printed."""
+    """Runs `rlcore` to its end. Returns the seconds that the process took, and its JSON output."""
     started = time.perf_counter()
     with start(home, *arguments, quiet=quiet) as process:
         printed = process.communicate()[0]

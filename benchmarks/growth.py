@@ -1,9 +1,9 @@
-"""Shows how time and memory grow with ten times the steps, the environments and the replay memory.
+"""Shows how time and memory grow with ten times the steps, the environment copies or the replay buffer.
 
     python -m benchmarks.growth [--repeats 3] [--device cpu]
 
-Each run is a new process without a compile cache, on CartPole. The memory is the process's peak, with TensorFlow's
-own. It needs Unix.
+Each run trains on CartPole in a new process, without a compile cache. Peak memory is that of the whole process,
+including TensorFlow itself. It needs Unix.
 """
 
 import argparse
@@ -19,18 +19,18 @@ _PPO: dict[str, Any] = {"agent": "ppo", "steps": 100_000, "count": 8}
 _DQN: dict[str, Any] = {"agent": "dqn", "steps": 50_000, "count": 1, "memory": {"capacity": 1_000_000}}
 CASES = {
     "PPO, 100k steps, 8 environments": _PPO,
-    "1M steps": _PPO | {"steps": 1_000_000},
-    "80 environments": _PPO | {"count": 80},
+    "PPO, 1M steps, 8 environments": _PPO | {"steps": 1_000_000},
+    "PPO, 100k steps, 80 environments": _PPO | {"count": 80},
     "PPO, host driver, 100k steps, 8 environments": _PPO | {"driver": "host"},
-    "1M steps, host driver": _PPO | {"driver": "host", "steps": 1_000_000},
-    "80 environments, host driver": _PPO | {"driver": "host", "count": 80},
-    "DQN, 50k steps, room for 1M": _DQN,
-    "Room for 10M": _DQN | {"memory": {"capacity": 10_000_000}},
+    "PPO, host driver, 1M steps, 8 environments": _PPO | {"driver": "host", "steps": 1_000_000},
+    "PPO, host driver, 100k steps, 80 environments": _PPO | {"driver": "host", "count": 80},
+    "DQN, 50k steps, replay buffer of 1M": _DQN,
+    "DQN, 50k steps, replay buffer of 10M": _DQN | {"memory": {"capacity": 10_000_000}},
 }
 
 
 def trained(arguments: dict[str, Any], seed: int, device: str) -> tuple[float, float, int]:
-    """Seconds, gigabytes and gradient steps."""
+    """Trains one case. Returns its seconds, its peak memory in GB and its number of gradient steps."""
     from rlcore import Trainer
 
     environment = {"id": "CartPole-v1", "count": arguments.pop("count")}

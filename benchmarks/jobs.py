@@ -1,4 +1,4 @@
-"""The jobs that are timed. The peers' arguments equal rlcore's settings, gradient step for gradient step."""
+"""The jobs of `benchmarks.speed`. rlcore and the other libraries (peers) get equivalent settings for each."""
 
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -13,18 +13,24 @@ class Job:
     steps: int
     copies: int
     targets: dict[str, dict[str, float]]
-    """For each way to run rlcore, how many times faster than which peer it is to be. `again` has its compile cache."""
+    """The ways to run rlcore, each with the speed-up over each peer below which the benchmark exits with 1.
+
+    `compiled` and `host` are the drivers. `again` is the compiled driver with a filled compile cache.
+    """
     peers: tuple[str, ...]
     sb3: dict[str, Any]
-    """Stable-Baselines3's arguments, which the other peers translate. `{"linear": x}` falls from x to 0."""
+    """Stable-Baselines3's arguments, from which the other peers derive theirs. `{"linear": x}` decays from x to 0."""
     agent_settings: dict[str, Any] = field(default_factory=dict)
-    """rlcore's, where the preset differs from the peer's."""
+    """The rlcore settings that have to differ from its preset in order to match `sb3`."""
     normalize: bool = False
-    """The peer normalises observations and rewards."""
+    """Whether the peer normalises observations and rewards."""
     episodes: int = 20
-    """That score the last weights."""
+    """The number of episodes on which the final weights are evaluated."""
     products: tuple[int, int] = (0, 0)
-    """Multiplications in matrix products: for each environment step, and for each gradient step."""
+    """The scalar multiplications in matrix products, per environment step and per gradient step.
+
+    They give the lower bound on the job's time.
+    """
 
 
 def _mlp(*sizes: int) -> int:
@@ -32,13 +38,13 @@ def _mlp(*sizes: int) -> int:
 
 
 def _ppo(states: int, actions: int, batch: int) -> tuple[int, int]:
-    """A backward pass costs two forward passes, less the gradient of the input."""
+    """`Job.products` for PPO. A backward pass costs two forward passes, minus the unused gradient of the input."""
     both = _mlp(states, 64, 64, actions) + _mlp(states, 64, 64, 1)
     return both, batch * (3 * both - 2 * states * 64)
 
 
 def _actor_critic(*hidden: int, outputs: int, batch: int, critics: int, delay: int) -> tuple[int, int]:
-    """On Pendulum. Every `delay` steps the actor learns, through so many `critics`."""
+    """`Job.products` for SAC or TD3 on Pendulum. The actor learns every `delay` steps, through `critics` critics."""
     actor, critic = _mlp(3, *hidden, outputs), _mlp(4, *hidden, 1)
     return actor, batch * (actor + 2 * critic + 6 * critic + (3 * actor + 2 * critics * critic) // delay)
 
@@ -115,7 +121,7 @@ JOBS = {
             "batch_size": 64,
             "memory": {"capacity": 100_000},
             "learning_starts": 1000,
-            "target_sync_frequency": 128,  # the peer copies between its bursts of 128 gradient steps
+            "target_sync_frequency": 128,  # SB3 updates the target only between sets of 128 gradient steps
             "rollout_steps": 256,
             "gradient_steps": 128,
             "exploration": {"type": "linear", "initial": 1, "final": 0.04, "fraction": 0.16},

@@ -1,9 +1,10 @@
-"""Times a pair of `act` and `observe` without an update, beside one `predict` of Stable-Baselines3.
+"""Times one `act` plus one `observe` without an update, and one `predict` of Stable-Baselines3.
 
     python -m benchmarks.latency [--repeats 5]
 
-Both sample from PPO's two tanh layers of 64 on CartPole's spaces. rlcore also normalises the observation, and keeps
-the step. The rounds are interleaved. Use a quiet machine. The exit code is 1 if the pair takes more than half as long.
+Both sample an action from PPO's network of two tanh layers of 64 units, on CartPole's spaces. rlcore also normalises
+the observation and stores the step. The two take turns. Use an idle machine. The exit code is 1 if rlcore takes more
+than half as long as Stable-Baselines3.
 """
 
 import argparse
@@ -46,7 +47,7 @@ def main() -> int:
     ):
         medians.append(statistics.median(times))
         print(f"{name}: {medians[-1] * 1e6:.0f} µs ({min(times) * 1e6:.0f} to {max(times) * 1e6:.0f})")
-    print(f"Ratio {medians[1] / medians[0]:.2f}, target at most {TARGET}")
+    print(f"Ratio {medians[1] / medians[0]:.2f}, limit {TARGET}")
     return int(medians[1] > TARGET * medians[0])
 
 

@@ -1,7 +1,7 @@
-"""The returns that the presets must reach.
+"""The presets that `benchmarks.returns` trains, and the returns that it expects of them.
 
-`published` is one run of RL Baselines3 Zoo (DLR-RM/rl-baselines3-zoo, commit 22e3ff24, `benchmark.md`) with the
-same budget. Where there is none, the mark is this project's own.
+`published` is the return of one run of RL Baselines3 Zoo (DLR-RM/rl-baselines3-zoo, commit 22e3ff24, `benchmark.md`)
+with the same number of steps, or None if the Zoo has no such run.
 """
 
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ class Mark:
     steps: int
     published: float | None
     passing: float
-    """The least median over the seeds."""
+    """The lowest median return over the seeds that `benchmarks.returns` accepts."""
 
     @property
     def name(self) -> str:

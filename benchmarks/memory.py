@@ -1,9 +1,9 @@
-"""Measures the time and the peak memory of a whole `rlcore` command, with the servers that it starts.
+"""Measures the time and the peak memory of a whole `rlcore` command, including the servers that it starts.
 
     python -m benchmarks.memory [--limit GB] -- train CartPole-v1
 
 The command runs in a new home folder. Resident memory is summed over its processes ten times a second, which
-counts shared pages more than once. The exit code is 1 if the command fails or goes over the limit.
+counts shared pages more than once. The exit code is 1 if the command fails or uses more memory than `--limit`.
 """
 
 import argparse

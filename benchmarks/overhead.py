@@ -1,11 +1,11 @@
-"""Measures how much of a long `rlcore train` goes to tracking and orchestration.
+"""Measures which share of a long `rlcore train` goes to tracking and orchestration.
 
     python -m benchmarks.overhead [--steps 4M]
 
-Choose steps for about two minutes. The share is of the time from the first update to the last checkpoint: all that is
-not the trainer's learning, evaluating and saving. Both come from one run, as two runs differ by more than the target.
-Uploads and Prefect's server work on another core meanwhile, which is not counted. The exit code is 1 if the target is
-missed.
+Choose enough steps for about two minutes. The overhead is the time between the first update and the last checkpoint
+that the trainer does not spend learning, evaluating or saving. It is measured within one run, because the times of two
+runs differ by more than the overhead. Uploads and Prefect's server run on another core, and are not counted. The exit
+code is 1 if the overhead is above 3%.
 """
 
 import argparse
@@ -46,7 +46,7 @@ def main() -> int:
                 raise
     whole = spans[-1][1] - spans[0][0]
     rest = whole - total(spans)
-    print(f"Tracking and orchestration took {rest:.1f} s of {whole:.0f} s: {rest / whole:.1%}, against {TARGET:.0%}.")
+    print(f"Tracking and orchestration took {rest:.1f} s of {whole:.0f} s: {rest / whole:.1%} (limit {TARGET:.0%}).")
     return int(rest > TARGET * whole)
 
 

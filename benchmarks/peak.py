@@ -1,4 +1,4 @@
-"""The most memory that this process has held. It needs Unix."""
+"""The peak memory use of this process. It needs Unix."""
 
 import resource
 import sys

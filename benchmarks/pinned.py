@@ -1,4 +1,4 @@
-"""Runs a timed script on a number of cores."""
+"""Runs a script pinned to a given number of cores."""
 
 import json
 import os
@@ -7,7 +7,7 @@ from typing import Any
 
 
 def run_pinned(command: list[Any], variables: dict[str, str], cores: int) -> dict[str, float]:
-    """The figures of the script's last line, which is JSON."""
+    """Returns the JSON object on the last line of the script's output, with `cores` added."""
 
     def pin() -> None:
         if hasattr(os, "sched_setaffinity"):

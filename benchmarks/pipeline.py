@@ -1,10 +1,10 @@
-"""Times the whole process of `rlcore train CartPole-v1` against that of a Stable-Baselines3 script that tracks nothing.
+"""Times the whole process of `rlcore train CartPole-v1`, and that of a Stable-Baselines3 script that logs nothing.
 
     python -m benchmarks.pipeline [--repeats 3] [--peers FOLDER]
 
-Both have the settings of the job `ppo-cartpole`, and both times include the imports. rlcore also evaluates, saves
-checkpoints, records a video and registers a model. Each repeat has a new home. Use a quiet machine. The exit code is
-1 if a target is missed.
+Both use the settings of the job `ppo-cartpole`, and both times include imports. rlcore also evaluates, saves
+checkpoints, records a video and registers a model. Each repeat has a new home folder. Use an idle machine. The exit
+code is 1 if rlcore is slower than the script, or less than 1.7 times as fast while `rlcore up` is running.
 """
 
 import argparse
@@ -22,12 +22,13 @@ from benchmarks.peers import FOLDER, best_cores, run_peer
 from benchmarks.standings import spread
 
 JOB = JOBS["ppo-cartpole"]
-PEER, NEW, USED, UP = "Stable-Baselines3", "rlcore, in a new home", "rlcore, run again", "rlcore, with `rlcore up`"
+PEER = "Stable-Baselines3"
+NEW, USED, UP = "rlcore, first run in a new home folder", "rlcore, second run", "rlcore, with `rlcore up` running"
 TARGETS = {NEW: 1.0, USED: 1.0, UP: 1.7}
 
 
 def runs(seed: int, peers: Path, cores: int) -> Iterator[tuple[str, float, float]]:
-    """Who ran, the seconds and the return."""
+    """Runs each variant once, and yields its label, its seconds and its return."""
     started = time.perf_counter()
     score = run_peer("sb3", JOB, seed, cores, peers)["return"]
     yield PEER, time.perf_counter() - started, score
@@ -50,7 +51,7 @@ def runs(seed: int, peers: Path, cores: int) -> Iterator[tuple[str, float, float
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--peers", type=Path, default=FOLDER, help="the folder of the peers' virtual environments")
+    parser.add_argument("--peers", type=Path, default=FOLDER, help="the folder for other libraries' installations")
     options = parser.parse_args()
     cores = best_cores("sb3", JOB, options.peers)
     seconds, returns = defaultdict(list), defaultdict(list)
@@ -59,9 +60,9 @@ def main() -> int:
             seconds[who].append(took)
             returns[who].append(f"{score:.0f}")
     ratios = {who: statistics.median(seconds[PEER]) / statistics.median(seconds[who]) for who in TARGETS}
-    print("| Process | Seconds, median (range) | Speed-up (target) | Returns |\n|---|---|---|---|")
+    print("| Process | Seconds, median (range) | Speed-up | Returns |\n|---|---|---|---|")
     for who, own in seconds.items():
-        ratio = f"{ratios[who]:.2f}x ({TARGETS[who]:g})" if who in TARGETS else ""
+        ratio = f"{ratios[who]:.2f}x" if who in TARGETS else ""
         print(f"| {who} | {spread(own)} | {ratio} | {', '.join(returns[who])} |")
     return int(any(ratios[who] < target for who, target in TARGETS.items()))
 

@@ -1,9 +1,10 @@
-"""Trains the presets and holds the policies that they deliver to their marks.
+"""Trains the presets, and checks the returns of their best policies.
 
     python -m benchmarks.returns [ppo:Pendulum ...] [--seeds 0 1 2] [--jobs 2] [--set KEY=VALUE]...
 
-A run never exceeds its row's budget. The best evaluated policy is scored on the real environment, over 100
-episodes that neither trained nor chose it. The exit code is 1 if a row's median falls short.
+A run takes at most the steps that `benchmarks.marks` lists for it. Its best policy is scored on the real Gymnasium
+environment, over 100 episodes that were used neither to train nor to choose it. The exit code is 1 if a median over the
+seeds is below the return that `benchmarks.marks` expects.
 """
 
 import argparse
@@ -40,7 +41,7 @@ def score(mark: Mark, seed: int, overrides: list[dict[str, Any]]) -> float:
 
 
 def take_cores(shares: Any) -> None:
-    """Keep this worker on cores of its own, so that TensorFlow's threads do not fight each other."""
+    """Keep this worker on cores of its own, so that the TensorFlow threads of different workers do not compete."""
     os.sched_setaffinity(0, shares.get())
 
 
@@ -56,7 +57,7 @@ def worker_pool(jobs: int) -> ProcessPoolExecutor:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("rows", nargs="*", help="beginnings of AGENT:ENVIRONMENT; all rows by default")
+    parser.add_argument("rows", nargs="*", help="prefixes of AGENT:ENVIRONMENT; all rows by default")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="try other settings")
@@ -68,15 +69,15 @@ def main() -> int:
     with worker_pool(arguments.jobs) as pool:
         runs = [[pool.submit(score, mark, seed, overrides) for seed in arguments.seeds] for mark in marks]
         results = [[run.result() for run in row] for row in runs]
-    print(f"| Agent | Environment | Steps | Seeds {', '.join(map(str, arguments.seeds))} | Median | Mark | Published |")
-    print("|---|---|---|---|---|---|---|")
+    print(f"| Agent | Environment | Steps | Seeds {', '.join(map(str, arguments.seeds))} | Median | Published |")
+    print("|---|---|---|---|---|---|")
     short = False
     for mark, scores in zip(marks, results, strict=True):
         median = statistics.median(scores)
         short |= median < mark.passing
         print(
             f"| {mark.agent} | {mark.environment} | {mark.steps:,} | {', '.join(f'{s:.1f}' for s in scores)} "
-            f"| {median:.1f}{'' if median >= mark.passing else ' (short)'} | {mark.passing:g} "
+            f"| {median:.1f}{'' if median >= mark.passing else f' (below {mark.passing:g})'} "
             f"| {'' if mark.published is None else f'{mark.published:g}'} |"
         )
     return int(short)

@@ -1,9 +1,10 @@
-"""Times `rlcore compare` over many runs, and a short training beside them.
+"""Times `rlcore compare`, and a short training run, on an MLflow store that holds many runs.
 
     python -m benchmarks.scale [RUNS ...]
 
-One real run is copied, with all its parameters and tags and its metrics' last values, into groups of five seeds with
-drawn scores. Times are the median of three whole processes. The exit code is 1 if a target is missed.
+The store is filled with copies of one real run, with its parameters, tags and latest metrics, in groups of five seeds
+with random scores. The time of `compare` is the median of three whole processes. The exit code is 1 if it takes more
+than 10 seconds for 500 runs, or if its time grows faster than the number of runs.
 """
 
 import argparse
@@ -24,7 +25,10 @@ _TRAIN = "train", "CartPole-v1", "--steps", "20k", "--set", "tracking.video=fals
 
 
 def copy_run(database: sqlite3.Connection, original: str, index: int) -> None:
-    """In SQL, as MLflow's client would take ten minutes over 5,000 runs. Older runs have lost their checkpoint."""
+    """Copies a run in SQL, because MLflow's client would take ten minutes for 5,000 runs.
+
+    The copy has no checkpoint, like an old run whose checkpoint has been deleted.
+    """
     copy, (group, seed) = f"{index:032x}", divmod(index, 5)
     rate = f"{(group + 1) * 1e-5:.6g}"
     name, score = f"ppo learning_rate={rate}", random.Random(index).gauss(400, 30)
@@ -49,7 +53,7 @@ def main() -> int:
         home = Path(folder)
         run_id = timed(home, *_TRAIN)[1]["run_id"]
         alone = timed(home, *_TRAIN)[0]
-        print(f"Beside one run, a training takes {alone:.1f} s.")
+        print(f"With one run in the store, a short training run takes {alone:.1f} s.")
         for count in sorted(parser.parse_args().runs):
             with closing(sqlite3.connect(home / "mlflow.db")) as database, database:
                 database.row_factory = sqlite3.Row
@@ -59,7 +63,7 @@ def main() -> int:
             seconds[count] = statistics.median(took for took, _ in looks)
             print(
                 f"{count} runs in {len(looks[0][1]['groups'])} groups: compare takes {seconds[count]:.1f} s, "
-                f"and a training {timed(home, *_TRAIN)[0]:.1f} s. "
+                f"and a short training run {timed(home, *_TRAIN)[0]:.1f} s. "
                 f"The database has {(home / 'mlflow.db').stat().st_size / 1e6:.0f} MB."
             )
     least = min(seconds)

@@ -1,8 +1,8 @@
-"""Times `rlcore train CartPole-v1 --seeds 5` against one run, each as a whole process in a new home.
+"""Times `rlcore train CartPole-v1` with and without `--seeds 5`, each as a whole process in a new home folder.
 
     python -m benchmarks.seeds [--repeats 3]
 
-The two are interleaved. Use a quiet machine. The exit code is 1 if the target is missed.
+The two take turns. Use an idle machine. The exit code is 1 if five seeds take more than 2.5 times as long as one.
 """
 
 import argparse
@@ -27,7 +27,7 @@ def main() -> int:
             found.append(took)
             print(f"{took:.1f} s, scores {[run['return_mean'] for run in result.get('runs', [result])]}")
     one, five = map(statistics.median, seconds.values())
-    print(f"One seed takes {one:.1f} s and five take {five:.1f} s: {five / one:.2f} times, against at most {TARGET}.")
+    print(f"One seed takes {one:.1f} s and five take {five:.1f} s: {five / one:.2f} times as long (limit {TARGET}).")
     return int(five > TARGET * one)
 
 

@@ -1,9 +1,10 @@
-"""Measures the processor time of a one-row request to `rlcore serve`, beside `mlflow models serve`.
+"""Measures the CPU time per request of `rlcore serve` and of `mlflow models serve`.
 
     python -m benchmarks.serving [--requests 2000] [--repeats 5]
 
-Both serve one CartPole policy to one client that keeps its connection. The time is that of the server's processes. The
-rounds are interleaved. The exit code is 1 if ours takes more than a quarter of MLflow's.
+Both serve the same CartPole policy to one client, which keeps its connection open and sends one observation per
+request. The time is that of the server's processes. The two take turns. The exit code is 1 if `rlcore serve` takes more
+than a quarter of MLflow's time.
 """
 
 import argparse
@@ -45,7 +46,7 @@ def _start(stack: ExitStack, home: Path, *command: str) -> tuple[psutil.Process,
             seconds_each(server, port, 200)
             return server, port
         time.sleep(0.5)
-    raise SystemExit(f"{command[0]} has ended")
+    raise SystemExit(f"{command[0]} exited before it answered a request")
 
 
 def seconds_each(server: psutil.Process, port: int, requests: int) -> float:

@@ -2,10 +2,11 @@
 
     python -m benchmarks.soak [--kills 30] [--seed 0] [--jobs ppo-host sac-compiled champion]
 
-A training job is killed at random moments of five kinds: while the process starts, trains, writes a checkpoint, uploads
-one, and registers its model. It is resumed each time, and must end with the state and the metrics of an undisturbed
-run, one MLflow run, one model and one value for each step. `champion` kills retrainings, promotions and rollbacks.
-Two jobs go side by side, in one new home. The exit code is 1 unless all holds. It needs Unix.
+A training job is killed at random moments: while the process starts, trains, writes a checkpoint, uploads one, or
+registers its model. It is resumed each time. It must end with the same state and metrics as an uninterrupted run, and
+with one MLflow run, one model and one value of each metric per step. The job `champion` kills retrainings, promotions
+and rollbacks instead. Two jobs run at a time, and all share one new home folder. The exit code is 1 if a check fails.
+It needs Unix.
 """
 
 import argparse
@@ -51,13 +52,13 @@ def paced(self, *arguments, run=rlcore.Trainer.run, **options):
 rlcore.Trainer.run = paced
 """
 _PAUSE = 1.0
-"""Seconds after each round's training. On any machine and under either driver, the budget then outlasts the kills."""
+"""Seconds to sleep after each round of training, so that even a fast machine cannot finish before the last kill."""
 _TIMINGS = "system/", "train/steps_per_second", "score/train_seconds"
 
 
 @dataclass(frozen=True)
 class Run:
-    """What the home holds under an experiment's name. It is read as files, so that looking takes no time."""
+    """An experiment's run in the home folder. Its files and database are read directly, so polling is fast."""
 
     home: Path
     name: str
@@ -71,7 +72,7 @@ class Run:
         return self.query(f"{sql} and r.lifecycle_stage = 'active' order by start_time", self.name)
 
     def id(self) -> str | None:
-        """Once it can be resumed."""
+        """The run's id, or None until it has stored the settings that `resume` needs."""
         return next((run for run, _ in self.runs() if (self.artifacts(run) / "experiment.yaml").exists()), None)
 
     def artifacts(self, run_id: str) -> Path:
@@ -91,7 +92,7 @@ def _names(folder: Path) -> set[str]:
 
 
 def _drafts(folder: Path) -> set[str]:
-    """The files of a checkpoint's folder that are no part of its checkpoint."""
+    """The files in a checkpoint's folder that belong to an unfinished save."""
     with suppress(FileNotFoundError):
         return _names(folder) - {"checkpoint.json", json.loads((folder / "checkpoint.json").read_text())["arrays"]}
     return _names(folder)
@@ -113,7 +114,7 @@ def _wait_for(process: "subprocess.Popen[str]", condition: Callable[[], object],
 def _catch(
     process: "subprocess.Popen[str]", run: Run, files: Callable[[], set[str]], stale: set[str], delay: float
 ) -> None:
-    """Returns with the process that holds the run frozen, at a moment when it has new `files`."""
+    """Suspends the training process at a moment when `files` returns names that are not in `stale`."""
     handle = psutil.Process(json.loads((run.home / "running" / "mlflow" / f"{run.id()}.json").read_text())["pid"])
     while True:
         _wait_for(process, lambda: files() - stale, pause=0.001)
@@ -127,7 +128,7 @@ def _catch(
 
 
 def kill_once(run: Run, train: list[str], moment: str, starting: float, rng: random.Random) -> None:
-    """`starting` is about how many seconds the command takes to begin training."""
+    """Starts or resumes the run, and kills it at `moment`. `starting` is roughly its start-up time in seconds."""
     run_id, folder = run.id(), run.folder()
     logged, drafts, staged = len(_journal(folder)), _drafts(folder / "latest"), _names(folder / "staging")
     pause = {} if moment == "registration" else {"SOAK_PAUSE": str(_PAUSE)}
@@ -155,17 +156,17 @@ def _arrays(folder: Path) -> dict[str, bytes]:
 
 
 def findings(run: Run, calm: Run) -> dict[str, bool]:
-    """What must hold."""
+    """Compares the killed run with the uninterrupted run `calm`. Returns whether each check has passed."""
     own, wanted = ([row for row in each.metrics() if not row[0].startswith(_TIMINGS)] for each in (run, calm))
     state = _arrays(calm.folder() / "latest")
     return {
-        "the same weights, memory and other state": _arrays(run.folder() / "latest") == state,
+        "the same weights, replay buffer and other state": _arrays(run.folder() / "latest") == state,
         "the same checkpoint in MLflow": _arrays(run.artifacts(str(run.id())) / "checkpoint") == state,
         "one finished run": [status for _, status in run.runs()] == ["FINISHED"],
         "one model version": len(run.query("select version from model_versions where name = ?", run.name)) == 1,
         "one value for each step": set(Counter(row[:2] for row in run.metrics()).values()) == {1},
         "the same metrics": own == wanted,
-        "a sound database": run.query("pragma integrity_check") == [("ok",)],
+        "an intact database": run.query("pragma integrity_check") == [("ok",)],
     }
 
 
@@ -184,7 +185,7 @@ def soak(home: Path, job: str, kills: int, seed: int) -> dict[str, bool]:
     began = time.time()
     timed(home, "train", f"{job}.json", "--name", calm.name, quiet=True)
     ((first_metric,),) = calm.query("select min(timestamp) from metrics where run_uuid = ?", str(calm.id()))
-    first = 2 * (driver == "host")  # So two jobs meet every kind of moment with few kills.
+    first = 2 * (driver == "host")  # With few kills, a host and a compiled job together cover every moment.
     moments = list(islice(cycle(("checkpoint", "upload", "training", "start")), first, first + kills - 1))
     rng.shuffle(moments)
     for number, moment in enumerate([*moments, "registration"], 1):
@@ -204,9 +205,9 @@ def report(home: Path, job: str, kills: int, seed: int) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--kills", type=int, default=30, help="of each job")
+    parser.add_argument("--kills", type=int, default=30, help="the number of kills in each job")
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=JOBS)
-    parser.add_argument("--seed", type=int, default=0, help="of the runs and of the moments")
+    parser.add_argument("--seed", type=int, default=0, help="seeds the runs and the timing of the kills")
     options = parser.parse_args()
     if options.kills < 1:
         parser.error("--kills must be 1 or more")

@@ -1,4 +1,4 @@
-"""The soak's job that kills retrainings, promotions and rollbacks, most of them amid their writes to the registry."""
+"""The job `champion` of `benchmarks.soak`. It kills retrainings, promotions and rollbacks, mostly while they write."""
 
 import json
 import random
@@ -19,7 +19,7 @@ import numpy as np
 
 
 class Pays(gym.Env):
-    """Pays its action, so that a constant agent with a higher one is clearly better."""
+    """The reward is the action plus noise, so a constant agent with a higher action is clearly better."""
 
     observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(1000)
 
@@ -42,7 +42,7 @@ def _aliases(home: Path) -> list[int]:
 
 
 def _kill(home: Path, command: list[str], due: float, delay: float) -> None:
-    """After `due` seconds, or `delay` seconds after the decision's first write, whichever is sooner."""
+    """Runs `command`, and kills it after `due` seconds, or `delay` seconds after it first writes a decision."""
     decisions = "select key from registered_model_tags where name = ? and key like '%decision%'"
     before, deadline = _query(home, decisions), time.monotonic() + due
     with start(home, *command, quiet=True) as process:
@@ -54,7 +54,7 @@ def _kill(home: Path, command: list[str], due: float, delay: float) -> None:
 
 
 def soak(home: Path, kills: int, seed: int) -> dict[str, bool]:
-    """What must hold after every kill."""
+    """Returns, for each check, whether it has passed after every kill."""
     (home / "pays.py").write_text(ENVIRONMENT)
     experiment = {
         "name": NAME,
@@ -67,7 +67,7 @@ def soak(home: Path, kills: int, seed: int) -> dict[str, bool]:
     seconds, rng, held = timed(home, "train", "pays.json", quiet=True)[0], random.Random(seed), dict[str, bool]()
     timed(home, "retrain", NAME, "--from-scratch", "--set", "agent.action_values=1", quiet=True)
     champions = [1, 2]
-    """Those that really were, by the alias, and that no rollback has undone."""
+    """The versions that have held the alias, oldest first, without those that were rolled back."""
     for number, kind in enumerate(islice(cycle(("retrain", "promote", "rollback")), kills), 2):
         others = set(_query(home, "select version from model_versions where name = ?")) - {champions[-1]}
         command = {

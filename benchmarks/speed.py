@@ -1,11 +1,11 @@
-"""Times rlcore beside other libraries, with the same settings and the same number of gradient steps.
+"""Times rlcore and other libraries, with the same settings and the same number of gradient steps.
 
     python -m benchmarks.speed [JOB ...] [--repeats 3] [--device cpu] [--results FILE] [--chart FILE]
 
-Every run is a new process. Its time runs from building the agent to the last update: compiling is included and
-imports are not. The runs are interleaved, and repeat i has seed i. A peer gets one core or all, whichever was faster
-in a short trial. Use a quiet machine. Runs that `--results` holds already are not repeated. The exit code is 1 if a
-target is missed.
+Every run is a new process. Its time covers building the agent, compiling and training, but not imports. The libraries
+take turns, and repeat i uses seed i. Each other library gets one core or all, whichever was faster in a short trial.
+Use an idle machine. Runs that are already in the `--results` file are not repeated. The exit code is 1 if a speed-up is
+below its threshold in `benchmarks.jobs`.
 """
 
 import argparse
@@ -26,7 +26,10 @@ from benchmarks.standings import Results, chart, rows_of, table
 
 
 def measure(name: str, seed: int, results: Results, options: argparse.Namespace) -> None:
-    """One run of each contender. `again` follows `compiled` and finds its compile cache; all others start without."""
+    """Runs the job once in each library, and once in each way of running rlcore.
+
+    `again` runs after `compiled` and reuses its compile cache. All other runs have to compile.
+    """
     job, runs = JOBS[name], results["runs"].setdefault(name, {})
     with tempfile.TemporaryDirectory() as cache:
         for who in (*job.peers, *job.targets):
@@ -42,7 +45,7 @@ def measure(name: str, seed: int, results: Results, options: argparse.Namespace)
 
 
 def products_per_second() -> float:
-    """The most multiplications that one core does in a large product of matrices."""
+    """One core's peak number of scalar multiplications per second, measured on a large matrix product."""
     matrix, seconds = np.ones((1024, 1024), np.float32), []
     with threadpool_limits(1):
         for _ in range(20):
@@ -57,8 +60,8 @@ def main() -> int:
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"of {', '.join(JOBS)}; all by default")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--device", choices=("cpu", "gpu"), default="cpu")
-    parser.add_argument("--peers", type=Path, default=FOLDER, help="the folder of the peers' virtual environments")
-    parser.add_argument("--results", type=Path, help="a JSON file, which is written as the runs end")
+    parser.add_argument("--peers", type=Path, default=FOLDER, help="the folder for other libraries' installations")
+    parser.add_argument("--results", type=Path, help="a JSON file that collects the results as runs finish")
     parser.add_argument("--chart", type=Path, help="an SVG or PNG file")
     options = parser.parse_args()
     if unknown := set(options.jobs) - set(JOBS):
@@ -73,7 +76,10 @@ def main() -> int:
                 options.results.write_text(json.dumps(results, indent=1))
     rows = rows_of(results)
     print(table(rows))
-    print(f"\nThe floor is at {2 * results['products_per_second'] / 1e9:.0f} GFLOP/s, one CPU core's peak.")
+    print(f"\nThe lower bounds assume one CPU core's peak, {2 * results['products_per_second'] / 1e9:.0f} GFLOP/s.")
+    for row in rows:
+        for peer in row.missed:
+            print(f"{row.job.title}: {row.label} is less than {row.job.targets[row.who][peer]:g}x as fast as {peer}.")
     if options.chart:
         chart(rows, options.chart)
     return int(any(row.missed for row in rows))

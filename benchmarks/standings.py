@@ -9,7 +9,7 @@ from benchmarks.jobs import JOBS, Job
 from benchmarks.peers import NAMES
 
 Results = dict[str, Any]
-"""`runs` by job and contender, and the machine's `products_per_second`."""
+"""Holds `runs`, by job and then by library or way of running rlcore, and the machine's `products_per_second`."""
 
 _WAYS = {"compiled": "rlcore", "again": "rlcore, run again", "host": "rlcore, host driver"}
 
@@ -20,8 +20,9 @@ class Row:
     who: str
     runs: list[dict[str, float]]
     speed_ups: dict[str, float]
-    """Over each peer, if this is rlcore."""
+    """The speed-up over each other library. It is empty in the rows of those libraries."""
     floor: float
+    """A lower bound in seconds: the time of the job's matrix products alone, at one core's peak."""
 
     @property
     def seconds(self) -> float:
@@ -51,9 +52,7 @@ def rows_of(results: Results) -> list[Row]:
 
 
 def _speed_up(row: Row, peer: str) -> str:
-    target = row.job.targets[row.who].get(peer)
-    note = "" if target is None else f" (**missed** {target:g})" if peer in row.missed else f" ({target:g})"
-    return f"{row.speed_ups[peer]:.2f}x {NAMES[peer].replace('Stable-Baselines3', 'SB3')}{note}"
+    return f"{row.speed_ups[peer]:.2f}x {NAMES[peer].replace('Stable-Baselines3', 'SB3')}"
 
 
 def spread(seconds: list[float]) -> str:
@@ -62,14 +61,14 @@ def spread(seconds: list[float]) -> str:
 
 def table(rows: list[Row]) -> str:
     lines = [
-        "| Job | Library | Cores | Seconds, median (range) | Speed-up (target) | Gradient steps | Final returns |",
+        "| Job | Library | Cores | Seconds, median (range) | Speed-up | Gradient steps | Final returns |",
         "|---|---|---|---|---|---|---|",
     ]
     for row in rows:
         seconds, first = [run["seconds"] for run in row.runs], row.runs[0]
-        title = f"{row.job.title}, {row.job.steps:,} steps; floor {row.floor:.1f} s" * (row.who == row.job.peers[0])
+        title = f"{row.job.title}, {row.job.steps:,} steps; lower bound {row.floor:.1f} s"
         cells = [
-            *(title, row.label, str(first["cores"]), spread(seconds)),
+            *(title if row.who == row.job.peers[0] else "", row.label, str(first["cores"]), spread(seconds)),
             ", ".join(_speed_up(row, peer) for peer in row.speed_ups),
             f"{first['gradient_steps']:,}",
             ", ".join(f"{run['return']:.0f}" for run in row.runs),
@@ -79,7 +78,7 @@ def table(rows: list[Row]) -> str:
 
 
 def chart(rows: list[Row], file: Path) -> None:
-    """A panel for each job, with a bar for each contender and the floor as a dashed line."""
+    """Draws a panel for each job, with a bar for each row of the table and the lower bound as a dashed line."""
     from matplotlib.figure import Figure
 
     titles = list(dict.fromkeys(row.job.title for row in rows))

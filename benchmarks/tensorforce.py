@@ -2,7 +2,7 @@
 
     python -m benchmarks.tensorforce FILE.json [--seeds 0 1 2] [--episodes 300]
 
-The exit code is 1 unless most seeds reach a mean of 450 over 100 training episodes in a row.
+The exit code is 1 unless most seeds reach a mean return of 450 over 100 consecutive training episodes.
 """
 
 import argparse
@@ -34,9 +34,7 @@ def main() -> int:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--episodes", type=int, default=300)
     arguments, passed = parser.parse_args(), 0
-    print(
-        f"| Seed | Episodes until the mean of {WINDOW} reaches {MARK} | Best such mean | The last |\n|---|---|---|---|"
-    )
+    print(f"| Seed | Episodes to reach a {WINDOW}-episode mean of {MARK} | Best mean | Final mean |\n|---|---|---|---|")
     for seed in arguments.seeds:
         means = np.convolve(returns(arguments.file, seed, arguments.episodes), np.ones(WINDOW) / WINDOW, "valid")
         reached = np.flatnonzero(means >= MARK)

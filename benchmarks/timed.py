@@ -1,4 +1,7 @@
-"""Times one job in rlcore, in a process of its own so that nothing is compiled yet."""
+"""Times one job in rlcore. `benchmarks.speed` runs this in a new process, so that nothing is compiled yet.
+
+python -m benchmarks.timed JOB DRIVER SEED DEVICE
+"""
 
 import json
 import sys

@@ -1,8 +1,9 @@
-"""Tunes PPO on CartPole from poor settings over its default space, with `kill -9` half way.
+"""Tunes PPO on CartPole from poor settings, kills the search halfway with `kill -9`, and continues it.
 
     python -m benchmarks.tuning [--seed 0]
 
-The exit code is 1 if the result misses the mark on fresh seeds, or a run that had ended is trained again.
+It searches the default space. The exit code is 1 if the tuned settings score below 475 on new seeds, if a finished run
+is trained again, or if the search does not end with exactly 30 trials.
 """
 
 import argparse
@@ -51,7 +52,7 @@ def main() -> int:
         orders = Counter(rows(home, "select value from tags where key = 'rlcore.order'"))
     twice = len(repeated) + orders.total() - len(orders)
     print(f"{Counter(trial['state'] for trial in result['trials'])} in {time.perf_counter() - started:.0f} s")
-    print(f"{len(orders)} runs; {len(before)} had ended before the kill; {twice} were repeated")
+    print(f"{len(orders)} runs; {len(before)} had finished before the kill; {twice} were repeated")
     print(f"Trial {result['best_trial']}, {result['params']}. {result['why']}")
     return int(result["return_mean"] < MARK or twice > 0 or len(result["trials"]) != TRIALS)
 

@@ -1,4 +1,4 @@
-"""A Gymnasium environment with a nested observation and a mask. docs/tutorial.md takes it into production."""
+"""A Gymnasium environment with a nested observation and an action mask. docs/tutorial.md trains and serves it."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ WEEK = (1.0, 1.0, 1.0, 1.0, 1.5, 2.0, 2.0)
 
 
 class Bakery(gym.Env):
-    """Each morning, choose how many trays to bake. Each takes a sack of flour, and what is not sold is thrown away."""
+    """Each morning, choose how many trays to bake. A tray uses one sack of flour, and unsold trays are wasted."""
 
     observation_space = spaces.Dict(
         calendar=spaces.Dict(weekday=spaces.Discrete(7), days_left=spaces.Box(0, DAYS, ())),

@@ -1,4 +1,4 @@
-"""A tensor environment: steer a boat to a buoy against gusts of wind.
+"""A tensor environment, written in TensorFlow: steer a boat to a buoy against gusts of wind.
 
 rlcore check examples/tensor_environment.py:Boat
 rlcore train examples/tensor_environment.py:Boat --steps 30k
@@ -9,9 +9,9 @@ import tensorflow as tf
 
 
 class Boat:
-    """Every tensor has a row for each copy. The methods change nothing in `self`."""
+    """The first axis of every tensor runs over the environment copies. The methods must not change `self`."""
 
-    observation_space = gym.spaces.Box(-2.0, 2.0, (2,))  # the way to the buoy
+    observation_space = gym.spaces.Box(-2.0, 2.0, (2,))  # the vector from the boat to the buoy
     action_space = gym.spaces.Box(-1.0, 1.0, (2,))  # the thrust
     max_episode_steps = 50
 

@@ -1,4 +1,7 @@
-"""Other libraries, each in a virtual environment of its own. The scripts here run in those."""
+"""The other libraries (peers) that rlcore is compared with.
+
+Each is installed from PyPI in a virtual environment of its own, in which the scripts of this folder run.
+"""
 
 import json
 import os
@@ -19,7 +22,7 @@ _TRIAL_SHARE = 0.1
 
 @cache
 def peer_python(peer: str, folder: Path) -> Path:
-    """Installs the peer from PyPI on first use. For a GPU, add CUDA builds of JAX there yourself."""
+    """The peer's Python, in a virtual environment made on first use. For a GPU, add JAX's CUDA build yourself."""
     name = peer.removesuffix("-contrib")
     python = folder / name / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     wanted, installed = (PEERS / f"{name}.txt").read_text(), folder / name / "installed.txt"
@@ -37,6 +40,6 @@ def run_peer(peer: str, job: Job, seed: int, cores: int, folder: Path, device: s
 
 
 def best_cores(peer: str, job: Job, folder: Path, device: str = "cpu") -> int:
-    """One or all, whichever is faster in a short trial."""
+    """The number of cores to give the peer: one or all, whichever is faster in a short trial."""
     trial = replace(job, steps=round(job.steps * _TRIAL_SHARE), episodes=1)
     return min({1, os.cpu_count() or 1}, key=lambda cores: run_peer(peer, trial, 0, cores, folder, device)["seconds"])

@@ -1,4 +1,4 @@
-"""Times one PPO job in Rejax, with the arguments of `sb3.py`. Rejax has no schedule for the clip range."""
+"""Times one PPO job in Rejax. It takes the same arguments as `sb3.py`. Rejax cannot schedule the clip range."""
 
 import json
 import math

@@ -1,6 +1,7 @@
 """Times one job in Stable-Baselines3, sb3-contrib or SBX, which share an interface.
 
-It runs in the peer's own environment. It takes the peer, the job as JSON, the seed, the device and the threads.
+It runs in that library's virtual environment. Its arguments are the library's name, the job as JSON, the seed, the
+device and the number of threads.
 """
 
 import json
@@ -43,7 +44,7 @@ def argument(peer: str, name: str, value: Any) -> Any:
     if name == "action_noise":
         return NormalActionNoise(np.zeros(1), np.full(1, value))
     if isinstance(value, dict) and "linear" in value:
-        if peer == "sbx" and name == "clip_range":  # It would compile anew for every value.
+        if peer == "sbx" and name == "clip_range":  # SBX would recompile for every value.
             return value["linear"]
         return lambda remaining: remaining * value["linear"]
     return value
@@ -51,7 +52,7 @@ def argument(peer: str, name: str, value: Any) -> Any:
 
 def main(peer: str, job: dict[str, Any], seed: int, device: str, threads: int) -> None:
     torch.set_num_threads(threads)
-    torch.optim.Adam([torch.zeros(1, requires_grad=True)])  # torch imports much on first use; leave that untimed
+    torch.optim.Adam([torch.zeros(1, requires_grad=True)])  # keeps torch's lazy imports out of the timing
     recurrent, atari = peer == "sb3-contrib", job["environment"].startswith("ALE/")
     algorithm = getattr(import_module(MODULES[peer]), "Recurrent" * recurrent + job["agent"].upper())
     policy = "MlpLstmPolicy" if recurrent else "CnnPolicy" if atari else "MlpPolicy"

@@ -1,4 +1,4 @@
-"""Prints the seconds of one `predict` of Stable-Baselines3's PPO on CartPole, as the mean of so many calls."""
+"""Prints the mean seconds per `predict` of Stable-Baselines3's PPO on CartPole, over a given number of calls."""
 
 import sys
 import time
