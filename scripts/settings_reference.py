@@ -12,6 +12,7 @@ from pydantic.fields import FieldInfo
 from flows.experiment import Experiment
 from flows.experiment.reading import write_text
 from rlcore.config import AGENTS, AgentSettings
+from rlcore.config.base import ForTensorforce
 from rlcore.config.fields import accepted, brief, either, is_model, keys, type_names
 from rlcore.config.schedules import Schedule
 
@@ -28,8 +29,12 @@ AGENT_INTRODUCTION = f"""\
 ## agent
 
 `agent.type` is {either([f"[{name}](#{name})" for name in AGENTS])}. The default is `ppo`.
-An agent also has the keys of the groups that it links to. The nearest default holds.
+Each agent has the keys in its own section, and those of the groups that it links to. Where a key has several defaults,
+the most specific section's applies.
+
+A *state* is a named part of the observation. An *update* is all the gradient steps that follow one rollout.
 """
+TENSORFORCE = "These keys reproduce [Tensorforce's behaviour](tensorforce.md). Other runs rarely need them."
 
 
 def models_in(annotation: Any) -> Iterator[type[BaseModel]]:
@@ -74,15 +79,21 @@ def meaning(field: FieldInfo) -> str:
     return " ".join((field.description or "").split())
 
 
-def table(heading: str, text: str, fields: dict[str, FieldInfo]) -> str:
+def table(fields: dict[str, FieldInfo]) -> list[str]:
     cells = [(f"`{k}`", default(f), accepts(f), meaning(f)) for k, f in fields.items() if not is_model(f.annotation)]
     rows = ["| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in cells]
-    head = ["| Key | Default | Accepts | Meaning |", "|---|---|---|---|"]
-    return "\n".join([heading, "", text, "", *([*head, *rows, ""] if rows else [])])
+    return ["| Key | Default | Accepts | Meaning |", "|---|---|---|---|", *rows, ""] if rows else []
+
+
+def section(heading: str, text: str, fields: dict[str, FieldInfo]) -> str:
+    """A table of the ordinary keys, and then one of those that are for Tensorforce."""
+    ordinary = {key: field for key, field in fields.items() if ForTensorforce() not in field.metadata}
+    others = table({key: field for key, field in fields.items() if key not in ordinary})
+    return "\n".join([heading, "", text, "", *table(ordinary), *([TENSORFORCE, "", *others] if others else [])])
 
 
 def without_type(model: type[BaseModel], prefix: str = "") -> dict[str, FieldInfo]:
-    """The heading of a tagged model gives its `type`."""
+    """The keys of a model, without a `type` that its heading already shows."""
     return {prefix + key: field for key, field in keys(model).items() if key != "type" or not type_names(model)}
 
 
@@ -91,7 +102,7 @@ def family(model: type[AgentSettings]) -> list[type[AgentSettings]]:
     return [kind for kind in reversed(model.__mro__) if issubclass(kind, AgentSettings)]
 
 
-def agent_table(model: type[AgentSettings]) -> str:
+def agent_section(model: type[AgentSettings]) -> str:
     """The keys that an agent or a group of agents adds, and the inherited defaults that it changes."""
     ancestors = family(model)[:-1]
     inherited = {key: field for kind in ancestors for key, field in without_type(kind, "agent.").items()}
@@ -106,38 +117,38 @@ def agent_table(model: type[AgentSettings]) -> str:
             changed.append(f"- `{key}`: {default(field)}")
     text = summary(model)
     if ancestors and not type_names(model):
-        text += f" This is for {', '.join(f'`{name}`' for name, kind in AGENTS.items() if issubclass(kind, model))}."
+        text += f" They apply to {', '.join(f'`{name}`' for name, kind in AGENTS.items() if issubclass(kind, model))}."
     if ancestors:
-        text += f" Further keys: {', '.join(map(link, reversed(ancestors)))}."
+        text += f" See also the keys of {', '.join(map(link, reversed(ancestors)))}."
     if {"default_count", "default_rollout"} & vars(model).keys():
-        text += (
-            f" By default, {model.default_count} copies take {model.default_rollout:,} steps in all between updates."
-        )
+        text += f" By default, a rollout has {model.default_rollout:,} steps in all, from {model.default_count} copies."
     defaults = "\n".join(["", "Defaults that differ:", "", *changed, ""]) if changed else ""
-    return table(f"### {title(model)}", text, own) + defaults
+    return section(f"### {title(model)}", text, own) + defaults
 
 
 def page() -> str:
     """The whole reference."""
     top = Experiment.model_fields
-    tables = [INTRODUCTION, table("## Top level", summary(Experiment), top)]
+    sections = [INTRODUCTION, section("## Top level", summary(Experiment), top)]
     for name, field in top.items():
         if field.annotation is AgentSettings:
-            tables.append(AGENT_INTRODUCTION)
-            tables += map(agent_table, dict.fromkeys(kind for agent in AGENTS.values() for kind in family(agent)))
+            sections.append(AGENT_INTRODUCTION)
+            sections += map(agent_section, dict.fromkeys(kind for agent in AGENTS.values() for kind in family(agent)))
         elif is_model(field.annotation):
-            tables.append(table(f"## {name}", summary(field.annotation), without_type(field.annotation, f"{name}.")))
+            sections.append(
+                section(f"## {name}", summary(field.annotation), without_type(field.annotation, f"{name}."))
+            )
 
-    # Models inside lists, mappings and unions have no dotted key of their own. The list grows as it is read.
+    # Models inside lists, mappings and unions have no dotted key of their own. The loop appends those that it finds.
     models: list[type[BaseModel]] = [Experiment, *AGENTS.values()]
-    tables.append("## Schedules and other parts\n\nWhere there is a choice, the heading is the part's `type`.\n")
+    sections.append("## Schedules and other parts\n\nThe heading of a schedule, layer or step is its `type`.\n")
     for model in models:
         for field in keys(model).values():
             for part in () if is_model(field.annotation) else models_in(field.annotation):
                 if part not in models:
                     models.append(part)
-                    tables.append(table(f"### {title(part)}", summary(part), without_type(part)))
-    return "\n".join(tables)
+                    sections.append(section(f"### {title(part)}", summary(part), without_type(part)))
+    return "\n".join(sections)
 
 
 if __name__ == "__main__":

@@ -1,58 +1,59 @@
-"""Settings that agents share, and those of the baselines."""
+"""Settings that all agents share, and those of the random and constant baselines."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, JsonValue
 
-from rlcore.config.base import AnyCase, Count, Positive, Section
+from rlcore.config.base import AnyCase, Count, ForTensorforce, Positive, Section
 from rlcore.config.networks import NetworkSettings
 from rlcore.config.preprocessing import Steps
 from rlcore.config.schedules import Fraction, Rate, Runtime, Schedule, extremes
 
 BY_ACTION = "exploration_by_action."
+"""The prefix of the entries of `exploration_by_action` in `runtime_values()`."""
 
 
-def _runtime(section: Section, prefix: str = "") -> Iterator[tuple[str, float | Schedule]]:
+def _runtime_fields(section: Section, prefix: str = "") -> Iterator[tuple[str, float | Schedule]]:
     for name, field in type(section).model_fields.items():
         value = getattr(section, name)
         if Runtime() in field.metadata:
             yield prefix + name, value
         elif isinstance(value, Section):
-            yield from _runtime(value, f"{prefix}{name}.")
+            yield from _runtime_fields(value, f"{prefix}{name}.")
 
 
 class AgentSettings(Section):
-    """What every agent has."""
+    """Settings of every agent."""
 
     default_count: ClassVar[int] = 8
-    """Copies of the environment, unless `environment.count` says otherwise."""
+    """The default of `environment.count`."""
     default_rollout: ClassVar[int] = 1024
-    """Steps between updates over all copies, unless `rollout_steps` says otherwise."""
+    """The default number of steps between updates, summed over all copies of the environment."""
     action_types: ClassVar[tuple[str, ...]] = ("bool", "int", "float")
     switches: ClassVar[tuple[str, ...]] = ("exploration", "action_noise", "l2_regularization")
-    """Runtime settings whose code is left out while they are always 0."""
+    """Runtime settings whose code is not compiled at all if they are 0 throughout the run."""
 
     type: str
     """The algorithm."""
     rollout_steps: Count | None = None
-    """Steps of each environment copy between updates."""
+    """Steps that each copy of the environment takes between updates."""
     parallel_interactions: Annotated[Count, Field(le=65_536)] | None = None
-    """Episodes that run side by side in your own loop, by default 1. Elsewhere, the default of `environment.count`."""
+    """Parallel episodes in your own loop, by default 1. In other runs it is the default of `environment.count`."""
 
     @property
     def warm_up(self) -> int:
-        """Steps before the first update."""
+        """Environment steps before the first update."""
         return 0
 
     @property
     def keras_function(self) -> str | None:
-        """The function that builds the agent's Keras model, if it has one."""
+        """The `module:function` that builds the agent's Keras model, if it has one."""
         return None
 
     @property
     def code(self) -> tuple[str, ...]:
-        """The `module:name` of all that the agent imports."""
+        """The `module:name` of each class or function of the user's that the agent imports."""
         return tuple(name for name in (self.type, self.keras_function) if name and ":" in name)
 
     @property
@@ -62,26 +63,26 @@ class AgentSettings(Section):
 
     @property
     def waits_for_episodes(self) -> int | None:
-        """How many whole episodes an update needs, if it does not follow each rollout."""
+        """How many complete episodes an update needs, or None if an update follows each rollout."""
         return None
 
     @property
     def reused_episodes(self) -> int:
-        """How many of those the next update uses again."""
+        """How many of an update's episodes the next update uses again."""
         return 0
 
     def runtime_values(self) -> dict[str, float | Schedule]:
-        """The settings that compiled code takes as arguments, by dotted name."""
-        return dict(_runtime(self))
+        """The settings that are passed to compiled code as arguments, by dotted name."""
+        return dict(_runtime_fields(self))
 
     def uses(self, switch: str) -> bool:
-        """Whether the agent has this runtime setting, and it is ever other than 0."""
+        """Whether the agent has this setting, and it is nonzero at some point of the run."""
         return any(extremes(getattr(self, switch, 0)))
 
     def structure(self) -> dict[str, Any]:
-        """All that compiled code depends on."""
+        """The settings that are compiled in. Agents with the same structure can share compiled code."""
         static = self.model_dump(mode="json")
-        for name, _ in _runtime(self):
+        for name, _ in _runtime_fields(self):
             *sections, key = name.split(".")
             inner = static
             for section in sections:
@@ -91,7 +92,7 @@ class AgentSettings(Section):
 
 
 class RandomSettings(AgentSettings):
-    """A baseline that takes every allowed action equally often, in evaluation too."""
+    """A baseline that picks uniformly among the allowed actions, in evaluation too."""
 
     type: Annotated[Literal["random"], AnyCase] = "random"
 
@@ -101,48 +102,51 @@ class ConstantSettings(AgentSettings):
 
     type: Annotated[Literal["constant"], AnyCase] = "constant"
     action_values: JsonValue = None
-    """The action in the environment's units, or one for each name. By default the first choice or the midpoint."""
+    """The action in the environment's units, or a mapping by action name. By default the first value or mid-range."""
 
 
 class LearningSettings(AgentSettings):
-    """What every agent that learns has."""
+    """Settings of every agent that learns."""
 
     discount: Fraction = 0.99
-    """The weight of the next step's value."""
+    """The discount factor, gamma."""
     learning_rate: Rate = 3e-4
     """The optimiser's step size."""
     optimizer: Annotated[Literal["adam", "adamw", "rmsprop", "sgd"], AnyCase] = "adam"
-    """The rule that turns gradients into steps."""
+    """The optimiser."""
     optimizer_epsilon: Annotated[Positive, Runtime()] = 1e-5
-    """Added to the root of the mean squared gradient in Adam, AdamW and RMSprop."""
+    """The epsilon in the denominator of Adam, AdamW and RMSprop."""
     momentum: Fraction = 0.0
     """The momentum of SGD and RMSprop."""
     weight_decay: Rate = 0.01
-    """AdamW shrinks weights by this times the learning rate at every step."""
+    """AdamW's weight decay. Each step multiplies the weights by 1 - `learning_rate` * `weight_decay`."""
     l2_regularization: Rate = 0.0
-    """The weight in the loss of half the sum of the squared weights, biases and scales apart."""
+    """The coefficient of the L2 penalty, which is half the sum of squared weights, excluding biases and scales."""
     max_gradient_norm: Rate = 0.5
-    """Longer gradients are scaled down to this norm. 0 turns that off."""
+    """Gradients are clipped to this global norm. 0 turns clipping off."""
     exploration: Fraction = 0.0
-    """Epsilon: the chance that an element of an action is replaced by a random allowed value while training."""
-    exploration_by_action: dict[str, Rate] = Field(default_factory=dict)
-    """In place of `exploration`, by an action's name or type. A float gets Gaussian noise of this size in its units."""
+    """Epsilon-greedy exploration: the probability of replacing each element of an action by a random allowed value."""
+    exploration_by_action: Annotated[dict[str, Rate], ForTensorforce()] = Field(default_factory=dict)
+    """Overrides `exploration` by action name or type.
+
+    For a float action it is the standard deviation of Gaussian noise, in the environment's units.
+    """
     action_noise: Rate = 0.0
-    """The deviation of the noise on float actions while training, where a bounded action spans -1 to 1."""
+    """The standard deviation of exploration noise on float actions, with bounded actions scaled to [-1, 1]."""
     noise_process: Annotated[Literal["gaussian", "ornstein_uhlenbeck"], AnyCase] = "gaussian"
-    """Whether that noise is new at every step, or drifts through an episode."""
+    """Whether `action_noise` is independent at each step, or correlated over an episode (Ornstein-Uhlenbeck)."""
     noise_theta: Fraction = 0.15
-    """The share by which Ornstein-Uhlenbeck noise returns to 0 in a step."""
+    """The mean reversion of Ornstein-Uhlenbeck noise: the fraction by which it decays towards 0 in each step."""
     preprocessing: Steps | dict[str, Steps] = ()
-    """Steps that every state goes through, or lists by a state's name or type. `float` stands for all numbers."""
+    """Preprocessing steps for all states, or a mapping by state name or type. `float` matches all numeric states."""
     normalize_observations: bool = True
-    """Standardise numeric states, after their preprocessing, unless they are images or normalised there."""
+    """Standardise numeric states after their `preprocessing`, except images and those that it already normalises."""
     normalize_rewards: bool = True
     """Divide rewards by the running standard deviation of the discounted return."""
     reward_clip: Rate = 0.0
-    """Learn from rewards that are kept within plus and minus this, before normalising. 0 turns that off."""
-    predict_terminal_values: bool = False
-    """Bootstrap after every episode's last step, as if it had only been cut short."""
+    """Clip rewards to plus or minus this for learning, before they are normalised. 0 turns clipping off."""
+    predict_terminal_values: Annotated[bool, ForTensorforce()] = False
+    """Bootstrap from the last observation of terminated episodes too, and not only of truncated ones."""
     network: NetworkSettings = NetworkSettings()
 
     def runtime_values(self) -> dict[str, float | Schedule]:
@@ -154,4 +158,4 @@ class LearningSettings(AgentSettings):
     @property
     def keras_function(self) -> str | None:
         source = self.network.keras
-        return source if isinstance(source, str) and not source.startswith("{") else None  # else a model's JSON
+        return source if isinstance(source, str) and not source.startswith("{") else None  # "{" starts a model's JSON

@@ -1,4 +1,4 @@
-"""The base of every settings model, and the value types that they share."""
+"""The base class of the settings models, and the value types that they share."""
 
 import re
 from dataclasses import dataclass
@@ -9,18 +9,30 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 
 class Section(BaseModel):
-    """Frozen settings that refuse unknown keys."""
+    """A section of the settings. It is immutable, and refuses unknown keys."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
     )
 
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        """A field that a subclass declares again, to change its default, keeps its description."""
+        inherited = getattr(cls.__base__, "model_fields", {})
+        for name in inherited.keys() & cls.model_fields.keys():
+            cls.model_fields[name].description = cls.model_fields[name].description or inherited[name].description
+
 
 @dataclass(frozen=True)
 class Described:
-    """What a type accepts, for messages and docs, where its annotation does not show that."""
+    """Says in words what a type accepts, for error messages and docs, where the annotation alone is unclear."""
 
     text: str
+
+
+@dataclass(frozen=True)
+class ForTensorforce:
+    """Marks a setting that exists to reproduce Tensorforce's behaviour. The reference lists it after the others."""
 
 
 _TYPED_NUMBER = re.compile(r"([+-]?[\d_]*\.?\d+(?:e[+-]?\d{1,3})?)\s*([km]?)", re.IGNORECASE)
@@ -28,7 +40,7 @@ _SUFFIXES = {"": 1, "k": 1_000, "m": 1_000_000}
 
 
 def read_number(value: Any) -> Any:
-    """Read `3e-4`, `100_000`, `100k` and `1.5M`. Anything else is left for the field to judge."""
+    """Parse `3e-4`, `100_000`, `100k` and `1.5M`. Other values pass through to the field's own validation."""
     if isinstance(value, bool):
         raise ValueError(f"expected a number, not {str(value).lower()}")
     if isinstance(value, str) and (match := _TYPED_NUMBER.fullmatch(value.strip())):

@@ -1,4 +1,4 @@
-"""Settings of the agents that learn float actions from a replay memory."""
+"""Settings of the off-policy agents for continuous (float) actions."""
 
 from typing import Annotated, ClassVar, Literal
 
@@ -8,16 +8,13 @@ from rlcore.config.schedules import Fraction, Rate, Runtime, Signed
 
 
 class ContinuousSettings(OffPolicySettings):
-    """What the agents for float actions share."""
+    """Settings of the off-policy agents for continuous (float) actions."""
 
     action_types: ClassVar[tuple[str, ...]] = ("float",)
 
     learning_rate: Rate = 1e-3
-    """The optimiser's step size."""
     target_sync_frequency: Annotated[Count, Runtime()] = 1
-    """Gradient steps between moves of the target network."""
     target_update_weight: Fraction = 0.005
-    """The share of the way that the target network moves. 1 copies."""
 
     @property
     def needs_bounds(self) -> bool:
@@ -25,10 +22,9 @@ class ContinuousSettings(OffPolicySettings):
 
 
 class DeterministicSettings(ContinuousSettings):
-    """What the agents share whose policy is one action, to which exploration adds noise."""
+    """Settings of the agents that have a deterministic policy and explore by adding noise to its actions."""
 
     action_noise: Rate = 0.2
-    """The deviation of the noise on float actions while training, where a bounded action spans -1 to 1."""
 
 
 class DDPGSettings(DeterministicSettings):
@@ -42,13 +38,12 @@ class TD3Settings(DeterministicSettings):
 
     type: Annotated[Literal["td3"], AnyCase] = "td3"
     policy_delay: Annotated[Count, Runtime()] = 2
-    """Critic steps for each actor step."""
+    """Gradient steps of the critics for each one of the actor."""
     target_sync_frequency: Annotated[Count, Runtime()] = 2
-    """Gradient steps between moves of the target network."""
     target_noise: Rate = 0.2
-    """The deviation of the noise on the action that the target values."""
+    """Target policy smoothing: the standard deviation of the noise on the target policy's action."""
     target_noise_clip: Rate = 0.5
-    """The most that this noise may be."""
+    """`target_noise` is clipped to plus or minus this."""
 
 
 class SACSettings(ContinuousSettings):
@@ -56,9 +51,9 @@ class SACSettings(ContinuousSettings):
 
     type: Annotated[Literal["sac"], AnyCase] = "sac"
     initial_temperature: Positive = 0.1
-    """The entropy's first weight."""
+    """The initial value of the temperature alpha, the weight of the entropy bonus."""
     target_entropy: Signed = -1.0
-    """The entropy that the temperature steers towards, for each element of the actions."""
+    """The temperature is tuned to reach this entropy per action dimension."""
 
 
 class NAFSettings(DeterministicSettings):
@@ -66,4 +61,4 @@ class NAFSettings(DeterministicSettings):
 
     type: Annotated[Literal["naf"], AnyCase] = "naf"
     matrix: Annotated[Literal["full", "diagonal"], AnyCase] = "full"
-    """Whether the advantage couples the elements of the actions, through a lower-triangular matrix."""
+    """The matrix of the quadratic advantage. `full` lets action dimensions interact, and `diagonal` does not."""

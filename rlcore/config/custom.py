@@ -1,4 +1,4 @@
-"""The settings of an algorithm that the user has written, before its code is imported."""
+"""The settings of a user's own algorithm, as they are held until its code is imported."""
 
 from pydantic import ConfigDict
 
@@ -6,6 +6,6 @@ from rlcore.config.agents import AgentSettings
 
 
 class CustomSettings(AgentSettings):
-    """An algorithm named as `module:Class` or `file.py:Class`. The class's `Settings` checks the other keys."""
+    """An algorithm named as `module:Class` or `file.py:Class`. Its own `Settings` validates the other keys later."""
 
     model_config = ConfigDict(extra="allow")

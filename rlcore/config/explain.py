@@ -13,12 +13,12 @@ from rlcore.config.fields import accepted, alternatives, either, is_model, keys,
 from rlcore.config.foreign import FOREIGN_NAMES
 from rlcore.config.registry import AGENTS
 
-_MOST_LINES = 20
+_MAX_LINES = 20
 
 
 @dataclass(frozen=True)
-class _Place:
-    """A value in the user's data, and what belongs there."""
+class _Location:
+    """A value in the user's data, with its dotted key and the type that is expected there."""
 
     key: str
     value: Any
@@ -29,99 +29,100 @@ class _Place:
 
 def explain(error: ValidationError, model: type[BaseModel], data: Mapping[str, Any]) -> str:
     """One `dotted.key: message` line for each problem that `model` found in `data`."""
-    agent = _agent(data.get("agent"))
-    problems = [(_follow(_Place("", data, model), p), p) for p in error.errors(include_url=False)]
+    agent = _agent_model(data.get("agent"))
+    problems = [(_locate(_Location("", data, model), p), p) for p in error.errors(include_url=False)]
     lines: dict[str, str] = {}
-    # Every alternative of a union complains. Those of another shape than the value speak last, if at all.
-    for place, problem in sorted(problems, key=lambda pair: pair[1]["type"].endswith("_type")):
-        if len(lines) == _MOST_LINES:
+    # Each member of a union reports an error. Those that only say "wrong type" help least, so they come last.
+    for where, problem in sorted(problems, key=lambda pair: pair[1]["type"].endswith("_type")):
+        if len(lines) == _MAX_LINES:
             break
-        inside = any(other.key.startswith((f"{place.key}.", f"{place.key}[")) for other, _ in problems)
+        inside = any(other.key.startswith((f"{where.key}.", f"{where.key}[")) for other, _ in problems)
         if not (inside and problem["type"].endswith("_type")):
-            key, message = _describe(place, problem, model, agent)
+            key, message = _describe(where, problem, model, agent)
             lines.setdefault(key, message)
     return "\n".join(f"{key}: {message}" if key else message for key, message in lines.items())
 
 
-def _agent(section: Any) -> type[AgentSettings]:
+def _agent_model(section: Any) -> type[AgentSettings]:
     kind = lower(section.get("type")) if isinstance(section, Mapping) else None
     return AGENTS.get(kind if isinstance(kind, str) else "ppo", AgentSettings)
 
 
 def _types(annotation: Any) -> list[str]:
-    """The values of `type` that choose among the annotation's models."""
+    """The allowed values of `type`, if the annotation is a union of tagged models."""
     return [name for model in filter(is_model, alternatives(annotation)) for name in type_names(model)]
 
 
-def _shape(place: _Place) -> Any:
-    """The alternative of the annotation that the value has the shape and the `type` for."""
-    if place.annotation is AgentSettings:
-        return _agent(place.value)
-    for kind in alternatives(place.annotation):
-        if isinstance(place.value, list | tuple) and get_origin(kind) in (list, tuple):
+def _matching_type(where: _Location) -> Any:
+    """The member of the annotation's union that the value is meant as, going by its structure and its `type`."""
+    if where.annotation is AgentSettings:
+        return _agent_model(where.value)
+    for kind in alternatives(where.annotation):
+        if isinstance(where.value, list | tuple) and get_origin(kind) in (list, tuple):
             return kind
-        if isinstance(place.value, Mapping):
+        if isinstance(where.value, Mapping):
             if get_origin(kind) in (dict, Mapping):
                 return kind
-            if is_model(kind) and lower(place.value.get("type")) in type_names(kind):
+            if is_model(kind) and lower(where.value.get("type")) in type_names(kind):
                 return kind
-    return next(filter(is_model, alternatives(place.annotation)), None)
+    return next(filter(is_model, alternatives(where.annotation)), None)
 
 
-def _follow(place: _Place, problem: Mapping[str, Any]) -> _Place:
-    """Follow pydantic's location through the data, leaving out the union tags that it mixes with keys."""
-    location, tagged = problem["loc"], False
-    for position, part in enumerate(location, 1):
-        if not tagged and len([k for k in alternatives(place.annotation) if k is not type(None)]) > 1:
+def _locate(where: _Location, problem: Mapping[str, Any]) -> _Location:
+    """Follow an error's `loc` through the data, skipping the union tags that pydantic puts between the keys."""
+    path, tagged = problem["loc"], False
+    for position, part in enumerate(path, 1):
+        if not tagged and len([k for k in alternatives(where.annotation) if k is not type(None)]) > 1:
             tagged = True
             continue
-        kind, value = _shape(place), place.value
+        kind, value = _matching_type(where), where.value
         arguments = [argument for argument in get_args(kind) if argument is not ...] or [Any]
-        missing = problem["type"] == "missing" and position == len(location)
+        missing = problem["type"] == "missing" and position == len(path)
         if isinstance(value, list | tuple) and isinstance(part, int) and not missing:
             wanted = arguments[min(part, len(arguments) - 1)]
-            place = _Place(f"{place.key}[{part}]", named_type(value[part]) if _types(wanted) else value[part], wanted)
+            item = named_type(value[part]) if _types(wanted) else value[part]
+            where = _Location(f"{where.key}[{part}]", item, wanted)
         elif isinstance(value, Mapping) and (part in value or missing):
-            key = f"{place.key}.{part}" if place.key else str(part)
+            key = f"{where.key}.{part}" if where.key else str(part)
             if not is_model(kind):
-                place = _Place(key, value.get(part), arguments[-1])
+                where = _Location(key, value.get(part), arguments[-1])
             else:
                 field = kind.model_fields.get(part)
                 annotation: Any = Annotated[field.annotation, None, *field.metadata] if field else Any
                 annotation = AgentSettings if field and field.annotation is AgentSettings else annotation
-                place = _Place(key, value.get(part), annotation, kind)
+                where = _Location(key, value.get(part), annotation, kind)
         else:
             continue
         tagged = False
-    return place
+    return where
 
 
 def _describe(
-    place: _Place, problem: Mapping[str, Any], model: type[BaseModel], agent: type[AgentSettings]
+    where: _Location, problem: Mapping[str, Any], model: type[BaseModel], agent: type[AgentSettings]
 ) -> tuple[str, str]:
-    """The key to blame, and what is wrong with it."""
-    kind, key, value = problem["type"], place.key, place.value
+    """The dotted key that is at fault, and what is wrong with it."""
+    kind, key, value = problem["type"], where.key, where.value
     if kind in ("extra_forbidden", "invalid_key"):
-        return key, _unknown(place, model, agent)
+        return key, _unknown_key(where, model, agent)
     if problem["loc"][-1:] == ("[key]",):
         return key, "a key must be text; put it in quotes"
     if kind == "missing" and value is None:
-        section = _shape(place)
+        section = _matching_type(where)
         required = [n for n, field in section.model_fields.items() if field.is_required()] if section else []
         return ".".join([key, *required[:1]]), "is required"
 
-    types = list(AGENTS) if place.annotation is AgentSettings else _types(place.annotation)
+    types = list(AGENTS) if where.annotation is AgentSettings else _types(where.annotation)
     if types and isinstance(value, Mapping) and lower(value.get("type")) not in types:
         if "type" in value:
-            return f"{key}.type", _not_one_of(types, value["type"])
+            given = value["type"]
+            return f"{key}.type", f"must be {either(types)}, not {_shown(given)}{_suggestion(given, types)}"
         if kind.startswith("union_tag"):
             return f"{key}.type", f"is required: {either(types)}"
     if kind == "value_error" and not isinstance(value, bool):
         return key, str(problem["ctx"]["error"])
     if kind == "literal_error":
-        return key, f"must be {accepted(place.annotation)}, not {_shown(value)}" + _guess(
-            value, [str(v) for literal in alternatives(place.annotation) for v in get_args(literal)]
-        )
+        allowed = [str(v) for literal in alternatives(where.annotation) for v in get_args(literal)]
+        return key, f"must be {accepted(where.annotation)}, not {_shown(value)}{_suggestion(value, allowed)}"
     if kind == "finite_number":
         return key, f"must be a finite number, not {_shown(value)}"
     if kind == "string_too_short":
@@ -130,34 +131,35 @@ def _describe(
         return key, f"must have at most {problem['ctx']['max_length']} characters"
     if kind in ("less_than", "int_parsing_size") and abs(read_number(value)) >= 2**63:
         return key, "is too large for a 64-bit integer"
-    return key, f"must be {accepted(place.annotation)}, not {_shown(value)}"
+    return key, f"must be {accepted(where.annotation)}, not {_shown(value)}"
 
 
-def _unknown(place: _Place, model: type[BaseModel], agent: type[AgentSettings]) -> str:
+def _unknown_key(where: _Location, model: type[BaseModel], agent: type[AgentSettings]) -> str:
     known = keys(model, agent)
-    siblings = list(place.owner.model_fields) if place.owner else []
-    section, _, name = place.key.rpartition(".")
+    siblings = list(where.owner.model_fields) if where.owner else []
+    section, _, name = where.key.rpartition(".")
     name = name.strip().lower().replace("-", "_").replace(" ", "_")
     prefix = f"{section}." if section else ""
 
-    if section.endswith("]"):  # an item of a list, whose keys have nothing to do with the sections'
+    if section.endswith("]"):  # Inside a list item, such as a layer, only that item's own keys can be meant.
         near = get_close_matches(name, siblings, 1, 0.7)
         fix = f"did you mean {prefix}{near[0]}?" if near else f"the settings here are {', '.join(siblings)}"
         return f"unknown setting; {fix}"
-    if place.key in known:
+    if where.key in known:
         return "in a file, a dotted key is written as nested sections"
     if name in siblings:
         return f"unknown setting; did you mean {prefix}{name}?"
-    on_policy = "agent.epochs" in known
-    for ours in ("agent.rollout_steps",) if name == "n_steps" and on_policy else FOREIGN_NAMES.get(name, ()):
-        if ours in known:
-            return f"unknown setting; rlcore calls it {ours}"
+    translations = [key for key, foreign in FOREIGN_NAMES.items() if name in foreign]
+    if name == "n_steps" and "agent.epochs" in known:  # Stable-Baselines3 means the horizon only if it is off-policy.
+        translations = ["agent.rollout_steps"]
+    if ours := [key for key in translations if key in known]:
+        return f"unknown setting; rlcore calls it {ours[0]}"
     if elsewhere := [key for key in known if key.rpartition(".")[2] == name]:
         return f"unknown setting here; did you mean {either(elsewhere)}?"
-    wanted = {place.key, f"agent.{name}", *FOREIGN_NAMES.get(name, ())}
+    wanted = {where.key, f"agent.{name}", *translations}
     if others := [kind for kind, other in AGENTS.items() if wanted & set(keys(model, other))]:
         return f"this agent has no such setting; it is for {either(others)}"
-    if name not in FOREIGN_NAMES:
+    if not translations:
         if near := get_close_matches(name, siblings, 1, 0.7):
             return f"unknown setting; did you mean {prefix}{near[0]}?"
         by_name = {key.rpartition(".")[2]: key for key in reversed(known)}
@@ -167,11 +169,7 @@ def _unknown(place: _Place, model: type[BaseModel], agent: type[AgentSettings]) 
     return f"unknown setting; the settings here are {', '.join(siblings)}{hint}"
 
 
-def _not_one_of(names: list[str], value: Any) -> str:
-    return f"must be {either(names)}, not {_shown(value)}{_guess(value, names)}"
-
-
-def _guess(value: Any, names: Iterable[str]) -> str:
+def _suggestion(value: Any, names: Iterable[str]) -> str:
     near = get_close_matches(str(value).lower(), list(names), 1)
     return f"; did you mean {near[0]}?" if near else ""
 

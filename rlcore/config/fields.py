@@ -1,4 +1,4 @@
-"""Looks inside the settings models: which keys they have, and what each accepts, in words."""
+"""Introspection of the settings models: which keys they have, and what each accepts, in words."""
 
 from collections.abc import Iterator, Mapping
 from types import NoneType, UnionType
@@ -46,7 +46,7 @@ def keys(model: type[BaseModel], agent: type[AgentSettings] = AgentSettings) -> 
 
 
 def brief(value: Any) -> Any:
-    """`value` as plain data, in which a model has its `type` and what differs from its defaults."""
+    """`value` as plain data. Of a model, only its `type` and the fields that differ from their defaults are kept."""
     if isinstance(value, BaseModel):
         fields = type(value).model_fields
         return {name: brief(item) for name, item in value if name == "type" or item != fields[name].default}
@@ -72,13 +72,13 @@ def accepted(annotation: Any, metadata: tuple[Any, ...] = ()) -> str:
         return "a list" if is_model(alternatives(arguments[0])[0]) else f"a list (each {accepted(arguments[0])})"
     if origin in (dict, Mapping) or is_model(annotation):
         return "a mapping"
-    limits = dict(_bounds(metadata)) if annotation in (int, float) else {}  # the last of each kind holds
+    limits = dict(_bounds(metadata)) if annotation in (int, float) else {}  # a later bound overrides
     bounds = " and ".join(f"{words} {bound:g}" for words, bound in limits.items())
     return _NOUNS.get(annotation, "a plain value") + (f" that is {bounds}" if bounds else "")
 
 
 def either(words: list[str]) -> str:
-    """`a, b or c`."""
+    """Join alternatives as `a, b or c`."""
     *most, last = dict.fromkeys(part for word in words for part in _choices(word))
     comma = "," if most and " that is " in most[-1] else ""
     return f"{', '.join(most)}{comma} or {last}" if most else last
@@ -94,6 +94,6 @@ def _bounds(metadata: tuple[Any, ...]) -> Iterator[tuple[str, float]]:
         if isinstance(item, FieldInfo):
             yield from _bounds(tuple(item.metadata))
         for name, words in _BOUNDS.items():
-            # The limit of 64-bit integers is no news to anyone who has not passed it.
+            # Nearly every int has the 64-bit limit, so mentioning it would only clutter the text.
             if (bound := getattr(item, name, None)) is not None and bound < 2**63:
                 yield words, bound

@@ -1,4 +1,4 @@
-"""Settings of the layers from which a network can be listed."""
+"""Settings of each type of layer that `network.layers` and `network.branches` can list."""
 
 import reprlib
 from typing import Annotated, Any, Literal, Self
@@ -13,7 +13,7 @@ _WANTED = f"{', '.join(INITIALIZERS)}, a number or an array of numbers"
 
 
 def _initializer(value: Any) -> Any:
-    """The array's shape is checked when the layer is built."""
+    """Validate an initialiser's name, a constant or an array. An array's shape is checked when the layer is built."""
     value = lower(read_number(value))
     if isinstance(value, str):
         if value not in INITIALIZERS:
@@ -41,12 +41,12 @@ class Dense(Section):
     type: Literal["dense"]
     size: Size
     activation: Activation | None = None
-    """By default the network's."""
+    """By default `network.activation`."""
     initializer: Initializer = "orthogonal-relu"
 
 
 class Convolution(Section):
-    """Convolves the first one or two axes. The others are channels. Its kernel is `[*window, channels, size]`."""
+    """Convolves the first one or two axes, with the rest as channels. Its kernel is `[*window, channels, size]`."""
 
     type: Literal["conv1d", "conv2d"]
     size: Size
@@ -59,30 +59,30 @@ class Convolution(Section):
 
 
 class Pooling(Section):
-    """Reduces each channel of `[length, channels]` or `[height, width, channels]`."""
+    """Max or mean pooling of an input of shape `[length, channels]` or `[height, width, channels]`."""
 
     type: Literal["pooling"]
     reduction: Annotated[Literal["max", "mean"], AnyCase] = "max"
     window: Size | None = None
-    """Without it, all positions are reduced to one."""
+    """If null, pooling is global: all positions are reduced to one."""
     stride: Size | None = None
-    """By default the window."""
+    """By default equal to `window`."""
 
     @model_validator(mode="after")
-    def _has_a_window_to_move(self) -> Self:
+    def _check_stride(self) -> Self:
         if self.stride and not self.window:
             raise ValueError("a stride needs a window")
         return self
 
 
 class Reshaping(Section):
-    """`flatten` makes a vector. `channels_last` moves the first axis to the end."""
+    """`flatten` turns the input into a vector. `channels_last` moves its first axis to the end."""
 
     type: Literal["flatten", "channels_last"]
 
 
 class Embedding(Section):
-    """A learned vector for each value of a bool or int state. It comes first. Its table is `[values, size]`."""
+    """A learned vector for each value of a bool or int state. It must come first. Its table is `[values, size]`."""
 
     type: Literal["embedding"]
     size: Size
@@ -90,13 +90,13 @@ class Embedding(Section):
 
 
 class LayerNorm(Section):
-    """Standardises the last axis, then scales and shifts it."""
+    """Layer normalisation: standardises the last axis, then applies a learned scale and shift."""
 
     type: Literal["layer_norm"]
 
 
 class Dropout(Section):
-    """Drops inputs in gradient steps, and never while acting."""
+    """Dropout. It applies in gradient steps only, never while acting."""
 
     type: Literal["dropout"]
     rate: Annotated[Number, Field(ge=0, lt=1)]
@@ -108,14 +108,8 @@ class Recurrent(Section):
     type: Literal["lstm", "gru"]
     size: Size = 64
     initializer: Initializer = "orthogonal"
-    """Of the input's kernel, `[inputs, gates * size]`."""
+    """The initialiser of the input kernel, whose shape is `[inputs, gates * size]`."""
 
 
-Layers = tuple[
-    Annotated[
-        Dense | Convolution | Pooling | Reshaping | Embedding | LayerNorm | Dropout | Recurrent,
-        Field(discriminator="type"),
-        BeforeValidator(named_type),
-    ],
-    ...,
-]
+Layer = Dense | Convolution | Pooling | Reshaping | Embedding | LayerNorm | Dropout | Recurrent
+Layers = tuple[Annotated[Layer, Field(discriminator="type"), BeforeValidator(named_type)], ...]

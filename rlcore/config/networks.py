@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, PlainSerializer, model_validator
 
-from rlcore.config.base import AnyCase, Count, Described, Natural, Section
+from rlcore.config.base import AnyCase, Count, Described, ForTensorforce, Natural, Section
 from rlcore.config.layers import Activation, Layers, Size
 
 
@@ -13,7 +13,7 @@ def _is_keras_model(value: Any) -> bool:
 
 
 def long_form(network: Any) -> Any:
-    """Read a plain list of layers, or a Keras model, as the section that it stands for."""
+    """Expand the short forms of `network`, a plain list of layers or a Keras model, into a full section."""
     if isinstance(network, list | tuple):
         return {"layers": network}
     return {"keras": network} if _is_keras_model(network) else network
@@ -34,41 +34,47 @@ KerasSource = Annotated[
 
 
 class AutoNetwork(Section):
-    """Tensorforce's automatic network: layers for each state by its type and rank, and more if there are several."""
+    """Tensorforce's `auto` network. Each state gets layers that suit its type and rank.
+
+    Vectors get dense layers, and states of higher rank get convolutions with global max pooling.
+    """
 
     size: Size = 64
-    """Of each layer. Vectors get dense layers, and higher ranks convolutions with global max pooling."""
+    """Units or channels of each layer."""
     depth: Annotated[Count, Field(le=64)] = 2
-    """Layers for each state. A bool or an int starts with an embedding, which counts."""
+    """Layers for each state. For a bool or int state, the first of them is an embedding."""
     final_size: Size | None = None
-    """Of the dense layers on several joined states. By default `size`."""
+    """Units of the dense layers that follow once several states are concatenated. By default `size`."""
     final_depth: Annotated[Natural, Field(le=64)] = 1
-    """How many of those there are."""
+    """The number of dense layers that follow once several states are concatenated."""
 
 
 class NetworkSettings(Section):
-    """The network that turns states into features. A plain list is its `layers`."""
+    """The network that turns states into features. A plain list is short for `layers`."""
 
     hidden: tuple[Size, ...] = (64, 64)
-    """Sizes of the dense layers, unless `layers`, `auto` or `keras` is given."""
+    """Sizes of the hidden dense layers. It is unused if `layers`, `auto` or `keras` is given."""
     activation: Activation = "tanh"
-    """Activation of the dense layers."""
+    """The activation function of the dense layers."""
     recurrent: Annotated[Literal["lstm", "gru"] | None, AnyCase] = None
-    """A recurrent layer after the branches, before the other layers."""
+    """Adds a recurrent layer. It comes after the `branches`, and before the other layers."""
     recurrent_size: Size = 64
     """Units of the recurrent layer."""
     sequence_length: Annotated[Count, Field(le=4096)] = 16
-    """Steps through which a recurrent layer's gradient flows."""
+    """The length of the training sequences of a recurrent network (truncated backpropagation through time)."""
     branches: dict[str, Layers] = Field(default_factory=dict)
-    """Layers for each state by name. Without its own, an image gets convolutions and a wide int an embedding."""
+    """Layers for single states, by name. By default an image gets convolutions, and a many-valued int an embedding."""
     layers: Layers | None = None
-    """Layers on the joined branches. With one state, those before the first dense or recurrent one are its branch."""
-    auto: AutoNetwork | None = None
-    """Builds the branches and the first layers in Tensorforce's way, in place of `hidden`. `layers` follow."""
+    """Layers that follow the concatenated `branches`, in place of `hidden`.
+
+    If there is only one state, those before the first dense or recurrent layer form its branch.
+    """
+    auto: Annotated[AutoNetwork | None, ForTensorforce()] = None
+    """Tensorforce's `auto` network, in place of `hidden`. Any `layers` come after it."""
     keras: KerasSource = None
-    """A Keras model in place of the branches and the layers. A function gets the states' specs and returns it."""
+    """A Keras model in place of `branches` and `layers`, or a function that builds one from the states' specs."""
     shared: bool | None = None
-    """Whether an on-policy actor and critic share a torso. By default they do with convolutions or a Keras model."""
+    """Whether an on-policy actor and critic share this network. By default only with convolutions or a Keras model."""
 
     @model_validator(mode="before")
     @classmethod
@@ -76,7 +82,7 @@ class NetworkSettings(Section):
         return long_form(value)
 
     @model_validator(mode="after")
-    def _has_one_source(self) -> Self:
+    def _check_keras_is_alone(self) -> Self:
         if self.keras is not None and (self.layers is not None or self.branches or self.auto):
             raise ValueError("give either keras, or layers and branches")
         return self

@@ -1,4 +1,4 @@
-"""Settings of the agents that learn from a replay memory."""
+"""Settings that the off-policy agents share, and those of the Q-learning agents."""
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -15,47 +15,44 @@ class MemorySettings(Section):
     """The replay memory."""
 
     capacity: Count = 100_000
-    """Observations that it holds, over all copies: one for each step, and each episode's last."""
+    """The size of the replay memory, over all copies. Each step takes one entry, and each episode's end one more."""
     prioritized: bool = False
-    """Draw steps in proportion to their last error instead of uniformly."""
+    """Prioritised replay: sample steps according to their last TD error, instead of uniformly."""
     priority_exponent: Fraction = 0.5
-    """A priority is the error to this power."""
+    """The alpha of prioritised replay: a step's priority is its TD error to this power."""
     importance_exponent: Fraction = Linear(initial=0.4, final=1.0)
-    """How fully the loss corrects for the uneven draws."""
+    """The beta of prioritised replay: the exponent of the importance weights. 1 fully corrects the sampling bias."""
 
 
 class ReluNetworkSettings(NetworkSettings):
-    """The network that turns states into features."""
+    """`NetworkSettings` with the defaults of the off-policy agents."""
 
     hidden: tuple[Size, ...] = (128, 128)
-    """Sizes of the dense layers, unless `layers`, `auto` or `keras` is given."""
     activation: Activation = "relu"
-    """Activation of the dense layers."""
 
 
 class OffPolicySettings(LearningSettings):
-    """What agents have that learn from a replay memory."""
+    """Settings of the agents that learn from a replay memory."""
 
     default_count: ClassVar[int] = 4
     default_rollout: ClassVar[int] = 32
 
     memory: MemorySettings = MemorySettings()
     learning_starts: Annotated[Natural, Runtime()] = 1000
-    """Steps with random actions before the first update."""
+    """Environment steps, with random actions, before the first update."""
     gradient_steps: Annotated[Count, Runtime()] = 16
     """Gradient steps after each rollout."""
     batch_size: Count = 128
-    """The most steps that one gradient step learns from."""
+    """The minibatch size, in steps."""
     horizon: Horizon = 1
-    """Rewards that are summed before the target bootstraps. A schedule's value is rounded."""
+    """The n of n-step returns: how many rewards the target sums before it bootstraps. The value is rounded."""
     burn_in: Annotated[Natural, Field(le=1024)] = 4
-    """Steps before each replayed sequence that only refresh a recurrent network's stored state."""
+    """Steps that are replayed before each sequence, without learning, to refresh the stored recurrent state."""
     target_sync_frequency: Annotated[Count, Runtime()] = 100
-    """Gradient steps between moves of the target network."""
+    """Gradient steps between updates of the target network."""
     target_update_weight: Fraction = 1.0
-    """The share of the way that the target network moves. 1 copies."""
+    """Polyak averaging's tau: how far each update moves the target network towards the online one. 1 copies it."""
     max_gradient_norm: Rate = 10.0
-    """Longer gradients are scaled down to this norm. 0 turns that off."""
     network: ReluNetworkSettings = ReluNetworkSettings()
 
     @property
@@ -70,7 +67,7 @@ class OffPolicySettings(LearningSettings):
         return super().structure() | {"horizon": self.longest_horizon}
 
     @model_validator(mode="after")
-    def _has_no_idle_setting(self) -> Self:
+    def _refuse_unused_settings(self) -> Self:
         if self.network.shared:
             raise ValueError("network.shared is for on-policy agents")
         if "float" not in self.action_types and self.uses("action_noise"):
@@ -79,22 +76,19 @@ class OffPolicySettings(LearningSettings):
 
 
 class QSettings(OffPolicySettings):
-    """What the Q-learning agents share."""
+    """Settings of the Q-learning agents."""
 
     action_types: ClassVar[tuple[str, ...]] = ("bool", "int")
 
     learning_rate: Rate = Linear(initial=1e-3)
-    """The optimiser's step size."""
     exploration: Fraction = Linear(initial=1.0, final=0.03, fraction=0.2)
-    """Epsilon: the chance that an element of an action is replaced by a random allowed value while training."""
     horizon: Horizon = 3
-    """Rewards that are summed before the target bootstraps. A schedule's value is rounded."""
     double: bool = True
-    """The online network chooses the next action, and the target network values it."""
+    """Double Q-learning: the online network chooses the next action, and the target network evaluates it."""
     dueling: bool = False
-    """Heads add a state's value to centred advantages."""
+    """Dueling heads: each Q-value is a state value plus a zero-mean advantage."""
     noisy: bool = False
-    """Dense layers have learned noise on their weights, which explores."""
+    """Noisy networks: explore through learned noise on the weights of the dense layers."""
 
 
 class DQNSettings(QSettings):
@@ -102,10 +96,10 @@ class DQNSettings(QSettings):
 
     type: Annotated[Literal["dqn"], AnyCase] = "dqn"
     huber_delta: Rate = 1.0
-    """The loss is quadratic up to this error and linear beyond. 0 makes it quadratic throughout."""
+    """The Huber loss is quadratic up to this TD error, and linear beyond. 0 makes it quadratic throughout."""
 
 
-def _spans(bounds: tuple[float, float]) -> tuple[float, float]:
+def _increasing(bounds: tuple[float, float]) -> tuple[float, float]:
     if bounds[0] >= bounds[1]:
         raise ValueError(f"the lowest value {bounds[0]:g} must be below the highest {bounds[1]:g}")
     return bounds
@@ -116,16 +110,15 @@ class C51Settings(QSettings):
 
     type: Annotated[Literal["c51"], AnyCase] = "c51"
     atoms: Annotated[Count, Field(ge=2, le=1024)] = 51
-    """Evenly spaced returns on which the distribution lies."""
-    value_range: Annotated[tuple[Number, Number], AfterValidator(_spans)] = (-10.0, 10.0)
-    """The lowest and the highest of them. With `normalize_rewards`, they are in normalised units."""
+    """The number of atoms: evenly spaced returns that form the support of the distribution."""
+    value_range: Annotated[tuple[Number, Number], AfterValidator(_increasing)] = (-10.0, 10.0)
+    """The lowest and the highest atom. With `normalize_rewards`, they are in units of the normalised reward."""
 
 
 class PrioritizedMemorySettings(MemorySettings):
-    """The replay memory."""
+    """`MemorySettings` with Rainbow's default."""
 
     prioritized: bool = True
-    """Draw steps in proportion to their last error instead of uniformly."""
 
 
 class RainbowSettings(C51Settings):
@@ -133,9 +126,6 @@ class RainbowSettings(C51Settings):
 
     type: Annotated[Literal["rainbow"], AnyCase] = "rainbow"  # type: ignore[assignment]
     exploration: Fraction = 0.0
-    """Epsilon: the chance that an element of an action is replaced by a random allowed value while training."""
     dueling: bool = True
-    """Heads add a state's value to centred advantages."""
     noisy: bool = True
-    """Dense layers have learned noise on their weights, which explores."""
     memory: PrioritizedMemorySettings = PrioritizedMemorySettings()

@@ -1,41 +1,41 @@
-"""Settings of the agents that learn from fresh steps and then drop them."""
+"""Settings of the on-policy agents: PPO, A2C, VPG and TRPO."""
 
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
 from rlcore.config.agents import LearningSettings
-from rlcore.config.base import AnyCase, Count, Natural, Number, Positive
+from rlcore.config.base import AnyCase, Count, ForTensorforce, Natural, Number, Positive
 from rlcore.config.schedules import Fraction, Linear, Ramp, Rate, Runtime
 
 
 class OnPolicySettings(LearningSettings):
-    """What agents have that learn from fresh steps and then drop them."""
+    """Settings of the agents that learn from the latest rollout and then discard it."""
 
     switches: ClassVar[tuple[str, ...]] = (*LearningSettings.switches, "horizon", "critic_steps")
 
     batch_episodes: Count | None = None
-    """Learn from whole episodes, once this many have ended, instead of from each rollout."""
-    update_episodes: Count | None = None
-    """New episodes between such updates. Fewer than `batch_episodes` uses the latest ones again."""
+    """Update on complete episodes, once this many have ended, instead of after each rollout."""
+    update_episodes: Annotated[Count | None, ForTensorforce()] = None
+    """New episodes between updates. If it is below `batch_episodes`, the latest episodes are used again."""
     batch_size: Count | None = None
-    """The most steps that one gradient step learns from. By default all of an update's."""
+    """The largest minibatch, in steps. If null, all steps of an update form one batch."""
     epochs: Annotated[Count, Runtime()] = 1
-    """Passes over an update's steps."""
-    subsample: Annotated[Positive, Field(le=1)] | None = None
-    """Makes an epoch one gradient step on this share of the steps, at most `batch_size`, drawn with replacement."""
-    horizon: Rate = 0.0
-    """The most rewards that an advantage sums before it bootstraps, rounded. 0 is no limit."""
+    """Passes over the collected steps in each update."""
+    subsample: Annotated[Annotated[Positive, Field(le=1)] | None, ForTensorforce()] = None
+    """Each epoch is one gradient step on this fraction of the steps (at most `batch_size`), drawn with replacement."""
+    horizon: Annotated[Rate, ForTensorforce()] = 0.0
+    """Advantages sum at most this many rewards, and then bootstrap. The value is rounded, and 0 means no limit."""
     gae_lambda: Fraction = 0.95
-    """How far advantages look ahead: 0 is one step, 1 is as far as the steps go."""
+    """The lambda of generalised advantage estimation: 0 gives one-step TD errors, and 1 Monte Carlo returns."""
     normalize_advantages: bool = True
-    """Standardise advantages within each batch."""
+    """Standardise advantages within each minibatch."""
     entropy_weight: Rate = 0.0
     """The weight of the entropy bonus in the loss."""
     distribution: Annotated[Literal["gaussian", "squashed_gaussian", "beta"], AnyCase] = "gaussian"
-    """The distribution of float actions. The last two stay within the bounds, which must be finite."""
+    """The distribution of float actions. `squashed_gaussian` and `beta` need finite bounds, and stay within them."""
     initial_log_std: Number = 0.0
-    """The Gaussian's first log standard deviation, where a bounded action spans -1 to 1. Beta has none."""
+    """The Gaussian's initial log standard deviation, with bounded actions scaled to [-1, 1]. `beta` ignores it."""
 
     @property
     def needs_bounds(self) -> bool:
@@ -50,43 +50,43 @@ class OnPolicySettings(LearningSettings):
         return (self.batch_episodes or 0) - self.update_episodes if self.update_episodes else 0
 
     @model_validator(mode="after")
-    def _schedules_have_a_length(self) -> Self:
+    def _check_schedule_durations(self) -> Self:
         for name, value in self.runtime_values().items():
             if self.batch_episodes and isinstance(value, Ramp) and value.unit == "updates" and not value.duration:
-                raise ValueError(f"with batch_episodes the number of updates is open, so {name} needs a duration")
+                raise ValueError(f"with batch_episodes the number of updates is unknown, so {name} needs a duration")
         return self
 
     @model_validator(mode="after")
-    def _updates_fit_the_batch(self) -> Self:
+    def _check_update_episodes(self) -> Self:
         if (self.update_episodes or 0) > (self.batch_episodes or 0):
             raise ValueError("update_episodes needs a batch_episodes that is at least as large")
         return self
 
 
 class PolicyGradientSettings(OnPolicySettings):
-    """What the agents share that follow the policy gradient with an ordinary optimiser."""
+    """Settings of the agents that follow the policy gradient with a first-order optimiser."""
 
     objective: Annotated[Literal["plain", "ratio"], AnyCase] = "plain"
-    """Advantages weight the log-probability, or the clipped ratio of the new probability to the old."""
-    log_prob_floor: Number | None = None
-    """The plain objective leaves a log-probability alone that is below this."""
+    """`plain` is advantage times log-probability. `ratio` is PPO's clipped surrogate objective."""
+    log_prob_floor: Annotated[Number | None, ForTensorforce()] = None
+    """The `plain` objective clips log-probabilities at this lower bound, so smaller ones get no gradient."""
     clip_range: Rate = 0.2
-    """c, to which the ratio is clipped."""
-    clip_interval: Annotated[Literal["linear", "reciprocal"], AnyCase] = "linear"
-    """The ratio stays in [1 - c, 1 + c], or in [1 / (1 + c), 1 + c]."""
-    per_component: bool = False
-    """Apply the objective to each element of each action and sum, instead of to the joint action."""
+    """PPO's epsilon: how far the probability ratio may move from 1 before the `ratio` objective clips it."""
+    clip_interval: Annotated[Literal["linear", "reciprocal"], AnyCase, ForTensorforce()] = "linear"
+    """With c = `clip_range`, `linear` clips the ratio to [1 - c, 1 + c], and `reciprocal` to [1 / (1 + c), 1 + c]."""
+    per_component: Annotated[bool, ForTensorforce()] = False
+    """Sum the objective over the elements of the actions, instead of applying it to the joint action."""
     value_weight: Rate = 0.5
-    """The weight of the critic's squared error in the loss, unless it has `critic_steps` of its own."""
+    """The weight of the critic's squared error in the loss. It is unused if `critic_steps` is above 0."""
     baseline: bool = True
-    """Subtract a learned state value from returns. Without one, nothing stands in for what a time limit cuts off."""
-    critic_steps: Annotated[Natural, Runtime()] = 0
-    """Above 0, the critic has its own optimiser, and takes this many steps on all of an update's steps."""
-    critic_learning_rate: Rate = 1e-3
-    """The step size of that optimiser."""
+    """Subtract a learned state value from the returns. Without it, truncated episodes are not bootstrapped."""
+    critic_steps: Annotated[Natural, Runtime(), ForTensorforce()] = 0
+    """If above 0, the critic has its own optimiser, which takes this many full-batch steps in each update."""
+    critic_learning_rate: Annotated[Rate, ForTensorforce()] = 1e-3
+    """The step size of the critic's own optimiser. See `critic_steps`."""
 
     @model_validator(mode="after")
-    def _has_the_critic_that_it_steps(self) -> Self:
+    def _check_critic_steps(self) -> Self:
         if self.uses("critic_steps") and not self.baseline:
             raise ValueError("critic_steps needs a critic, which baseline: false leaves out")
         return self
@@ -97,13 +97,9 @@ class PPOSettings(PolicyGradientSettings):
 
     type: Annotated[Literal["ppo"], AnyCase] = "ppo"
     learning_rate: Rate = Linear(initial=1e-3)
-    """The optimiser's step size."""
     batch_size: Count | None = 256
-    """The most steps that one gradient step learns from."""
     epochs: Annotated[Count, Runtime()] = 10
-    """Passes over an update's steps."""
     objective: Annotated[Literal["plain", "ratio"], AnyCase] = "ratio"
-    """Advantages weight the log-probability, or the clipped ratio of the new probability to the old."""
 
 
 class A2CSettings(PolicyGradientSettings):
@@ -113,9 +109,7 @@ class A2CSettings(PolicyGradientSettings):
 
     type: Annotated[Literal["a2c"], AnyCase] = "a2c"
     learning_rate: Rate = Linear(initial=2e-3)
-    """The optimiser's step size."""
     normalize_advantages: bool = False
-    """Standardise advantages within each batch."""
 
 
 class VPGSettings(PolicyGradientSettings):
@@ -125,11 +119,8 @@ class VPGSettings(PolicyGradientSettings):
 
     type: Annotated[Literal["vpg"], AnyCase] = "vpg"
     batch_episodes: Count | None = 4
-    """Learn from whole episodes, once this many have ended, instead of from each rollout."""
     learning_rate: Rate = Linear(initial=5e-3)
-    """The optimiser's step size."""
     gae_lambda: Fraction = 1.0
-    """How far advantages look ahead: 0 is one step, 1 is as far as the steps go."""
 
 
 class TRPOSettings(OnPolicySettings):
@@ -139,12 +130,12 @@ class TRPOSettings(OnPolicySettings):
     learning_rate: Rate = 1e-3
     """The critic's step size."""
     max_kl: Rate = 0.01
-    """The most that one step may change the policy: the mean KL divergence over all actions."""
+    """The trust region: the largest mean KL divergence between the old and the new policy, over all actions."""
     conjugate_gradient_steps: Annotated[Count, Runtime()] = 10
-    """Iterations that solve for the natural gradient."""
+    """Conjugate gradient iterations that compute the natural gradient."""
     damping: Annotated[Positive, Runtime()] = 0.1
     """Added to the diagonal of the Fisher matrix."""
     line_search_steps: Annotated[Count, Runtime()] = 10
-    """Tries, each 0.8 times as long as the last, at a step that improves the objective within `max_kl`."""
+    """The most tries to find a step that improves the objective within `max_kl`. Each is 0.8 times the one before."""
     critic_steps: Annotated[Count, Runtime()] = 20
     """Gradient steps of the critic for each step of the policy."""

@@ -1,4 +1,4 @@
-"""Settings of the steps that prepare states for a network."""
+"""Settings of each type of step that `agent.preprocessing` can list."""
 
 from typing import Annotated, Literal, Self
 
@@ -10,7 +10,7 @@ Side = Annotated[Count, Field(le=4096)]
 
 
 class Resize(Section):
-    """Scales an image, channels last. Each new pixel is the mean of the area that it covers."""
+    """Resizes a channels-last image. Each new pixel is the mean of the area that it covers."""
 
     type: Literal["resize"]
     height: Side
@@ -18,27 +18,27 @@ class Resize(Section):
 
 
 class Grayscale(Section):
-    """Turns RGB, channels last, into one channel."""
+    """Converts a channels-last RGB image to one channel."""
 
     type: Literal["grayscale"]
 
 
 class Sequence(Section):
-    """The last frames, oldest first. Before an episode's start they repeat its first one."""
+    """Frame stacking: the last `length` observations, oldest first. At an episode's start, its first is repeated."""
 
     type: Literal["sequence"]
     length: Annotated[Count, Field(le=256)]
     axis: int = -1
     concatenate: bool = False
-    """Join the frames along `axis` instead of stacking them on a new axis there. Scalars are always stacked."""
+    """Concatenate the frames along `axis`, instead of stacking them on a new axis. Scalars are always stacked."""
 
 
 class Delta(Section):
-    """The change since the last frame, which is 0 at an episode's start."""
+    """The difference from the previous observation. It is 0 at the start of an episode."""
 
     type: Literal["delta"]
     concatenate: bool = False
-    """Keep the frame, and join the change to it along `axis`."""
+    """Keep the observation too, and append the difference to it along `axis`."""
     axis: int = -1
 
 
@@ -47,56 +47,44 @@ class _Interval(Section):
     high: Number | None = None
 
     @model_validator(mode="after")
-    def _is_ordered(self) -> Self:
+    def _check_order(self) -> Self:
         if self.low is not None and self.high is not None and self.low >= self.high:
             raise ValueError(f"low, {self.low:g}, must be below high, {self.high:g}")
         return self
 
 
 class Clip(_Interval):
-    """Keeps values between `low` and `high`, either of which may be left out."""
+    """Clips values to `low` and `high`, either of which may be left out."""
 
     type: Literal["clip"]
 
 
 class LinearNormalization(_Interval):
-    """Maps the declared bounds onto `low` and `high`. Elements that lack a bound stay as they are."""
+    """Rescales values linearly from the state's bounds to `low` and `high`. Unbounded elements stay as they are."""
 
     type: Literal["linear_normalization"]
     low: Number = -1.0
     high: Number = 1.0
     bounds: tuple[Number | tuple[Number, ...], Number | tuple[Number, ...]] | None = None
-    """The least and the greatest value, for all elements or for each, in place of the declared ones."""
+    """`[minimum, maximum]` to use in place of the state's bounds. Each is one number, or a list of one per element."""
 
 
 class RunningNormalization(Section):
-    """Standardises each element with its mean and variance in training so far."""
+    """Standardises each element by its running mean and variance over all training so far."""
 
     type: Literal["running_normalization"]
 
 
 class ExponentialNormalization(Section):
-    """Standardises along the last axis with a mean and a variance that forget, and that include the present state."""
+    """Standardises each entry of the last axis by exponential moving averages, which include the current state."""
 
     type: Literal["exponential_normalization"]
     decay: Annotated[Number, Field(gt=0, lt=1)] = 0.999
-    """The share of the statistics that each state leaves as it was."""
+    """The decay of the moving averages with each state."""
     only_mean: bool = False
-    """Subtract the mean, and do not divide."""
+    """Subtract the mean, but do not divide by the standard deviation."""
 
 
-Steps = tuple[
-    Annotated[
-        Resize
-        | Grayscale
-        | Sequence
-        | Delta
-        | Clip
-        | LinearNormalization
-        | RunningNormalization
-        | ExponentialNormalization,
-        Field(discriminator="type"),
-        BeforeValidator(named_type),
-    ],
-    ...,
-]
+Normalization = LinearNormalization | RunningNormalization | ExponentialNormalization
+Step = Resize | Grayscale | Sequence | Delta | Clip | Normalization
+Steps = tuple[Annotated[Step, Field(discriminator="type"), BeforeValidator(named_type)], ...]

@@ -1,4 +1,4 @@
-"""The agent types."""
+"""The settings model of each built-in `agent.type`."""
 
 from rlcore.config.agents import AgentSettings, ConstantSettings, RandomSettings
 from rlcore.config.continuous import DDPGSettings, NAFSettings, SACSettings, TD3Settings

@@ -17,19 +17,19 @@ S = TypeVar("S", bound=Settings)
 
 
 def merge(base: Mapping[str, Any], override: Mapping[str, Any], in_kwargs: bool = False) -> dict[str, Any]:
-    """Merge mappings key by key. A schedule that names its `type` is complete, and replaces the old one."""
+    """Merge mappings recursively. A mapping with a `type`, such as a schedule, replaces the old one as a whole."""
     merged = dict(base)
     for key, value in override.items():
         old = merged.get(key)
         both = isinstance(old, Mapping) and isinstance(value, Mapping)
-        free = in_kwargs or key == "kwargs"  # There `type` is just another argument.
-        by_key = both and (free or key == "agent" or "type" not in value)
-        merged[key] = merge(base[key], value, free) if by_key else value
+        is_kwargs = in_kwargs or key == "kwargs"  # In `kwargs`, `type` is an ordinary argument.
+        by_key = both and (is_kwargs or key == "agent" or "type" not in value)
+        merged[key] = merge(base[key], value, is_kwargs) if by_key else value
     return merged
 
 
 def _expand(source: Mapping[str, Any]) -> dict[str, Any]:
-    """Read short forms, such as `environment: ID` and `network: LAYERS`, as the sections that they stand for."""
+    """Expand short forms, such as `environment: ID` and `network: LAYERS`, into full sections."""
     short = {"environment": "id", "agent": "type"}
     source = {k: {short[k]: v} if k in short and isinstance(v, str) else v for k, v in source.items()}
     if isinstance(agent := source.get("agent"), Mapping) and "network" in agent:

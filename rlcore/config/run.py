@@ -38,12 +38,12 @@ Range = Annotated[tuple[Number, Number], AfterValidator(_ordered)]
 
 
 class WrapperSettings(Section):
-    """A Gymnasium wrapper. A plain string is its `id`."""
+    """A Gymnasium wrapper. A plain string is short for its `id`."""
 
     id: str
     """A name in `gymnasium.wrappers`, `module:Class` or `file.py:Class`."""
     kwargs: dict[str, JsonValue] = Field(default_factory=dict)
-    """Arguments after the environment."""
+    """Keyword arguments of the wrapper."""
 
     @model_validator(mode="before")
     @classmethod
@@ -61,33 +61,33 @@ class EnvironmentSettings(Section):
     id: Annotated[str, Field(min_length=1)]
     """A Gymnasium id, `module:Id`, `module:Class` or `file.py:Class`."""
     kwargs: dict[str, JsonValue] = Field(default_factory=dict)
-    """Arguments of the environment. `${env:NAME}` stands for an environment variable."""
+    """Keyword arguments of the environment. `${env:NAME}` stands for an environment variable."""
     wrappers: tuple[WrapperSettings, ...] = ()
     """Wrappers, innermost first."""
     path: str | None = None
-    """The folder that holds the user's environment, wrapper and network files. By default the current one."""
+    """The folder that holds your environment, wrapper and network files. By default the current folder."""
     working_folder: str | None = None
-    """Where the environment's relative paths start. By default the folder that has the files which it names."""
+    """Where the environment's relative paths start. By default the folder that has the files which it refers to."""
     count: Annotated[Count, Field(le=65_536)] | None = None
-    """Copies stepped together. The default depends on the agent."""
+    """Parallel copies of the environment. The default depends on the agent."""
     workers: Annotated[Natural, Field(le=1024)] = 0
-    """Processes that share the copies under the host driver. 0 steps them in this process."""
+    """Worker processes that step the copies under the `host` driver. 0 steps them in the training process."""
     worker_timeout: Positive = 120.0
-    """Seconds after which a silent worker counts as hung."""
+    """Seconds without an answer after which a worker process counts as hung."""
     max_episode_steps: Count | None = None
-    """A time limit, in place of the environment's own."""
+    """A time limit in steps, which replaces the environment's own."""
     action_range: Range | dict[str, Range] | None = None
-    """The part `[low, high]` of the float actions' bounds that the agent uses, or one for each name."""
+    """Restricts float actions to `[low, high]`, within their bounds. A mapping gives a range for each action name."""
     empty_mask: Annotated[Literal["error", "terminate"], AnyCase] = "error"
-    """What it means when a step leads to a state that allows no action."""
+    """What happens when a step leads to a state whose mask allows no action: an error, or the episode terminates."""
     on_error: Annotated[Literal["fail", "restart"], AnyCase] = "fail"
-    """When the environment raises an error, `restart` drops that episode and builds the copy anew."""
+    """What happens when the environment raises: the run fails, or the episode is dropped and that copy is rebuilt."""
     max_error_rate: Annotated[Number, Field(ge=0, le=1)] = 0.01
-    """Under `restart`, the run fails once there are more errors than ten plus this share of the steps."""
+    """With `on_error: restart`, the run still fails once the errors exceed ten plus this fraction of the steps."""
 
     @field_serializer("kwargs", when_used="json")
     def _without_secrets(self, kwargs: dict[str, Any]) -> Any:
-        """All that is stored or sent is JSON first, so no secret gets further than here."""
+        """Replace secrets by references. Settings are always stored and sent as JSON, so no secret leaves this way."""
         return with_references(kwargs)
 
     @property
@@ -98,7 +98,7 @@ class EnvironmentSettings(Section):
 
 class _FolderSettings(Section):
     folder: Annotated[str, Field(min_length=1)]
-    """The folder of traces. In an experiment file, a relative one starts beside the file."""
+    """The folder of traces (recorded episodes). In an experiment file, a relative path starts at the file's folder."""
 
     @model_validator(mode="before")
     @classmethod
@@ -110,78 +110,85 @@ class _FolderSettings(Section):
 
 
 class DemonstrationSettings(_FolderSettings):
-    """Recorded episodes whose behaviour is cloned before training. Plain text is the `folder`."""
+    """Behaviour cloning from recorded episodes, before training. A plain string is short for `folder`."""
 
     gradient_steps: Natural = 2000
-    """Steps of Adam. 0 clones nothing, and only fills a replay memory."""
+    """Gradient steps of cloning, with Adam. With 0, the episodes only fill an off-policy agent's replay memory."""
     batch_size: Annotated[Count, Field(le=65_536)] = 256
-    """Recorded steps in each."""
+    """The minibatch size, in steps."""
     learning_rate: Positive = 1e-3
-    """The first step size, which falls to 0."""
+    """The initial step size. It decays to 0."""
 
 
 class RecorderSettings(_FolderSettings):
-    """Writes whole episodes as traces. Plain text is the `folder`."""
+    """Records complete episodes as trace files. A plain string is short for `folder`."""
 
     episodes_per_file: Count = 10
-    """Saving or closing also ends a file."""
+    """Episodes in each file. Saving or closing the agent also ends the current file."""
     start: Natural = 0
-    """Episodes that are left out at the beginning."""
+    """Episodes to skip before recording starts."""
     max_files: Count | None = None
-    """Beyond this many, the recorder deletes the oldest files that it wrote."""
+    """The most files to keep. The recorder deletes the oldest of those that it wrote."""
 
 
 class TrainingSettings(Section):
     """How long, where and from which seed to train."""
 
     steps: Count = 100_000
-    """The budget, in environment steps over all copies. It is rounded up to whole rollouts."""
+    """Environment steps to train for, over all copies. This budget is rounded up to whole rollouts."""
     seed: Natural = 0
-    """Fixes the weights, the actions, the environments and evaluation."""
+    """Seeds the initial weights, the actions, the environments and evaluation."""
     device: Annotated[str, AnyCase, AfterValidator(_device)] = "auto"
     """`auto`, `cpu`, `gpu` or `gpu:N`. `auto` takes the first GPU if there is one."""
     driver: Annotated[Literal["auto", "compiled", "host"], AnyCase] = "auto"
-    """`auto` is `compiled` where the environment is tensor code or has a twin that is."""
+    """`host` steps the environment in Python, and `compiled` inside the TensorFlow graph.
+
+    `auto` is `compiled` if the environment is written in TensorFlow, or if rlcore has a TensorFlow version of it.
+    """
     demonstrations: DemonstrationSettings | None = None
-    """Traces to clone before the first step. They also fill a replay memory."""
+    """Recorded episodes to clone before training. They also fill an off-policy agent's replay memory."""
     recorder: RecorderSettings | None = None
     """Where to record the training episodes."""
 
 
 class EvaluationSettings(Section):
-    """How policies are chosen and scored."""
+    """How the best policy is selected and scored. Training runs in rounds, each followed by an evaluation."""
 
     episodes: Episodes = 20
-    """Fresh episodes for the reported score."""
+    """Episodes for the final score. They are separate from those that select the best policy."""
     selection_episodes: Episodes = 10
-    """The most episodes after each round, which choose the best policy."""
+    """The most episodes that are played after each round to select the best policy."""
     selection_share: Positive | None = 0.5
-    """Their most steps, as a share of the budget. No limit if null, or if you set `selection_episodes` or `every`."""
+    """Limits the steps of all selection episodes to this fraction of `training.steps`.
+
+    There is no limit if it is null, which is the default once you set `selection_episodes` or `every`.
+    """
     sample: bool = False
-    """Score and deliver a policy that draws its actions, in place of one that takes the most likely."""
+    """Score and deliver a policy that samples its actions, instead of one that takes the most likely action."""
     every: Count | None = None
-    """Steps in a round of training, evaluation and checkpoint. By default a tenth of the budget."""
+    """Training steps between evaluations and checkpoints. By default a tenth of `training.steps`."""
     max_steps: Count = 30_000
-    """An evaluation episode is cut off after this many steps."""
+    """An evaluation episode is truncated after this many steps."""
     count: Annotated[Count, Field(le=65_536)] = 10
-    """Copies stepped together. The result does not depend on it."""
+    """Parallel copies of the environment in evaluation. The result does not depend on it."""
 
     @model_validator(mode="before")
     @classmethod
-    def _as_asked(cls, value: Any) -> Any:
-        is_asked = isinstance(value, dict) and ("selection_episodes" in value or value.get("every") is not None)
-        return {"selection_share": None} | value if is_asked else value
+    def _lift_selection_limit(cls, value: Any) -> Any:
+        """A user who says how often or how much to evaluate gets that, whatever it costs."""
+        is_explicit = isinstance(value, dict) and ("selection_episodes" in value or value.get("every") is not None)
+        return {"selection_share": None} | value if is_explicit else value
 
 
 class Settings(Section):
-    """Everything that decides what a run learns."""
+    """All settings that affect what a run learns."""
 
     environment: EnvironmentSettings
     agent: SerializeAsAny[AgentSettings] = PPOSettings()
     training: TrainingSettings = TrainingSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
     preset: Annotated[bool, Field(strict=True)] = True
-    """Start from the settings that are tuned for this agent and environment, if there are any."""
+    """Start from the tuned settings for this agent and environment, if there are any."""
 
     @field_validator("agent", mode="before")
     @classmethod
@@ -197,10 +204,10 @@ class Settings(Section):
 
     @property
     def count(self) -> int:
-        """Copies of the environment."""
+        """Parallel copies of the environment, with the default applied."""
         return self.environment.count or self.agent.parallel_interactions or self.agent.default_count
 
     @property
     def rollout_steps(self) -> int:
-        """Steps of each copy between updates."""
+        """Steps of each copy between updates, with the default applied."""
         return self.agent.rollout_steps or max(1, self.agent.default_rollout // self.count)

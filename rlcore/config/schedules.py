@@ -8,35 +8,25 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
-from rlcore.config.base import (
-    AnyCase,
-    Count,
-    Described,
-    Natural,
-    Number,
-    Positive,
-    Section,
-    lower,
-    read_number,
-)
+from rlcore.config.base import AnyCase, Count, Described, Natural, Number, Positive, Section, lower, read_number
 
 Unit = Literal["timesteps", "episodes", "updates"]
 Values = NDArray[np.float64]
 
 
 class Schedule(Section):
-    """A value that depends on how far training has come."""
+    """A value that changes as training progresses."""
 
     type: str
     unit: Annotated[Unit, AnyCase] = "timesteps"
     """What the schedule counts."""
 
     def at(self, count: ArrayLike, budget: int) -> Values:
-        """The value after `count` completed units, in a run that is to last `budget` units."""
+        """The value after `count` completed units, in a run of `budget` units."""
         raise NotImplementedError
 
     def extremes(self) -> tuple[float, ...]:
-        """Values between which the schedule stays, for range checks."""
+        """Values whose minimum and maximum bound the schedule, for range checks."""
         raise NotImplementedError
 
 
@@ -54,19 +44,19 @@ class Constant(Schedule):
 
 
 class Ramp(Schedule):
-    """A way from `initial` to `final`, where it stays: final + (initial - final) * remaining(progress)."""
+    """A schedule that goes from `initial` to `final`: final + (initial - final) * remaining(progress)."""
 
     initial: Number
     final: Number = 0.0
     duration: Count | None = None
-    """Units in one ramp, wave or step of decay. Without it, `fraction` of the budget."""
+    """The length of the ramp, or of one cycle or decay period, in `unit`. By default `fraction` of the run."""
     fraction: Annotated[Positive, Field(le=1)] = 1.0
-    """The share of the budget that the ramp takes. A larger budget stretches it."""
+    """The duration as a fraction of the run, so that it grows with `training.steps`."""
     reciprocal: bool = False
-    """1 / value goes this way, from 1 / `initial` to 1 / `final`."""
+    """Apply the schedule to 1 / value, which then goes from 1 / `initial` to 1 / `final`."""
 
     @model_validator(mode="after")
-    def _has_one_length(self) -> Self:
+    def _check_duration(self) -> Self:
         if self.duration is None and self.unit == "episodes":
             raise ValueError("a schedule over episodes needs a duration, as the budget is counted in steps")
         if self.duration is not None and self.fraction != 1:
@@ -76,9 +66,11 @@ class Ramp(Schedule):
         return self
 
     def progress(self, count: ArrayLike, budget: int) -> Values:
+        """How many durations have passed."""
         return np.asarray(count, np.float64) / (self.duration or max(self.fraction * budget, 1))
 
     def remaining(self, progress: Values) -> Values:
+        """The fraction of the distance from `initial` to `final` that is still to go."""
         raise NotImplementedError
 
     def at(self, count: ArrayLike, budget: int) -> Values:
@@ -101,12 +93,12 @@ class Linear(Ramp):
 
 
 class Polynomial(Ramp):
-    """The distance to `final` shrinks as (1 - progress) ** power."""
+    """Polynomial decay: the distance to `final` shrinks as (1 - t / duration) ** power."""
 
     type: Annotated[Literal["polynomial"], AnyCase] = "polynomial"
     power: Positive = 2.0
     cycle: bool = False
-    """After each duration, jump to where a ramp that is one duration longer would be."""
+    """Whenever the ramp ends, extend it by one more duration, so that the value jumps back and decays again."""
 
     def remaining(self, progress: Values) -> Values:
         done = progress / np.maximum(np.ceil(progress), 1) if self.cycle else np.minimum(progress, 1)
@@ -114,7 +106,7 @@ class Polynomial(Ramp):
 
 
 class Cosine(Ramp):
-    """Half a cosine wave from `initial` to `final`."""
+    """Cosine annealing: half a cosine wave from `initial` to `final`."""
 
     type: Annotated[Literal["cosine"], AnyCase] = "cosine"
 
@@ -123,13 +115,13 @@ class Cosine(Ramp):
 
 
 class CosineRestarts(Ramp):
-    """Half cosine waves from `initial` to `final`, one after another (Loshchilov and Hutter, 2017)."""
+    """Cosine annealing from `initial` to `final`, with warm restarts (Loshchilov and Hutter, 2017)."""
 
     type: Annotated[Literal["cosine_restarts"], AnyCase] = "cosine_restarts"
     length_factor: Annotated[Number, Field(ge=1)] = 2.0
-    """Each wave is this many times as long as the last."""
+    """Each cycle is this many times as long as the one before."""
     height_factor: Annotated[Positive, Field(le=1)] = 1.0
-    """Each wave is this many times as high as the last."""
+    """Each cycle starts this many times as far from `final` as the one before."""
 
     def remaining(self, progress: Values) -> Values:
         factor, wave = self.length_factor, np.floor(progress)
@@ -141,38 +133,38 @@ class CosineRestarts(Ramp):
 
 
 class InverseTime(Ramp):
-    """The distance to `final` shrinks as 1 / (1 + rate * progress), without end."""
+    """The distance to `final` shrinks as 1 / (1 + rate * t / duration), without end."""
 
     type: Annotated[Literal["inverse_time"], AnyCase] = "inverse_time"
     rate: Positive
     staircase: bool = False
-    """Shrink at the end of each duration instead of smoothly."""
+    """Decay in steps, at the end of each duration, instead of continuously."""
 
     def remaining(self, progress: Values) -> Values:
         return 1 / (1 + self.rate * (np.floor(progress) if self.staircase else progress))
 
 
 class Exponential(Ramp):
-    """The distance to `final` shrinks by `rate` in every duration, without end."""
+    """Exponential decay: the distance to `final` is multiplied by `rate` in each duration, without end."""
 
     type: Annotated[Literal["exponential"], AnyCase] = "exponential"
     rate: Annotated[Positive, Field(le=1)]
     staircase: bool = False
-    """Shrink at the end of each duration instead of smoothly."""
+    """Decay in steps, at the end of each duration, instead of continuously."""
 
     def remaining(self, progress: Values) -> Values:
         return self.rate ** (np.floor(progress) if self.staircase else progress)
 
 
 class Piecewise(Schedule):
-    """`values[i]`, where i is the number of `boundaries` that the count has passed."""
+    """A step function: `values[i]`, where i is the number of `boundaries` that the count has passed."""
 
     type: Annotated[Literal["piecewise"], AnyCase] = "piecewise"
     boundaries: tuple[Natural, ...]
     values: tuple[Number, ...]
 
     @model_validator(mode="after")
-    def _is_ordered(self) -> Self:
+    def _check_boundaries(self) -> Self:
         if len(self.values) != len(self.boundaries) + 1:
             raise ValueError("values needs one entry more than boundaries")
         if any(a >= b for a, b in pairwise(self.boundaries)):
@@ -186,7 +178,7 @@ class Piecewise(Schedule):
         return self.values
 
 
-def _kind(value: Any) -> str | None:
+def _union_tag(value: Any) -> str | None:
     if isinstance(value, dict):
         kind = lower(value.get("type"))
         return kind if isinstance(kind, str) else None
@@ -195,11 +187,11 @@ def _kind(value: Any) -> str | None:
 
 @dataclass(frozen=True)
 class Runtime:
-    """Marks a setting that reaches compiled code as an argument, so that changing it compiles nothing."""
+    """Marks a setting that is passed to compiled code as an argument, so that changing it needs no recompilation."""
 
 
 def extremes(value: float | Schedule) -> tuple[float, ...]:
-    """Values between which a number or a schedule stays."""
+    """Values whose minimum and maximum bound a number or a schedule."""
     return value.extremes() if isinstance(value, Schedule) else (value,)
 
 
@@ -224,7 +216,7 @@ Scheduled = Annotated[
     | Annotated[CosineRestarts, Tag("cosine_restarts")]
     | Annotated[InverseTime, Tag("inverse_time")]
     | Annotated[Piecewise, Tag("piecewise")],
-    Discriminator(_kind),
+    Discriminator(_union_tag),
     Runtime(),
 ]
 """A number, or a schedule of numbers."""

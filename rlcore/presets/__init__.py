@@ -8,7 +8,7 @@ from ruamel.yaml import YAML
 
 
 def preset(agent: str, environment: str) -> dict[str, Any]:
-    """The sections of an experiment file that suit this pair, or none. Keys may hold `*`."""
+    """The tuned settings for this agent and environment, or `{}`. An id in a preset file may contain `*`."""
     for file in files(__name__).iterdir():
         if file.name == f"{agent}.yaml":
             for pattern, sections in YAML(typ="safe").load(file.read_text("utf-8")).items():

@@ -38,8 +38,8 @@ def test_names_from_stable_baselines_give_the_agents_own(agent, theirs, ours):
 
 def test_every_foreign_name_points_at_a_setting_and_is_none_itself():
     known = {key for agent in AGENTS.values() for key in keys(Settings, agent)}
-    assert {ours for keys in FOREIGN_NAMES.values() for ours in keys} <= known
-    assert not {f"agent.{name}" for name in FOREIGN_NAMES} & known
+    assert set(FOREIGN_NAMES) <= known
+    assert not {f"agent.{name}" for names in FOREIGN_NAMES.values() for name in names} & known
 
 
 def test_schedule_over_updates_needs_a_duration_where_updates_wait_for_episodes():

@@ -30,6 +30,15 @@ def test_the_settings_reference_states_every_key_of_every_agent_and_links_to_its
     assert set(re.findall(r"\(#(.*?)\)", page)) <= headings
 
 
+def test_a_setting_whose_default_an_agent_changes_keeps_its_description():
+    assert all(field.description for field in AGENTS["rainbow"].model_fields.values() if not is_model(field.annotation))
+
+
+def test_the_settings_reference_lists_tensorforces_settings_after_the_others():
+    page = (ROOT / "docs/settings.md").read_text("utf-8").partition("### On-policy agents")[2]
+    assert page.index("`agent.initial_log_std`") < page.index("Tensorforce") < page.index("`agent.update_episodes`")
+
+
 def test_the_examples_of_networks_resolve():
     examples = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/networks.md").read_text("utf-8"), re.DOTALL)
     agent = resolve(Settings, {"environment": "A-v0"}, *map(read_text, examples)).agent
