@@ -1,4 +1,4 @@
-"""Writes a policy for another runtime, and checks what it wrote. Only `onnx` and `saved-model` import TensorFlow."""
+"""Exports a policy for another runtime, and verifies the export. Only `onnx` and `saved-model` import TensorFlow."""
 
 import shutil
 import tempfile
@@ -13,13 +13,13 @@ from rlcore.policy import Policy
 from rlcore.policy.storage import Folder
 
 FORMATS = {"numpy": "numpy_format", "onnx": "onnx_format", "saved-model": "saved_model_format"}
-"""Each module has `write(policy, folder)`, and `load(folder)`, which gives a function like `Policy.predict`."""
+"""Each format's module has `write(policy, folder)`, and `load(folder)`, which returns a `Policy.predict` equivalent."""
 
 
 def export(policy: Policy, folder: Folder, format: str = "numpy") -> None:
     """Write the policy, preprocessing included, to a new or empty folder, as `numpy`, `onnx` or `saved-model`.
 
-    The files appear only once they have been loaded and have acted as the policy does.
+    The export is first loaded back and compared with the policy. If it acts differently, no files are left behind.
     """
     if not isinstance(policy, Policy):
         raise InputError(f"Only a Policy can be exported, such as an agent's policy(), not a {type(policy).__name__}.")
@@ -36,23 +36,20 @@ def export(policy: Policy, folder: Folder, format: str = "numpy") -> None:
 
 
 def _write_checked(policy: Policy, folder: Path, format: str) -> None:
-    module = import_module(f"{__name__}.{FORMATS[format]}")
+    module, difference = import_module(f"{__name__}.{FORMATS[format]}"), None
     try:
         module.write(policy, folder)
         predict = module.load(folder)
         if not policy.actor.samples:
             difference = first_difference(policy, predict)
-        elif policy.actor.has_mode:  # Draws cannot be compared one by one, but the network under them can.
+        elif policy.actor.has_mode:  # Samples can only be compared statistically, so check the greedy policy too.
             with tempfile.TemporaryDirectory() as scratch:
                 module.write(greedy := policy.sampling(False), Path(scratch))
-                difference = first_difference(greedy, module.load(Path(scratch))) or difference_in_draws(
-                    policy, predict
-                )
-        else:
-            difference = None
+                difference = first_difference(greedy, module.load(Path(scratch)))
+            difference = difference or difference_in_draws(policy, predict)
     except RlcoreError:
         raise
-    except Exception as error:  # converters and runtimes share no class of errors
+    except Exception as error:  # Converters and runtimes have no common exception class.
         if isinstance(error, OSError) and error.errno:
             raise
         reason = " ".join(str(error).split())[:500]
@@ -63,9 +60,9 @@ def _write_checked(policy: Policy, folder: Path, format: str) -> None:
 
 @contextmanager
 def _staged(target: Path) -> Iterator[Path]:
-    """A folder whose content moves to `target` if the block ends well. Otherwise all is left as it was.
+    """A temporary folder whose content moves to `target` if the block succeeds. Otherwise nothing is left behind.
 
-    It lies inside `target`, which may be a mount point or the working directory, and so cannot be replaced.
+    It is inside `target`, because `target` may be a mount point or the working directory, which cannot be replaced.
     """
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError(f"{target} exists and is not an empty folder.")

@@ -1,4 +1,4 @@
-"""`columns.json`, which says what a file calls each column, and what stands for an input that is left out."""
+"""`columns.json`: the name of each input and output in the exported model, and the defaults of optional inputs."""
 
 import json
 from collections.abc import Callable, Iterable, Mapping
@@ -15,7 +15,7 @@ Predict = Callable[[Arrays], dict[str, np.ndarray]]
 
 
 def distinct(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
-    """The names, with underscores after each that is taken or has come before."""
+    """The names, made unique by appending underscores."""
     used, result = set(taken), []
     for name in names:
         while name in used:
@@ -26,7 +26,7 @@ def distinct(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
 
 
 def write_columns(policy: Policy, folder: Path, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> None:
-    """`inputs` and `outputs` hold the file's name for each column."""
+    """`inputs` and `outputs` map each column of `Policy.predict` to its name in the exported model."""
 
     def entries(columns: Arrays, names: Mapping[str, str]) -> dict[str, dict[str, Any]]:
         return {c: {"name": names[c], "dtype": x.dtype.name, "shape": [-1, *x.shape[1:]]} for c, x in columns.items()}
@@ -39,7 +39,7 @@ def write_columns(policy: Policy, folder: Path, inputs: Mapping[str, str], outpu
 
 
 def by_column(folder: Path, run: Predict) -> Predict:
-    """A function like `Policy.predict`, from one that takes and gives every array by the file's own name."""
+    """Wrap `run`, which uses the exported model's names and needs every input, to work like `Policy.predict`."""
     data = json.loads((folder / FILE).read_bytes())
 
     def predict(columns: Arrays) -> dict[str, np.ndarray]:

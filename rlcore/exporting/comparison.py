@@ -1,4 +1,4 @@
-"""Compares an export with its policy, allowing for float32 rounding and for nothing else."""
+"""Compares an export with its policy. Only differences that float32 rounding explains are accepted."""
 
 from typing import Any
 
@@ -16,18 +16,18 @@ from rlcore.policy.values import ActionValues
 
 BATCHES = (1, 3, 32)
 STEPS = 4
-"""For each batch size, and one more for each earlier frame that the policy keeps."""
+"""Steps to compare at each batch size. One more is added for each past frame that the policy keeps."""
 TOLERANCE = 1e-4
 """Absolute and relative, in the agent's units."""
 DRAWS = 512
 _STANDARD_ERRORS = 7
 _JITTER = 1e-6
-"""A few float32 roundings. What such a change of the weights does to an output is allowed on top, a few times."""
+"""A relative change of the weights by a few float32 roundings. A multiple of its effect is added to the tolerance."""
 
 
 def first_difference(policy: Policy, predict: Predict) -> str | None:
-    """Where `predict` first acts otherwise than the policy, over a few steps at each batch size."""
-    rng = np.random.default_rng(0)
+    """The first difference between `predict` and the policy over a few steps at each batch size, or None."""
+    rng, required = np.random.default_rng(0), policy.required_columns
     jittered = policy.params | {
         name: (policy.params[name] * (1 + _JITTER * rng.standard_normal(weight.shape))).astype(np.float32)
         for name, weight in policy.actor.weights.items()
@@ -37,15 +37,13 @@ def first_difference(policy: Policy, predict: Predict) -> str | None:
         internals: dict[str, np.ndarray] = {}
         for step in range(STEPS + max(policy.actor.preprocessing.frames.values())):
             masks = sample_masks(policy, rows, rng)
-            if step == 1:  # All is allowed, by leaving out what may be left out.
-                masks = {
-                    name: policy.example()[name].repeat(rows, 0) for name in masks.keys() & policy.required_columns
-                }
+            if step == 1:  # Allow every action, and leave out the optional masks to test their defaults.
+                masks = {name: policy.example()[name].repeat(rows, 0) for name in masks.keys() & required}
             columns = sample_states(policy, rows, rng) | masks | internals
             answer = predict(columns)
             if difference := _difference(policy, jittered, columns, answer):
                 return f"{difference}, at step {step + 1} of a batch of {rows}"
-            # Both go on from the export's state, so that rounding does not add up. The second row starts anew.
+            # Both continue from the export's internals, so rounding errors do not add up. Row 1 starts a new episode.
             internals = prefixed(internals={name: x.copy() for name, x in under("internals/", answer).items()})
             for name, first in policy.initial_internals().items():
                 internals[f"internals/{name}"][1:2] = first
@@ -53,7 +51,7 @@ def first_difference(policy: Policy, predict: Predict) -> str | None:
 
 
 def difference_in_draws(policy: Policy, predict: Predict) -> str | None:
-    """Where the actions that `predict` draws for one state have another mean or spread than the policy's."""
+    """How the actions that `predict` samples in one state differ from the policy's in mean or spread, or None."""
     rng = np.random.default_rng(0)
     state = sample_states(policy, 1, rng) | sample_masks(policy, 1, rng)
     columns = {name: np.repeat(row, DRAWS, 0) for name, row in state.items()}
@@ -61,11 +59,9 @@ def difference_in_draws(policy: Policy, predict: Predict) -> str | None:
     for name in policy.interface.actions:
         theirs, ours = answer[name].astype(float), expected[name].astype(float)
         centre = (theirs.mean(0) + ours.mean(0)) / 2
-        for what, pair in {"mean": (theirs, ours), "spread": (abs(theirs - centre), abs(ours - centre))}.items():
-            error = np.sqrt((pair[0].var(0) + pair[1].var(0)) / DRAWS)
-            if (
-                abs(pair[0].mean(0) - pair[1].mean(0)) > _STANDARD_ERRORS * error + TOLERANCE * (1 + abs(centre))
-            ).any():
+        for what, (a, b) in {"mean": (theirs, ours), "spread": (abs(theirs - centre), abs(ours - centre))}.items():
+            error = np.sqrt((a.var(0) + b.var(0)) / DRAWS)
+            if (abs(a.mean(0) - b.mean(0)) > _STANDARD_ERRORS * error + TOLERANCE * (1 + abs(centre))).any():
                 return f"the {what} of {DRAWS} draws of its {name!r} is not the policy's"
     return None
 
@@ -83,10 +79,10 @@ def _difference(policy: Policy, jittered: Arrays, columns: Arrays, answer: Array
 
 
 def _agreement(policy: Policy, jittered: Arrays, columns: Arrays, answer: Arrays) -> dict[str, np.ndarray]:
-    """For each element of the answer, whether the policy could have given it had it rounded otherwise."""
+    """For each element of `answer`, whether rounding errors can explain its difference from the policy's output."""
     interface = policy.interface
-    exact, moved = (_outcomes(policy, params, columns) for params in (policy.params, jittered))
-    slack = {n: TOLERANCE * (1 + np.abs(x)) + 4 * np.abs(moved[n] - x).max() for n, x in exact.items()}
+    exact, perturbed = (_raw_outputs(policy, params, columns) for params in (policy.params, jittered))
+    slack = {n: TOLERANCE * (1 + np.abs(x)) + 4 * np.abs(perturbed[n] - x).max() for n, x in exact.items()}
     low, high = ({name: x + sign * slack[name] for name, x in exact.items()} for sign in (-1, 1))
     choices = {name: spec for name, spec in interface.actions.items() if spec.choices}
     agreement = {}
@@ -94,27 +90,26 @@ def _agreement(policy: Policy, jittered: Arrays, columns: Arrays, answer: Arrays
         chosen = answer[name].astype("int64") - spread(interface.action_leaves[name].start, spec.shape, "int64")
         may_be_best = high[name] >= low[name].max(-1, keepdims=True)
         agreement[name] = (may_be_best & (chosen[..., None] == np.arange(spec.choices))).any(-1)
-    # The way to the environment's units never decreases, so it takes bounds to bounds, through rounding too.
+    # `to_environment` is monotonic, even where it rounds, so converting both bounds gives bounds on the action.
     unused = dict.fromkeys(choices, np.zeros((), "int64"))
     low, high = (bound | interface.to_environment(NUMPY, bound | unused) for bound in (low, high))
     return agreement | {n: (low[n] <= x) & (x <= high[n]) for n, x in answer.items() if n not in choices}
 
 
-def _outcomes(policy: Policy, params: Arrays, columns: Arrays) -> dict[str, np.ndarray]:
-    """By output column: a score for each choice, a float action in the agent's units, or the next internals."""
+def _raw_outputs(policy: Policy, params: Arrays, columns: Arrays) -> dict[str, np.ndarray]:
+    """By output column: each choice's logit or Q-value, a float action in the agent's units, or the next internals."""
     interface, actor = policy.interface, policy.actor
     states = {name: interface.read_state(name, columns[name], (-1,)) for name in interface.states}
     masks = {name: columns[f"{name}_mask"] for name in interface.masks if f"{name}_mask" in columns}
     lead = (len(next(iter(states.values()))),)
-    p = ForwardPass(
-        ROW_BY_ROW, params, lead, read_internals(under("internals/", columns), policy.initial_internals(), lead)
-    )
-    inputs = actor.preprocessing.apply(p.xp, params, actor.preprocessing.recall(p, states))
-    actions = {n: _outcome(interface.actions[n], d) for n, d in actor.distributions(p, inputs, masks).items()}
-    return actions | prefixed(internals=p.internals)
+    internals = read_internals(under("internals/", columns), policy.initial_internals(), lead)
+    fwd = ForwardPass(ROW_BY_ROW, params, lead, internals)
+    inputs = actor.preprocessing.inputs(fwd, states)
+    actions = {n: _raw_output(interface.actions[n], d) for n, d in actor.distributions(fwd, inputs, masks).items()}
+    return actions | prefixed(internals=fwd.internals)
 
 
-def _outcome(spec: Spec, distribution: Any) -> np.ndarray:
+def _raw_output(spec: Spec, distribution: Any) -> np.ndarray:
     match distribution:
         case Categorical(logits=logits):
             return logits

@@ -1,4 +1,4 @@
-"""`Policy.predict` as a TensorFlow function of any number of rows, with the weights as constants."""
+"""`Policy.predict` as a TensorFlow function that takes any batch size, with the weights as constants."""
 
 import itertools
 import logging
@@ -14,8 +14,8 @@ from rlcore.policy.arrays import Array, Arrays, prefixed, under
 from rlcore.policy.modules import ForwardPass
 
 
-class _AnyRows(TensorFlow):
-    """The namespace for a batch whose size is known only when it runs. A leading -1 or None stands for that size."""
+class _DynamicBatch(TensorFlow):
+    """The namespace for a batch whose size, that of `column`, is known only at run time. -1 or None stands for it."""
 
     def __init__(self, column: Array) -> None:
         self._column = column
@@ -27,8 +27,8 @@ class _AnyRows(TensorFlow):
         return tf.reshape(x, [-1 if size is None else size for size in shape])
 
 
-class _AnyRowsRandom:
-    """Random numbers for such a batch. Without `seeded`, the runtime that loads the file seeds them."""
+class _DynamicBatchRandom:
+    """Random numbers for a batch of dynamic size. Unless `seeded`, the runtime that loads the export seeds them."""
 
     def __init__(self, column: Array, seeded: bool) -> None:
         self._column, self._seeds = column, itertools.count(1) if seeded else itertools.repeat(None)
@@ -49,16 +49,16 @@ def _predict(policy: Policy, columns: Arrays, seeded: bool) -> dict[str, Array]:
     masks = {name: columns[f"{name}_mask"] & interface.actions[name].possible for name in interface.masks}
     params = {name: tf.constant(value) for name, value in policy.params.items()}
     column = next(iter(states.values()))
-    random = _AnyRowsRandom(column, seeded) if actor.samples else None
-    p = ForwardPass(_AnyRows(column), params, (-1,), under("internals/", columns), random=random)
-    inputs = actor.preprocessing.apply(p.xp, params, actor.preprocessing.recall(p, states))
-    return interface.to_environment(p.xp, actor.act(p, inputs, masks)) | prefixed(internals=p.internals)
+    random = _DynamicBatchRandom(column, seeded) if actor.samples else None
+    fwd = ForwardPass(_DynamicBatch(column), params, (-1,), under("internals/", columns), random=random)
+    actions = actor.act(fwd, actor.preprocessing.inputs(fwd, states), masks)
+    return interface.to_environment(fwd.xp, actions) | prefixed(internals=fwd.internals)
 
 
 def as_function(policy: Policy, inputs: Mapping[str, str], outputs: Mapping[str, str], seeded: bool = False) -> Any:
-    """A `tf.function` with an input signature. `inputs` and `outputs` hold its name for each column.
+    """A `tf.function` with an input signature. `inputs` and `outputs` map each column to its name in the function.
 
-    With `seeded`, each of its draws has another seed.
+    With `seeded`, each random operation gets a different fixed seed.
     """
     example = policy.example()
 
@@ -72,7 +72,7 @@ def as_function(policy: Policy, inputs: Mapping[str, str], outputs: Mapping[str,
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Drops what TensorFlow and tf2onnx log and warn of. The check of the written file finds what matters."""
+    """Silence the logs and warnings of TensorFlow and tf2onnx. Verifying the export finds any real problem."""
     levels = {logger: logger.level for logger in (tf.get_logger(), *map(logging.getLogger, ("absl", "tf2onnx")))}
     try:
         for logger in levels:

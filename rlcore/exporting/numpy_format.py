@@ -1,4 +1,4 @@
-"""The folder that `Policy.load` reads."""
+"""The `numpy` format: the folder that `Policy.load` reads."""
 
 from pathlib import Path
 

@@ -13,7 +13,7 @@ from rlcore.exporting.graph import as_function, quietly
 from rlcore.policy import Policy
 from rlcore.policy.arrays import Arrays
 
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # the call below is too late for the event at its start
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # It sends an event on import, before the call below can run.
 try:
     with quietly():
         import onnx
@@ -29,7 +29,7 @@ OPSET = 17
 
 
 def write(policy: Policy, folder: Path) -> None:
-    """Names are kept, but an output cannot have an input's name, so it gets `next/` in front."""
+    """Columns keep their names, except that an output with the name of an input gets the prefix `next/`."""
     example = policy.example()
     results = policy.predict(example)
     inputs = {column: column for column in example}
@@ -68,7 +68,7 @@ def _rename(root: Any, names: Mapping[str, str]) -> None:
 
 
 def _replace_erfc(root: Any) -> None:
-    """ONNX lacks Erfc, which exact GELU uses, and tf2onnx leaves it in. It becomes 1 - Erf."""
+    """Replace Erfc by 1 - Erf. Exact GELU uses it, and tf2onnx leaves it in although ONNX has no such operator."""
     for graph in _graphs(root):
         for index, node in reversed(list(enumerate(graph.node))):
             if node.op_type == "Erfc":
@@ -85,7 +85,7 @@ def _replace_erfc(root: Any) -> None:
 
 
 def _remove_seeds(root: Any) -> None:
-    """They have kept tf2onnx from merging draws of one shape, but would give the same actions after each load."""
+    """The seeds only stop tf2onnx from merging random operations. Left in, they would repeat samples on each load."""
     for graph in _graphs(root):
         for node in graph.node:
             for seed in [attribute for attribute in node.attribute if attribute.name == "seed"]:

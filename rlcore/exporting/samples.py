@@ -1,4 +1,4 @@
-"""Varied valid inputs on which to compare an export with its policy."""
+"""Random valid inputs on which an export is compared with its policy."""
 
 import numpy as np
 
@@ -33,19 +33,19 @@ def sample_masks(policy: Policy, rows: int, rng: np.random.Generator) -> dict[st
 
 
 def _numbers(policy: Policy, name: str, rows: int, rng: np.random.Generator) -> np.ndarray:
-    """Half of the rows span the bounds. The others lie where a leading normaliser has seen states, or near 0."""
+    """Half of the rows are uniform within the bounds. The rest follow the normaliser's statistics, or lie near 0."""
     spec, path = policy.interface.states[name], f"normalizer/states/{name}/0"
     shape, (low, high) = (rows, *spec.shape), spec.bounds
     mean, variance = policy.params.get(f"{path}/mean", 0), policy.params.get(f"{path}/variance", 1)
-    usual = np.clip(mean, low, high) + np.sqrt(variance) * rng.standard_normal(shape)
+    typical = np.clip(mean, low, high) + np.sqrt(variance) * rng.standard_normal(shape)
     bounded = np.isfinite(low) & np.isfinite(high)
     anywhere = rng.uniform(np.where(bounded, low, 0), np.where(bounded, high, 0), shape)
     wide = bounded & (rng.random((rows, *[1] * len(spec.shape))) < 0.5)
-    return np.clip(np.where(wide, anywhere, usual), low, high)
+    return np.clip(np.where(wide, anywhere, typical), low, high)
 
 
-class _WatchedRounding(Namespace):
-    """Notes the row, and the share of the height and of the width, of each pixel that is nearly a half."""
+class _TieRecorder(Namespace):
+    """Records the pixels whose rounding is nearly a tie, as (row, fraction of the height, fraction of the width)."""
 
     def __init__(self) -> None:
         self.ties = np.zeros((0, 3))
@@ -57,17 +57,17 @@ class _WatchedRounding(Namespace):
 
 
 def _images(policy: Policy, name: str, rows: int, rng: np.random.Generator) -> np.ndarray:
-    """Noise in which no resized or grey pixel lies halfway between two bytes, where either would be right."""
+    """Random images on which `resize` and `grayscale` have no rounding ties, which runtimes may break differently."""
     spec = policy.interface.states[name]
     preprocessing = Preprocessing({name: spec}, policy.actor.definition["preprocessing"])
     images = rng.integers(256, size=(rows, *spec.shape), dtype=np.uint8)
     for _ in range(_REDRAWS):
-        xp = _WatchedRounding()
+        xp = _TieRecorder()
         preprocessing.apply(xp, policy.params, preprocessing.frames_after(xp, None, {name: images}))
         row, down, across = (xp.ties * (1, *spec.shape[:2])).astype(int).T
         if not len(row):
             return images
         images[row, down, across] = rng.integers(256, size=(len(row), *spec.shape[2:]))
-    for index in set(row):  # an even grey has no such pixel
+    for index in set(row):  # Fall back to a uniform grey, which has no ties.
         images[index] = rng.integers(256)
     return images

@@ -14,7 +14,7 @@ from rlcore.policy.arrays import Arrays
 
 
 def _argument(column: str) -> str:
-    """A signature's inputs are Python keyword arguments, which TensorFlow puts in lower case."""
+    """A column's name as a signature's input, which must be a valid Python argument name in lower case."""
     name = re.sub(r"[^a-z0-9]", "_", column.lower())
     return name if name[:1].isalpha() and not keyword.iskeyword(name) and name != "self" else f"input_{name}"
 

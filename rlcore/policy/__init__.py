@@ -1,6 +1,7 @@
-"""A trained policy and all that it needs to act.
+"""A trained policy, and everything that it needs to act.
 
-This folder needs NumPy only and uses relative imports only, so that a copy of it can travel with a model.
+This folder is copied into users' MLflow models, so it imports only NumPy and uses only relative imports. The JSON that
+it stores is a public format: its keys, and the names of layers, heads and steps, must not change.
 """
 
 from .policy import Policy

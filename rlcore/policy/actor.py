@@ -1,4 +1,4 @@
-"""The actor: preprocessing, a torso and a head for each action, built from a JSON definition."""
+"""The actor: preprocessing, a torso that computes features, and a head for each action."""
 
 from typing import Any
 
@@ -11,19 +11,20 @@ from .specs import Specs
 
 
 class Actor:
-    """A policy's functions, without its weights.
+    """The network of a policy, without its weights. It is built from a JSON definition:
 
-    The definition is `{"preprocessing": {state: steps}, "network": torso, "heads": {action: {"type": name, ...}}}`.
-    With `"samples": true`, the policy draws its actions in evaluation too.
+    `{"preprocessing": {state: steps}, "network": torso, "heads": {action: {"type": name, ...}}, "samples": bool}`
     """
 
     def __init__(self, states: Specs, actions: Specs, definition: Definition) -> None:
         self.definition = definition
         self.preprocessing = Preprocessing(states, definition["preprocessing"])
         self.samples = bool(definition.get("samples"))
+        """Whether the policy samples its actions in evaluation too."""
         kinds = {head["type"] for head in definition["heads"].values()}
         self.is_stochastic = bool(kinds - {"deterministic", "action_values", "constant"})
         self.has_mode = "uniform" not in kinds
+        """Whether it has a most likely action. The random agent has none."""
         self.torso = torso("actor", self.preprocessing.outputs, definition["network"])
         self.heads = {}
         for name, spec in actions.items():
@@ -32,17 +33,17 @@ class Actor:
         network = combine(self.distributions, (), self.torso, *self.heads.values())
         self.weights, self.internals = network.weights, network.internals
         self.shapes = {name: w.shape for name, w in {**self.preprocessing.weights, **self.weights}.items()}
-        """All arrays that acting reads."""
+        """The shape of each array that acting reads: the weights, and the statistics of the preprocessing."""
         self.convolves = any(weight.regularized and len(weight.shape) > 2 for weight in self.weights.values())
 
-    def distributions(self, p: ForwardPass, inputs: Arrays, masks: Arrays) -> dict[str, Any]:
-        """A distribution for each action, from preprocessed states. Without weights, no head looks at them."""
-        return self.from_features(p, self.torso.apply(p, inputs) if self.weights else None, masks)
+    def distributions(self, fwd: ForwardPass, inputs: Arrays, masks: Arrays) -> dict[str, Any]:
+        """A distribution for each action, from preprocessed states. An actor without weights needs no features."""
+        return self.from_features(fwd, self.torso.apply(fwd, inputs) if self.weights else None, masks)
 
-    def from_features(self, p: ForwardPass, features: Array, masks: Arrays) -> dict[str, Any]:
-        return {name: head.apply(p, features, masks.get(name)) for name, head in self.heads.items()}
+    def from_features(self, fwd: ForwardPass, features: Array, masks: Arrays) -> dict[str, Any]:
+        return {name: head.apply(fwd, features, masks.get(name)) for name, head in self.heads.items()}
 
-    def act(self, p: ForwardPass, inputs: Arrays, masks: Arrays) -> dict[str, Array]:
-        """Sampled actions if the pass has random numbers, and otherwise the most likely ones."""
-        distributions = self.distributions(p, inputs, masks)
-        return {name: d.mode() if p.random is None else d.sample(p.random) for name, d in distributions.items()}
+    def act(self, fwd: ForwardPass, inputs: Arrays, masks: Arrays) -> dict[str, Array]:
+        """Sampled actions if `fwd.random` is set, and otherwise the most likely ones."""
+        distributions = self.distributions(fwd, inputs, masks)
+        return {name: d.mode() if fwd.random is None else d.sample(fwd.random) for name, d in distributions.items()}

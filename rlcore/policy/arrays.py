@@ -1,7 +1,7 @@
-"""The small array namespace in which policies are written, with its NumPy implementation.
+"""The array functions in which policies are written, so that one definition runs on NumPy and on TensorFlow.
 
-Policy code takes a namespace `xp` and otherwise uses operators only. Training passes a TensorFlow namespace
-with the same functions.
+Policy code takes a `Namespace`, called `xp`, and otherwise uses only operators. This file has the NumPy namespace.
+Training passes a TensorFlow subclass with the same functions.
 """
 
 import math
@@ -18,16 +18,16 @@ Axis = int | tuple[int, ...] | None
 
 
 def under(prefix: str, arrays: Arrays) -> dict[str, Array]:
-    """The arrays whose names begin with `prefix`, without it."""
+    """The arrays whose names begin with `prefix`, with the prefix removed."""
     return {name.removeprefix(prefix): value for name, value in arrays.items() if name.startswith(prefix)}
 
 
 def prefixed(**groups: Arrays) -> dict[str, Array]:
-    """Groups of arrays as one, by `group/name`."""
+    """Merge groups of arrays into one mapping, with names of the form `group/name`."""
     return {f"{group}/{name}": value for group, values in groups.items() for name, value in values.items()}
 
 
-def _windows(x: Array, window: Shape, stride: int) -> Array:
+def _patches(x: Array, window: Shape, stride: int) -> Array:
     return np.lib.stride_tricks.sliding_window_view(x, window, (1, 2))[:, ::stride, ::stride]
 
 
@@ -61,23 +61,23 @@ class Namespace:
         return x.transpose(axes)
 
     def by_rows(self, function: Callable[[Array], Array], x: Array) -> Array:
-        """`function(x)`, for a costly function that treats each row by itself."""
+        """`function(x)`, for a costly function that treats rows independently. TensorFlow may split the batch."""
         return function(x)
 
     def convolve(self, x: Array, kernel: Array, bias: Array, stride: int, padding: str) -> Array:
-        """`[rows, height, width, channels]` with a `[height, width, channels, outputs]` kernel."""
+        """Convolve `[rows, height, width, channels]` with a `[height, width, channels, outputs]` kernel."""
         if padding == "same":
             sides = zip(x.shape[1:3], kernel.shape, strict=False)
             gaps = [max(window - (side % stride or stride), 0) for side, window in sides]
             x = np.pad(x, [(0, 0), *((gap // 2, gap - gap // 2) for gap in gaps), (0, 0)])
-        patches = _windows(x, kernel.shape[:2], stride).transpose(0, 1, 2, 4, 5, 3)
+        patches = _patches(x, kernel.shape[:2], stride).transpose(0, 1, 2, 4, 5, 3)
         rows, height, width = patches.shape[:3]
         products = patches.reshape(rows, height * width, -1) @ kernel.reshape(-1, kernel.shape[-1])
         return products.reshape(rows, height, width, -1) + bias
 
     def pool(self, x: Array, window: Shape, stride: int, reduction: str) -> Array:
-        """The `max` or `mean` in windows of `[rows, height, width, channels]`."""
-        return (np.max if reduction == "max" else np.mean)(_windows(x, window, stride), (-2, -1))
+        """Pool `[rows, height, width, channels]`. `reduction` is `max` or `mean`."""
+        return (np.max if reduction == "max" else np.mean)(_patches(x, window, stride), (-2, -1))
 
     def reshape(self, x: Array, shape: Sequence[int]) -> Array:
         return x.reshape(shape)
@@ -109,7 +109,7 @@ class Namespace:
         return x.any(axis)
 
     def argmax(self, x: Array) -> Array:
-        """The first largest entry along the last axis, as int64."""
+        """The index of the first largest entry along the last axis, as int64."""
         return x.argmax(-1)
 
     def relu(self, x: Array) -> Array:
@@ -134,16 +134,16 @@ class Namespace:
         return np.vectorize(math.lgamma, [np.float32])(x)
 
     def digamma(self, x: Array) -> Array:
-        """By psi(x) = psi(x + 1) - 1 / x up to where the asymptotic series holds."""
-        far = x + 6
-        return np.log(far) - 1 / (2 * far) - 1 / (12 * far**2) + 1 / (120 * far**4) - sum(1 / (x + i) for i in range(6))
+        """The asymptotic series at x + 6, where it is accurate, brought back by psi(x) = psi(x + 1) - 1 / x."""
+        y = x + 6
+        return np.log(y) - 1 / (2 * y) - 1 / (12 * y**2) + 1 / (120 * y**4) - sum(1 / (x + i) for i in range(6))
 
     def log_softmax(self, x: Array) -> Array:
         shifted = x - x.max(-1, keepdims=True)
         return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
 
     def scan(self, step: Callable[[Any, Any], tuple[Any, Array]], carry: Any, xs: tuple, like: Array) -> tuple:
-        """Run `carry, y = step(carry, x)` along the first axis of `xs`. Each `y` is shaped as `like`."""
+        """Run `carry, y = step(carry, x)` along the first axis of `xs`. Each `y` has the shape of `like`."""
         ys = []
         for x in zip(*xs, strict=True):
             carry, y = step(carry, x)
@@ -152,7 +152,7 @@ class Namespace:
 
 
 class _RowByRow(Namespace):
-    """BLAS rounds a row differently in batches of different sizes. A product for each row does not."""
+    """Multiplies each row separately, so that an action does not depend on the batch size, as BLAS's rounding does."""
 
     matmul = staticmethod(lambda x, w: np.matmul(x[..., None, :], w)[..., 0, :])
 

@@ -1,6 +1,6 @@
-"""Distributions over one action. Log-probability, entropy and KL come for each element of the action.
+"""Distributions over one action. Log-probability, entropy and KL are per element of the action.
 
-Each has `mode()` and `sample(random)`. Those that are learned by their likelihood also have `log_prob(action)`,
+Each has `mode()` and `sample(random)`. Those that are trained through their likelihood also have `log_prob(action)`,
 `entropy()` and `kl(other)`, which is KL(self || other).
 """
 
@@ -14,7 +14,7 @@ from .arrays import NUMPY, Array, Namespace, Random, Shape
 from .specs import Spec
 
 FORBIDDEN = -1e9
-"""The logit of a masked value. Its probability is exactly 0, and 0 times its logarithm is still finite."""
+"""The logit of a masked value. It gives a probability of exactly 0, but is finite so that p * log p is not NaN."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Categorical:
         return self.xp.argmax(self.logits)
 
     def sample(self, random: Random) -> Array:
-        """The largest logit after adding Gumbel noise. The noise is finite, so a masked value never wins."""
+        """The Gumbel-max trick. The noise is finite, so a masked value is never drawn."""
         xp = self.xp
         return xp.argmax(self.logits - xp.log(-xp.log(random.uniform(tuple(self.logits.shape)))))
 
@@ -102,7 +102,7 @@ class Gaussian:
 
 @dataclass(frozen=True)
 class Uniform:
-    """Every allowed choice is equally likely, and a float lies evenly between -1 and 1. It has no mode."""
+    """Uniform over the allowed values of a discrete action, or over [-1, 1] for a float. It has no mode."""
 
     xp: Namespace
     spec: Spec
@@ -118,7 +118,7 @@ class Uniform:
 
 @dataclass(frozen=True)
 class Fixed:
-    """Always `value`. Where the mask forbids that choice, the lowest allowed one."""
+    """Always `value`, or the lowest allowed value where the mask forbids that one."""
 
     xp: Namespace
     spec: Spec

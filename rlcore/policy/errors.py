@@ -1,4 +1,4 @@
-"""The errors that rlcore raises on purpose. They live here so that a bundled policy has them too."""
+"""The errors that rlcore raises on purpose. They are defined here so that a copy of this folder has them too."""
 
 
 class RlcoreError(Exception):
@@ -10,7 +10,7 @@ class InputError(RlcoreError, ValueError):
 
 
 class CheckpointError(InputError):
-    """A saved folder is missing, damaged, too new, or made for other specs."""
+    """A saved folder is missing, damaged, too new, or made for other states and actions."""
 
 
 class TrainingError(RlcoreError, RuntimeError):

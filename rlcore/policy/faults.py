@@ -1,4 +1,4 @@
-"""Finds observations on which no policy can act."""
+"""Finds inputs on which a policy cannot act: states that are not finite, and masks that allow no action."""
 
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ class Fault(NamedTuple):
 
 
 def first_fault(states: Arrays, masks: Arrays) -> Fault | None:
-    """The first state that is not finite, or mask that allows nothing, in a batch of rows."""
+    """The first non-finite state or empty mask in a batch, if there is one."""
     for name, value in states.items():
         if value.dtype.kind == "f" and not np.isfinite(value).all():
             return Fault("state", name, int(np.argwhere(~np.isfinite(value))[0, 0]))

@@ -1,6 +1,7 @@
-"""The mapping between an environment's own structures and rlcore's flat, named arrays.
+"""Translates between an environment's nested observations and actions and rlcore's flat, named arrays.
 
-Nested keys join with `/`. A plain observation is called `state` and a plain action `action`.
+A *state* is one named array of the observation. Nested keys are joined with `/` to form the names. An observation that
+is not nested is called `state`, and such an action `action`.
 """
 
 from collections.abc import Mapping
@@ -20,22 +21,22 @@ Path = tuple[str | int, ...]
 Tree = Any
 """An action's structure: a name, `{"tuple": [tree, ...]}` or `{"dict": [[key, tree], ...]}`."""
 Units = Mapping[str, tuple[Elementwise, Elementwise]]
-"""A `Leaf`'s offset and scale, by the name of its state."""
+"""The `offset` and `scale` of each rescaled state, by name. See `Leaf`."""
 
 
 @dataclass(frozen=True)
 class Leaf:
-    """Where a state or action lies in the environment's structure, and its form there."""
+    """Where a state or action is in the environment's nested structure, and how the environment represents it."""
 
     path: Path
     dtype: str
     start: int | tuple[int, ...] = 0
-    """The environment's value for choice 0."""
+    """The environment's value for choice 0, as in `Discrete(n, start=...)`."""
     scalar: bool = False
-    """A scalar rather than an array without axes."""
+    """Whether the environment uses a scalar, rather than a 0-dimensional array."""
     offset: Elementwise = 0.0
     scale: Elementwise = 1.0
-    """A number is held as (the environment's value - `offset`) / `scale`, which is worked out in float64."""
+    """rlcore holds a numeric state as (the environment's value - `offset`) / `scale`, computed in float64."""
 
     @cached_property
     def is_rescaled(self) -> bool:
@@ -47,14 +48,14 @@ class Leaf:
 
 @dataclass(frozen=True)
 class MaskSource:
-    """Where an environment puts a mask."""
+    """Where an environment provides an action's mask."""
 
     place: Literal["observation", "info", "method"]
     path: Path = ()
     shared: bool = True
-    """The value there speaks for all actions, not for one."""
+    """Whether the value at `path` holds the masks of all actions, rather than this action's alone."""
     optional: bool = False
-    """No mask has been seen there yet, so a caller need not give one."""
+    """Whether the environment has never provided a mask there, so that callers may leave it out."""
 
     def describe(self) -> str:
         place = "action_masks()" if self.place == "method" else self.place + "".join(f"[{k!r}]" for k in self.path)
@@ -72,28 +73,31 @@ def follow(value: Any, path: Path) -> Any:
 
 
 def flattened(nested: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
-    """What lies at the bottom of nested mappings, by its keys joined with `/`."""
+    """The leaves of nested mappings, by their keys joined with `/`."""
     flat: dict[str, Any] = {}
     for key, value in nested.items():
         flat |= flattened(value, f"{prefix}{key}/") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
     return flat
 
 
-def _whole(values: np.ndarray) -> bool:
-    return bool((np.isfinite(values) & (values == np.rint(values))).all())
+def _has_fractions(values: np.ndarray) -> bool:
+    return values.dtype.kind == "f" and not (np.isfinite(values) & (values == np.rint(values))).all()
 
 
-_RANGES = {"uint8": (0, 255), "bool": (0, 1)}
-
-
-def _require_within(values: np.ndarray, low: int, high: int) -> None:
-    """A cast would turn 300 into 44 without a word."""
-    if values.dtype.kind in "iuf" and (outside := values[~((values >= low) & (values <= high))]).size:
-        raise ValueError(f"it holds {outside[0]}")
+def _require_castable(spec: Spec, values: np.ndarray) -> None:
+    """Refuse values that casting to the state's bool or integer dtype would silently change, such as a pixel of 300."""
+    if spec.choices and _has_fractions(values):
+        raise ValueError("it is no whole number")
+    if spec.is_image and values.dtype.kind == "f" and values.max() <= 1 and _has_fractions(values):
+        raise ValueError("its pixels seem to go from 0 to 1")
+    if spec.dtype in ("uint8", "bool") and values.dtype != spec.dtype and values.dtype.kind in "iuf":
+        outside = values[~((values >= 0) & (values <= (255 if spec.is_image else 1)))]
+        if outside.size:
+            raise ValueError(f"it holds {outside[0]}")
 
 
 def _limits(spec: Spec, dtype: str) -> tuple[np.ndarray, np.ndarray]:
-    """A float action's exact bounds, within what `dtype` can hold."""
+    """A float action's bounds in float64, clipped to the range of `dtype`."""
     info: Any = np.finfo(dtype) if dtype.startswith("float") else np.iinfo(dtype)
     most = float(info.max) if float(info.max) <= info.max else np.nextafter(float(info.max), 0)
     low, high = (np.clip(spread(b, spec.shape, "float64"), float(info.min), most) for b in (spec.low, spec.high))
@@ -115,24 +119,15 @@ class Interface:
         require_small_specs(self.states, self.actions)
 
     def read_state(self, name: str, value: Any, lead: tuple[int, ...] = (), exact: bool = False) -> np.ndarray:
-        """A copy of one state's value, with `lead` as its leading axes. With `exact`, numbers stay float64."""
+        """A validated copy of one state in rlcore's form, with leading axes `lead`. `exact` keeps floats in float64."""
         spec, leaf = self.states[name], self.state_leaves[name]
         if value is None:
             raise InputError(f"The observation has no {name!r}. It needs {list(self.states)}.")
         try:
-            if spec.choices and (given := np.asarray(value)).dtype.kind == "f" and not _whole(given):
-                raise ValueError("it is no whole number")
-            if (
-                spec.is_image
-                and (given := np.asarray(value)).dtype.kind == "f"
-                and given.max() <= 1
-                and not _whole(given)
-            ):
-                raise ValueError("its pixels seem to go from 0 to 1")
-            if spec.dtype in _RANGES and (given := np.asarray(value)).dtype != spec.dtype:
-                _require_within(given, *_RANGES[spec.dtype])
-            is_wide = spec.dtype == "float32" and (exact or leaf.is_rescaled)
-            array = np.array(value, "float64" if is_wide else spec.dtype)
+            if spec.dtype != "float32":
+                _require_castable(spec, np.asarray(value))
+            needs_float64 = spec.dtype == "float32" and (exact or leaf.is_rescaled)
+            array = np.array(value, "float64" if needs_float64 else spec.dtype)
             if array.shape != lead + spec.shape:
                 if [n for n in array.shape[len(lead) :] if n != 1] != [n for n in spec.shape if n != 1]:
                     rows = ", and its first axis counts the rows" if lead else ""
@@ -150,7 +145,7 @@ class Interface:
         return {n: self.read_state(n, follow(observation, leaf.path)) for n, leaf in self.state_leaves.items()}
 
     def environment_states(self, states: Arrays) -> dict[str, np.ndarray]:
-        """States that have been read, in the environment's own values again."""
+        """The inverse of `read_state`: states in the environment's own values."""
         values = dict(states)
         for name, leaf in self.state_leaves.items():
             if leaf.start:
@@ -161,7 +156,7 @@ class Interface:
         return values
 
     def convert_state(self, xp: Namespace, name: str, value: Array) -> Array:
-        """What `read_state` does to the values, for rows of a state in any namespace."""
+        """The conversion of `read_state` without its checks, for a batch in NumPy or TensorFlow."""
         spec, leaf = self.states[name], self.state_leaves[name]
         if leaf.is_rescaled:
             offset, scale = leaf.units(spec.shape)
@@ -174,25 +169,24 @@ class Interface:
         return {name: (leaf.offset, leaf.scale) for name, leaf in self.state_leaves.items() if leaf.is_rescaled}
 
     def with_units(self, units: Units) -> "Interface":
-        """The interface with these offsets and scales in place of its own. The bounds follow."""
+        """A copy with these offsets and scales, and with the states' bounds converted to match."""
         states, leaves = dict(self.states), dict(self.state_leaves)
         for name in {*units, *self.units}:
             spec, (offset, scale) = states[name], units.get(name, (0.0, 1.0))
-            old, leaves[name] = leaves[name].units(spec.shape), replace(leaves[name], offset=offset, scale=scale)
-            new, bounds = (
-                leaves[name].units(spec.shape),
-                (spread(x, spec.shape, "float64") for x in (spec.low, spec.high)),
-            )
-            low, high = ((bound * old[1] + old[0] - new[0]) / new[1] for bound in bounds)
+            old_offset, old_scale = leaves[name].units(spec.shape)
+            leaves[name] = replace(leaves[name], offset=offset, scale=scale)
+            new_offset, new_scale = leaves[name].units(spec.shape)
+            bounds = (spread(bound, spec.shape, "float64") for bound in (spec.low, spec.high))
+            low, high = ((bound * old_scale + old_offset - new_offset) / new_scale for bound in bounds)
             states[name] = replace(spec, low=elementwise(low), high=elementwise(high))
         return replace(self, states=states, state_leaves=leaves)
 
     def read_masks(self, places: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        """Masks from the `observation`, the `info` and the `method`'s result. A missing one allows all."""
+        """The masks in `places`, whose keys are those of `MaskSource.place`. A missing mask allows everything."""
         return self.completed(self._found_masks(places))
 
     def completed(self, masks: Arrays, lead: tuple[int, ...] = ()) -> dict[str, np.ndarray]:
-        """A mask for each action that may have one. Those that `masks` lacks allow all."""
+        """`masks`, plus an all-allowing mask for each maskable action that it lacks."""
         possible = {name: self.actions[name].possible for name in self.masks}
         return {n: masks[n] if n in masks else np.broadcast_to(x, lead + x.shape) for n, x in possible.items()}
 
@@ -210,10 +204,10 @@ class Interface:
         return masks
 
     def read_given(self, observation: Any, mask: Any = None) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-        """The states in what a caller passes as an observation, and those masks that it or `mask` holds.
+        """The states and the masks in an observation and a `mask` that a caller passes.
 
-        Beyond the environment's own structure, a mapping may hold any action's mask as `<action>_mask`, nested
-        names joined with `/`, and a plain observation as `state`.
+        The environment's own structure is accepted. So is a mapping with nested names joined by `/`, with an
+        observation that is not nested under `state`, and with any action's mask under `<action>_mask`.
         """
         masks = {}
         if isinstance(observation, Mapping):
@@ -239,19 +233,19 @@ class Interface:
             return {name: read_mask(name, self.actions[name], value)}
         if key == "action_mask":
             return read_masks(self.actions, value)
-        if key.startswith("action_mask/"):  # a part of the mask for all actions
+        if key.startswith("action_mask/"):  # one entry of a nested `action_mask`
             return read_masks(self.actions, {key.removeprefix("action_mask/"): value})
         known = [f"{name}_mask" for name, spec in self.actions.items() if spec.choices]
         raise InputError(f"{key!r} is neither a state nor the mask of an action. The masks are {known}.")
 
     @cached_property
     def _exact_limits(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        """For float actions of another dtype than float32, which may have rounded a bound outwards."""
+        """The bounds of float actions whose dtype is not float32. Rounded to float32, a bound may be too wide."""
         dtypes = {name: self.action_leaves[name].dtype for name, spec in self.actions.items() if spec.type == "float"}
         return {name: _limits(self.actions[name], dtype) for name, dtype in dtypes.items() if dtype != "float32"}
 
     def to_environment(self, xp: Namespace, actions: Arrays) -> dict[str, Array]:
-        """Batches of an agent's actions in the environment's values and dtypes."""
+        """Convert a batch of the agent's actions to the environment's values and dtypes."""
         values = {}
         for name, spec in self.actions.items():
             value, leaf = actions[name], self.action_leaves[name]
@@ -266,7 +260,7 @@ class Interface:
         return values
 
     def structure(self, values: Arrays, tree: Tree = None) -> Any:
-        """Values by action name, nested as the environment takes them."""
+        """Nest values that are given by action name into the structure that the environment takes."""
         tree = self.action_tree if tree is None else tree
         if isinstance(tree, str):
             return values[tree]
@@ -287,25 +281,18 @@ class Interface:
         return [self.action_at(values, row) for row in range(len(first))]
 
     def mismatch(self, other: "Interface") -> str | None:
-        """How the environment `other` differs, so that weights made for this one do not fit it."""
-        for kind, mine, theirs in (
-            ("state", self.states, other.states),
-            ("action", self.actions, other.actions),
-        ):
+        """Why weights that were trained on this interface do not fit the environment `other`, or None if they do."""
+        for kind, mine, theirs in (("state", self.states, other.states), ("action", self.actions, other.actions)):
             if mine.keys() != theirs.keys():
                 return f"its {kind}s are {list(mine)}, but the environment's are {list(theirs)}"
             for name, spec in mine.items():
                 if not spec.fits(theirs[name]):
-                    return (
-                        f"its {kind} {name!r} is {spec.describe()}, but the environment's is {theirs[name].describe()}"
-                    )
-        for mine_at, theirs_at in (
-            (self.state_leaves, other.state_leaves),
-            (self.action_leaves, other.action_leaves),
-        ):
-            for name, leaf in mine_at.items():
-                if leaf.start != theirs_at[name].start:
-                    return f"its {name!r} starts at {leaf.start}, but the environment's at {theirs_at[name].start}"
+                    found = theirs[name].describe()
+                    return f"its {kind} {name!r} is {spec.describe()}, but the environment's is {found}"
+        for leaves, others in ((self.state_leaves, other.state_leaves), (self.action_leaves, other.action_leaves)):
+            for name, leaf in leaves.items():
+                if leaf.start != others[name].start:
+                    return f"its {name!r} starts at {leaf.start}, but the environment's at {others[name].start}"
         return None
 
     def to_json(self) -> dict[str, Any]:
@@ -340,12 +327,11 @@ class Interface:
         return interface
 
     def _require_consistent(self) -> None:
-        """Raises ValueError for values that no environment gives."""
-        for leaves in (self.state_leaves, self.action_leaves):
-            for name, leaf in leaves.items():
-                if np.dtype(leaf.dtype).name != leaf.dtype or np.dtype(leaf.dtype).kind not in "biuf":
-                    raise ValueError(f"{name!r} has the dtype {leaf.dtype!r}")
-        self.structure(dict.fromkeys(self.actions))
+        """Check an interface that was read from JSON, and raise if no environment could have produced it."""
+        for name, leaf in (*self.state_leaves.items(), *self.action_leaves.items()):
+            if np.dtype(leaf.dtype).name != leaf.dtype or np.dtype(leaf.dtype).kind not in "biuf":
+                raise ValueError(f"{name!r} has the dtype {leaf.dtype!r}")
+        self.structure(dict.fromkeys(self.actions))  # raises if the tree names an unknown action
         for name, source in self.masks.items():
             if source.place not in ("observation", "info", "method") or not self.actions[name].choices:
                 raise ValueError(f"{name!r} has a mask in {source.place!r}")

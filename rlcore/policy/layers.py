@@ -1,4 +1,4 @@
-"""Layers. Each builder takes a path for its weights, the shape of one input row, and its options."""
+"""Layers. Each builder takes the name prefix of its weights, the shape of one input row, and its options."""
 
 import math
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from .modules import ForwardPass, Module, Weight
 
 ACTIVATIONS = ("tanh", "relu", "elu", "silu", "sigmoid", "linear")
 NOISE = 0.5
-"""The first scale of a noisy layer's noise, over the root of its fan-in."""
+"""A noisy layer's initial noise scale is this divided by the square root of its number of inputs."""
 
 
 def activation_of(name: str) -> Callable[[Namespace, Array], Array]:
@@ -30,21 +30,21 @@ def dense(
 ) -> Module:
     """activation(x W + b), on the flattened input.
 
-    `noisy` adds factorised Gaussian noise of a learned scale to W and b (Fortunato et al., 2018) in passes that
-    have random numbers. All rows of a pass share one draw.
+    `noisy` adds factorised Gaussian noise of a learned scale to W and b (Fortunato et al., 2018) if `fwd.random` is
+    set. All rows of a forward pass get the same noise.
     """
     kernel, bias, inputs, activate = f"{path}/kernel", f"{path}/bias", math.prod(shape), activation_of(activation)
     weights = {kernel: Weight((inputs, size), initializer, gain, regularized=True), bias: Weight((size,))}
     if noisy:
         weights |= {f"{name}_noise": Weight(w.shape, NOISE / math.sqrt(inputs)) for name, w in weights.items()}
 
-    def apply(p: ForwardPass, x: Array) -> Array:
-        xp, w, b = p.xp, p.params[kernel], p.params[bias]
-        if noisy and p.random:
-            normal = p.random.normal((inputs + size,))
+    def apply(fwd: ForwardPass, x: Array) -> Array:
+        xp, w, b = fwd.xp, fwd.params[kernel], fwd.params[bias]
+        if noisy and fwd.random:
+            normal = fwd.random.normal((inputs + size,))
             noise = xp.sign(normal) * xp.sqrt(xp.abs(normal))
-            w = w + p.params[f"{kernel}_noise"] * (noise[:inputs, None] * noise[inputs:])
-            b = b + p.params[f"{bias}_noise"] * noise[inputs:]
+            w = w + fwd.params[f"{kernel}_noise"] * (noise[:inputs, None] * noise[inputs:])
+            b = b + fwd.params[f"{bias}_noise"] * noise[inputs:]
         x = x if len(shape) == 1 else xp.reshape(x, (-1, inputs))
         return activate(xp, xp.matmul(x, w) + b)
 
@@ -53,7 +53,7 @@ def dense(
 
 def flatten(path: str, shape: Shape) -> Module:
     size = math.prod(shape)
-    return Module(lambda p, x: x if len(shape) == 1 else p.xp.reshape(x, (-1, size)), (size,))
+    return Module(lambda fwd, x: x if len(shape) == 1 else fwd.xp.reshape(x, (-1, size)), (size,))
 
 
 def embedding(path: str, shape: Shape, size: int, choices: int = 0, initializer: Any = "normal") -> Module:
@@ -62,8 +62,8 @@ def embedding(path: str, shape: Shape, size: int, choices: int = 0, initializer:
         raise InputError("it must be the first layer on a bool state, or on an int state with a number of values")
     table = f"{path}/table"
 
-    def apply(p: ForwardPass, x: Array) -> Array:
-        return p.xp.take(p.params[table], p.xp.clip(p.xp.cast(x, "int64"), 0, choices - 1))
+    def apply(fwd: ForwardPass, x: Array) -> Array:
+        return fwd.xp.take(fwd.params[table], fwd.xp.clip(fwd.xp.cast(x, "int64"), 0, choices - 1))
 
     return Module(
         apply,
@@ -78,20 +78,20 @@ def layer_norm(path: str, shape: Shape) -> Module:
         raise InputError("its input has no axis")
     scale, shift = f"{path}/scale", f"{path}/shift"
 
-    def apply(p: ForwardPass, x: Array) -> Array:
-        x = x - p.xp.mean(x, -1, keepdims=True)
-        return x / p.xp.sqrt(p.xp.mean(x * x, -1, keepdims=True) + 1e-5) * p.params[scale] + p.params[shift]
+    def apply(fwd: ForwardPass, x: Array) -> Array:
+        x = x - fwd.xp.mean(x, -1, keepdims=True)
+        return x / fwd.xp.sqrt(fwd.xp.mean(x * x, -1, keepdims=True) + 1e-5) * fwd.params[scale] + fwd.params[shift]
 
     return Module(apply, shape, {scale: Weight(shape[-1:], "ones"), shift: Weight(shape[-1:])})
 
 
 def dropout(path: str, shape: Shape, rate: float) -> Module:
-    """In learning passes, zeroes a share `rate` of the inputs and scales the others up to keep the mean."""
+    """If `fwd.learning`, zeroes a fraction `rate` of the inputs, and scales up the rest to keep the mean."""
 
-    def apply(p: ForwardPass, x: Array) -> Array:
-        if not (p.learning and p.random):
+    def apply(fwd: ForwardPass, x: Array) -> Array:
+        if not (fwd.learning and fwd.random):
             return x
-        return p.xp.where(p.random.uniform(tuple(x.shape)) < rate, 0.0, x / (1 - rate))
+        return fwd.xp.where(fwd.random.uniform(tuple(x.shape)) < rate, 0.0, x / (1 - rate))
 
     return Module(apply, shape)
 
@@ -99,9 +99,9 @@ def dropout(path: str, shape: Shape, rate: float) -> Module:
 def lstm(path: str, shape: Shape, size: int, initializer: Any = "orthogonal") -> Module:
     """Long short-term memory (Hochreiter and Schmidhuber, 1997), with a forget bias of 1."""
 
-    def cell(p: ForwardPass, state: tuple, gates: Array) -> tuple:
-        xp, (h, c) = p.xp, state
-        i, f, g, o = xp.split(gates + xp.matmul(h, p.params[f"{path}/recurrent"]), 4)
+    def cell(fwd: ForwardPass, state: tuple, gates: Array) -> tuple:
+        xp, (h, c) = fwd.xp, state
+        i, f, g, o = xp.split(gates + xp.matmul(h, fwd.params[f"{path}/recurrent"]), 4)
         c = xp.sigmoid(f + 1) * c + xp.sigmoid(i) * xp.tanh(g)
         return xp.sigmoid(o) * xp.tanh(c), c
 
@@ -109,12 +109,12 @@ def lstm(path: str, shape: Shape, size: int, initializer: Any = "orthogonal") ->
 
 
 def gru(path: str, shape: Shape, size: int, initializer: Any = "orthogonal") -> Module:
-    """Gated recurrent unit (Cho et al., 2014), with the reset gate applied after the product."""
+    """Gated recurrent unit (Cho et al., 2014), with the reset gate applied after the matrix product."""
 
-    def cell(p: ForwardPass, state: tuple, gates: Array) -> tuple:
-        xp, (h,) = p.xp, state
+    def cell(fwd: ForwardPass, state: tuple, gates: Array) -> tuple:
+        xp, (h,) = fwd.xp, state
         x_keep, x_reset, x_new = xp.split(gates, 3)
-        h_keep, h_reset, h_new = xp.split(xp.matmul(h, p.params[f"{path}/recurrent"]), 3)
+        h_keep, h_reset, h_new = xp.split(xp.matmul(h, fwd.params[f"{path}/recurrent"]), 3)
         keep = xp.sigmoid(x_keep + h_keep)
         return (keep * h + (1 - keep) * xp.tanh(x_new + xp.sigmoid(x_reset + h_reset) * h_new),)
 
@@ -130,26 +130,26 @@ def _recurrent(
     gates: int,
     state: tuple[str, ...],
 ) -> Module:
-    """Runs `cell` for one step or along time. The inputs of all steps are projected in one product."""
+    """Runs `cell` for one step or over a sequence. One matrix product projects the inputs of all time steps."""
     project = dense(path, shape, gates * size, initializer=initializer)
     names = [f"{path}/{part}" for part in state]
 
-    def apply(p: ForwardPass, x: Array) -> Array:
-        xp, x, carry = p.xp, project.apply(p, x), tuple(p.internals[name] for name in names)
+    def apply(fwd: ForwardPass, x: Array) -> Array:
+        xp, x, carry = fwd.xp, project.apply(fwd, x), tuple(fwd.internals[name] for name in names)
 
         def step(carry: tuple, inputs: tuple) -> tuple[tuple, Array]:
             projected, keep = inputs
-            carry = cell(p, tuple(part * keep for part in carry), projected)
+            carry = cell(fwd, tuple(part * keep for part in carry), projected)
             return carry, carry[0]
 
-        if p.first is None:
-            carry = cell(p, carry, x)
+        if fwd.first is None:
+            carry = cell(fwd, carry, x)
             output = carry[0]
         else:
-            inputs = xp.reshape(x, (*p.lead, gates * size)), xp.cast(~p.first, "float32")[..., None]
+            inputs = xp.reshape(x, (*fwd.lead, gates * size)), xp.cast(~fwd.first, "float32")[..., None]
             carry, outputs = xp.scan(step, carry, inputs, like=carry[0])
             output = xp.reshape(outputs, (-1, size))
-        p.internals.update(zip(names, carry, strict=True))
+        fwd.internals.update(zip(names, carry, strict=True))
         return output
 
     weights = {**project.weights, f"{path}/recurrent": Weight((size, gates * size), "orthogonal", regularized=True)}

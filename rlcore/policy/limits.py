@@ -1,4 +1,4 @@
-"""How large specs and saved files may be. Beyond this, a mistake would cost minutes or all memory to find."""
+"""Size limits on specs and saved files. They make a mistake fail at once, before it takes minutes or all memory."""
 
 import math
 import zipfile
@@ -9,13 +9,13 @@ from .errors import InputError
 from .specs import Specs
 
 MAX_DEPTH = 32
-"""Levels of a nested space."""
+"""Levels of nesting in a space."""
 MAX_NAMES = 1024
-"""Named states, or named actions."""
+"""The number of states, and also that of actions."""
 MAX_STATE_SIZE = 2**24
-"""Elements of all states."""
+"""Elements in all states together."""
 MAX_ACTION_VALUES = 1_000_000
-"""Over all actions: the choices of each bool or int element, and one for each float."""
+"""Summed over all actions: the number of values of each discrete element, and 1 for each float element."""
 MAX_JSON_BYTES = 64 * 2**20
 
 
@@ -32,7 +32,7 @@ def require_small_specs(states: Specs, actions: Specs) -> None:
 
 
 def unpacked_bytes(archive: zipfile.ZipFile) -> int:
-    """What the arrays of an `.npz` file take. NumPy would believe a header that claims more than its entry holds."""
+    """The unpacked size of an `.npz` file. Refuses a header that claims more data than there is, as NumPy does not."""
     for entry in archive.infolist():
         with archive.open(entry) as file:
             read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0

@@ -1,6 +1,6 @@
 """Reads action masks in the forms that environments give them.
 
-Inside rlcore a mask is a bool array of shape `action shape + (choices,)`, in which true allows.
+Inside rlcore a mask is a bool array of shape `action shape + (choices,)`, where true means allowed.
 """
 
 import reprlib
@@ -14,9 +14,9 @@ from .specs import Spec, Specs
 
 
 def read_mask(name: str, spec: Spec, value: Any) -> np.ndarray:
-    """One action's mask from a full array, from one array for each element, or from those arrays joined."""
+    """One action's mask, given as a full array, as one array for each element, or as those arrays concatenated."""
     possible = spec.possible
-    flat = _joined(value)
+    flat = _flat_mask(value)
     if flat.size == possible.size:
         return flat.reshape(possible.shape) & possible
     if flat.size != possible.sum():
@@ -29,22 +29,22 @@ def read_mask(name: str, spec: Spec, value: Any) -> np.ndarray:
     return mask
 
 
-def _joined(value: Any) -> np.ndarray:
+def _flat_mask(value: Any) -> np.ndarray:
     if isinstance(value, np.ndarray) and value.dtype == object:
         value = value.tolist()
     if isinstance(value, tuple | list) and not all(map(np.isscalar, value)):
-        return np.concatenate([_joined(part) for part in value])
+        return np.concatenate([_flat_mask(part) for part in value])
     flat = np.ravel(value)
-    # An additive mask, a list of the allowed values and a row of probabilities would each allow the wrong ones.
+    # Refuse additive masks (0 and -inf), lists of allowed values, and probabilities: each would be misread.
     if flat.dtype.kind != "b" and not (flat.dtype.kind in "iuf" and (flat == flat.astype(bool)).all()):
         raise InputError(f"A mask holds 1 or true to allow and 0 or false to forbid, not {reprlib.repr(value)}.")
     return flat.astype(bool, copy=False)
 
 
 def read_masks(actions: Specs, value: Any) -> dict[str, np.ndarray]:
-    """Masks by action name, from one value that speaks for all actions.
+    """Masks by action name, from one value that covers all actions.
 
-    The value mirrors the structure of the actions, names them, or joins their masks in order.
+    The value may be nested as the actions are, be a mapping by action name, or be all masks concatenated in order.
     """
     discrete = {name: spec for name, spec in actions.items() if spec.choices}
     parts = dict(_by_name(value, "", actions))
@@ -54,7 +54,7 @@ def read_masks(actions: Specs, value: Any) -> dict[str, np.ndarray]:
         return {n: read_mask(n, spec, parts[n]) for n, spec in discrete.items() if parts.get(n) is not None}
     if len(discrete) <= 1:
         return {name: read_mask(name, spec, value) for name, spec in discrete.items()}
-    flat, ends = _joined(value), np.cumsum([spec.possible.sum() for spec in discrete.values()])
+    flat, ends = _flat_mask(value), np.cumsum([spec.possible.sum() for spec in discrete.values()])
     if flat.size != ends[-1]:
         raise InputError(f"The mask has {flat.size} entries, but the actions {list(discrete)} need {ends[-1]}.")
     pieces = zip(discrete.items(), np.split(flat, ends[:-1]), strict=True)
@@ -62,7 +62,7 @@ def read_masks(actions: Specs, value: Any) -> dict[str, np.ndarray]:
 
 
 def _by_name(value: Any, name: str, actions: Specs) -> Iterator[tuple[str, Any]]:
-    """The parts of a nested value, each under an action's name or, failing that, under its own path."""
+    """The parts of a nested value, each with the name of its action, or with its own path if it matches no action."""
     action = next((known for known in (name, name.removesuffix("_mask")) if known in actions), None)
     is_nested = isinstance(value, Mapping) or (isinstance(value, tuple | list) and not all(map(np.isscalar, value)))
     if action or not is_nested:

@@ -1,4 +1,4 @@
-"""The parts from which networks are built: weights, modules, and the pass that runs them."""
+"""The building blocks of networks: weights, modules, and the context of one forward pass."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -9,28 +9,29 @@ from .arrays import Array, Arrays, Namespace, Random, Shape
 
 @dataclass(frozen=True)
 class Weight:
-    """A float32 array that is yet to be made."""
+    """Describes a float32 array of weights, and how to initialise it. The values themselves are held elsewhere."""
 
     shape: Shape
     initializer: Any = "zeros"
     """An initialiser's name, a constant or an array."""
     gain: float = 1.0
     regularized: bool = False
-    """L2 regularisation and weight decay shrink it. Biases and scales are left alone."""
+    """Whether L2 regularisation and weight decay apply. They do not to biases and scales."""
     trainable: bool = True
-    """Otherwise gradients leave it, and a learning pass may replace it in its `params`."""
+    """If false, it gets no gradient, but a forward pass with `learning` may replace it in its `params`."""
     copy_of: str | None = None
-    """The name of a weight whose first value it shares."""
+    """The name of another weight whose initial value it copies, as in a target network."""
 
 
 @dataclass
 class ForwardPass:
-    """One run through networks.
+    """Everything that modules need, besides their input, in one forward pass. The code calls it `fwd`.
 
-    Inputs and outputs have the leading axes `lead`, which layers see merged into one axis of rows. Without
-    `first`, the rows are independent steps and `internals` has one row for each. With it, `lead` is
-    `[time, batch]`, `internals` holds the state before the first step, and `first` marks the later steps that
-    begin an episode. Recurrent layers replace their entries of `internals`.
+    Inputs and outputs have the leading axes `lead`, which layers see flattened into one axis of rows. `internals` is
+    the recurrent state, and recurrent layers replace their entries in it.
+
+    If `first` is None, the rows are independent steps, and `internals` has a row for each. Otherwise `lead` is `[time,
+    batch]`, `internals` is the state before the first step, and `first` marks later steps that begin an episode.
     """
 
     xp: Namespace
@@ -39,14 +40,14 @@ class ForwardPass:
     internals: dict[str, Array]
     first: Array | None = None
     random: Random | None = None
-    """Given while training. Without it, networks and actions are deterministic."""
+    """The source of random numbers. If it is None, networks and actions are deterministic."""
     learning: bool = False
-    """A gradient is taken through this pass. Only then does dropout apply."""
+    """Whether a gradient is taken through this pass. Dropout applies only then."""
 
 
 @dataclass(frozen=True)
 class Module:
-    """A pure function of a pass and inputs, with the weights and the recurrent state that it reads."""
+    """A network or a part of one: the function `apply(fwd, *inputs)`, and the weights and recurrent state it reads."""
 
     apply: Callable[..., Any]
     shape: Shape
@@ -56,7 +57,7 @@ class Module:
 
 
 def combine(apply: Callable[..., Any], shape: Shape, *parts: Module) -> Module:
-    """A module whose `apply` calls `parts`."""
+    """A module whose `apply` calls `parts`, and which therefore has all their weights and recurrent state."""
     return Module(
         apply,
         shape,

@@ -1,8 +1,8 @@
 """Builds a torso, which turns named states into one vector of features, from its JSON definition.
 
-A definition is `{"branches": {state: [layer, ...]}, "layers": [layer, ...]}`. Each state goes through its
-branch, the results are flattened and joined, and `layers` follow. A layer is `{"type": name, **options}`.
-With `"keras": JSON`, that model takes all states in place of the branches.
+A definition is `{"branches": {state: [layer, ...]}, "layers": [layer, ...]}`. Each state goes through its branch, the
+results are flattened and concatenated, and `layers` follow. A layer is `{"type": name, **options}`. With `"keras":
+JSON`, that Keras model takes all states, in place of the branches.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -38,37 +38,37 @@ def chain(path: str, shape: Shape, layers: Sequence[Definition]) -> Module:
             raise InputError(f"The {layer['type']} layer at {path}/{index} does not fit: {error}.") from None
         shape = parts[-1].shape
     parts.append(flatten(path, shape))
-
+    # Leading convolutions and pooling are the costly part, so they may run on pieces of the batch in parallel.
     spatial = len(list(takewhile(lambda layer: layer["type"] in _SPATIAL, layers)))
 
-    def through(some: Sequence[Module], p: ForwardPass, x: Array) -> Array:
-        for part in some:
-            x = part.apply(p, x)
+    def in_sequence(modules: Sequence[Module], fwd: ForwardPass, x: Array) -> Array:
+        for part in modules:
+            x = part.apply(fwd, x)
         return x
 
-    def apply(p: ForwardPass, x: Array) -> Array:
+    def apply(fwd: ForwardPass, x: Array) -> Array:
         if spatial:
-            x = p.xp.by_rows(partial(through, parts[:spatial], p), x)
-        return through(parts[spatial:], p, x)
+            x = fwd.xp.by_rows(partial(in_sequence, parts[:spatial], fwd), x)
+        return in_sequence(parts[spatial:], fwd, x)
 
     return combine(apply, parts[-1].shape, *parts)
 
 
 def _branch(path: str, spec: Spec, layers: Sequence[Definition]) -> Module:
-    """A state as float32 rows, then its layers. Choices become one-hot unless an embedding takes them."""
+    """Converts a state to float32 and applies its layers. An int choice is one-hot encoded unless it is embedded."""
     embedded = bool(layers) and layers[0]["type"] == "embedding"
     one_hot = spec.dtype == "int64" and not embedded
     if embedded:
         layers = [{**layers[0], "choices": spec.choices}, *layers[1:]]
     rest = chain(path, (*spec.shape, spec.choices) if one_hot else spec.shape, layers)
 
-    def apply(p: ForwardPass, x: Array) -> Array:
-        x = x if len(p.lead) == 1 else p.xp.reshape(x, (-1, *spec.shape))
+    def apply(fwd: ForwardPass, x: Array) -> Array:
+        x = x if len(fwd.lead) == 1 else fwd.xp.reshape(x, (-1, *spec.shape))
         if one_hot:
-            x = p.xp.one_hot(x, spec.choices)
+            x = fwd.xp.one_hot(x, spec.choices)
         elif not embedded and spec.dtype != "float32":
-            x = p.xp.cast(x, "float32") * (1 / 255 if spec.is_image else 1.0)
-        return rest.apply(p, x)
+            x = fwd.xp.cast(x, "float32") * (1 / 255 if spec.is_image else 1.0)
+        return rest.apply(fwd, x)
 
     return combine(apply, rest.shape, rest)
 
@@ -76,9 +76,9 @@ def _branch(path: str, spec: Spec, layers: Sequence[Definition]) -> Module:
 def _joined_branches(path: str, states: Specs, definitions: Mapping[str, Sequence[Definition]]) -> Module:
     branches = {name: _branch(f"{path}/{name}", spec, definitions.get(name, ())) for name, spec in states.items()}
 
-    def apply(p: ForwardPass, inputs: Arrays) -> Array:
-        parts = [branch.apply(p, inputs[name]) for name, branch in branches.items()]
-        return parts[0] if len(parts) == 1 else p.xp.concat(parts, -1)
+    def apply(fwd: ForwardPass, inputs: Arrays) -> Array:
+        parts = [branch.apply(fwd, inputs[name]) for name, branch in branches.items()]
+        return parts[0] if len(parts) == 1 else fwd.xp.concat(parts, -1)
 
     return combine(apply, (sum(branch.shape[0] for branch in branches.values()),), *branches.values())
 
@@ -90,4 +90,4 @@ def torso(path: str, states: Specs, definition: Definition) -> Module:
     else:
         front = _joined_branches(f"{path}/branch", states, definition["branches"])
     rest = chain(path, front.shape, definition["layers"])
-    return combine(lambda p, inputs: rest.apply(p, front.apply(p, inputs)), rest.shape, front, rest)
+    return combine(lambda fwd, inputs: rest.apply(fwd, front.apply(fwd, inputs)), rest.shape, front, rest)

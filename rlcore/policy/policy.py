@@ -35,7 +35,7 @@ class Policy:
         self._rng = np.random.default_rng() if actor.samples else None
 
     def sampling(self, samples: bool = True) -> "Policy":
-        """The same policy, which draws its actions, or with False takes the most likely ones."""
+        """The same policy, but sampling its actions. With False, it takes the most likely ones instead."""
         if samples and not self.actor.is_stochastic:
             raise InputError(
                 "evaluation.sample needs an agent that learns a distribution over its actions, such as ppo or sac."
@@ -63,7 +63,7 @@ class Policy:
         return cls(interface, actor, storage.select(arrays, actor.shapes, folder))
 
     def initial_internals(self) -> Internals:
-        """The recurrent state and the earlier frames with which an episode begins. It is empty if there are none."""
+        """The policy's memory at the start of an episode: recurrent state and past frames. Empty if it has none."""
         return first_internals(self.actor.internals, self.actor.preprocessing)
 
     def act(
@@ -76,20 +76,18 @@ class Policy:
     ) -> Any:
         """The action for one observation, or `(action, next internals)` if `internals` were given.
 
-        A mask in the observation applies by itself. One from `info` or `action_masks()` must be given as `mask`.
-        The action is the most likely one, unless `rng` is given to sample with, or the policy is one that samples.
+        A mask inside the observation is applied automatically. One from `info` or `action_masks()` must be passed as
+        `mask`. The action is the most likely one, unless `rng` is given or the policy is set to sample.
         """
         if internals is None and (self.actor.internals or self.actor.preprocessing.past):
             warnings.warn(
-                "This policy has a memory, and without internals= it takes every step for an episode's first. "
+                "This policy has a memory, and without internals= it treats every step as an episode's first. "
                 "Start from policy.initial_internals(), and pass on what act returns.",
                 RlcoreWarning,
                 stacklevel=2,
             )
-        (states, masks), before = (
-            self.interface.read_given(observation, mask),
-            self._read_internals(internals or {}, ()),
-        )
+        states, masks = self.interface.read_given(observation, mask)
+        before = read_internals(internals or {}, self.initial_internals(), ())
         for name in self._masked:
             if name not in masks:
                 source = self.interface.masks[name].describe()
@@ -102,17 +100,17 @@ class Policy:
     def act_batch(
         self, states: Arrays, masks: Arrays, internals: Arrays, *, rng: np.random.Generator | None = None
     ) -> tuple[dict[str, np.ndarray], Internals]:
-        """Actions in the environment's values, and the next internals, for rows that the interface has read."""
+        """Actions in the environment's values, and the next internals, for a batch that `interface` has converted."""
         if fault := first_fault(states, masks):
             raise InputError(f"{fault}, in row {fault.row}.")
-        rows, rng, preprocessing = len(next(iter(states.values()))), rng or self._rng, self.actor.preprocessing
-        p = ForwardPass(ROW_BY_ROW, self.params, (rows,), dict(internals), random=NumpyRandom(rng) if rng else None)
-        actions = self.actor.act(p, preprocessing.apply(p.xp, p.params, preprocessing.recall(p, states)), masks)
-        return self.interface.to_environment(p.xp, actions), p.internals
+        rows, rng = len(next(iter(states.values()))), rng or self._rng
+        fwd = ForwardPass(ROW_BY_ROW, self.params, (rows,), dict(internals), random=NumpyRandom(rng) if rng else None)
+        actions = self.actor.act(fwd, self.actor.preprocessing.inputs(fwd, states), masks)
+        return self.interface.to_environment(fwd.xp, actions), fwd.internals
 
     @property
     def needs_tensorflow(self) -> bool:
-        """Only a policy with a Keras torso does."""
+        """True only for a policy with a Keras torso."""
         return "keras" in self.actor.definition["network"]
 
     @cached_property
@@ -122,7 +120,7 @@ class Policy:
 
     @property
     def required_columns(self) -> tuple[str, ...]:
-        """The columns that `predict` cannot do without."""
+        """The columns that `predict` requires."""
         return *self.interface.states, *(f"{name}_mask" for name in self._masked)
 
     @cached_property
@@ -136,7 +134,6 @@ class Policy:
         An action that was trained with a mask needs it, as `<action>_mask`. Recurrent state, as `internals/<name>`,
         is optional. The result has a column for each action and for each part of the next recurrent state.
         """
-        specs = self.interface.actions
         for name in self._masked:
             if columns.get(f"{name}_mask") is None:
                 raise InputError(f"The column '{name}_mask' is missing. {_NEEDS_MASK}")
@@ -149,13 +146,13 @@ class Policy:
             raise InputError("The columns have no rows.")
         masks = {
             name: _read_mask_column(name, spec, columns[f"{name}_mask"])
-            for name, spec in specs.items()
+            for name, spec in self.interface.actions.items()
             if spec.choices and f"{name}_mask" in columns
         }
         if any(len(value) != rows for value in (*states.values(), *masks.values())):
             raise InputError("The columns have different numbers of rows.")
         given = {k.removeprefix("internals/"): v for k, v in columns.items() if k.startswith("internals/")}
-        actions, after = self.act_batch(states, masks, self._read_internals(given, (rows,)))
+        actions, after = self.act_batch(states, masks, read_internals(given, self.initial_internals(), (rows,)))
         return actions | {f"internals/{name}": value for name, value in after.items()}
 
     def example(self) -> dict[str, np.ndarray]:
@@ -167,9 +164,6 @@ class Policy:
         row |= {f"{name}_mask": interface.actions[name].possible for name in interface.masks}
         row |= {f"internals/{name}": value for name, value in self.initial_internals().items()}
         return {name: value[None].copy() for name, value in row.items()}
-
-    def _read_internals(self, given: Mapping[str, Any], lead: tuple[int, ...]) -> Internals:
-        return read_internals(given, self.initial_internals(), lead)
 
 
 def _read_mask_column(name: str, spec: Spec, column: Any) -> np.ndarray:
@@ -187,14 +181,14 @@ def _read_mask_column(name: str, spec: Spec, column: Any) -> np.ndarray:
 
 
 def first_internals(recurrent: Mapping[str, Shape], preprocessing: Preprocessing) -> Internals:
-    """The recurrent state and the earlier frames with which an episode begins."""
+    """The recurrent state and the past frames at the start of an episode: all zeros."""
     past = {name: spec.shape for name, spec in preprocessing.past.items()}
     shapes = {**recurrent, **past, **({STARTED: ()} if past else {})}
     return {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
 
 
 def read_internals(given: Mapping[str, Any], first: Internals, lead: tuple[int, ...]) -> Internals:
-    """A caller's internals, which must be like `first` after the axes `lead`. None at all stand for `first`."""
+    """Check that a caller's internals have the shapes of `first`, behind the axes `lead`. If empty, use `first`."""
     initial = {name: np.broadcast_to(value, lead + value.shape) for name, value in first.items()}
     if not given:
         return initial

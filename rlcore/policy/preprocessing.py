@@ -1,8 +1,9 @@
-"""What happens to states before a network sees them. It travels with the policy.
+"""Preprocessing of states before the network. It is part of the saved policy.
 
-A state's steps fall into two parts. The leading `resize` and `grayscale` *shrink* each observation once, to the
-frame that memories store. The rest is a pure function of that frame and of the episode's earlier ones, which go
-by the names `past/1/<state>`, `past/2/<state>` and so on. Before an episode's start they repeat its first frame.
+It has two stages. Any leading `resize` and `grayscale` steps run once on each observation, and give the *frame* that
+rollouts and replay memories store. The remaining steps are a pure function of that frame and of the episode's past
+frames, which are named `past/1/<state>`, `past/2/<state>` and so on. At the start of an episode, the past frames are
+copies of the first.
 """
 
 from collections.abc import Mapping, Sequence
@@ -16,7 +17,7 @@ from .specs import Spec, Specs
 from .steps import STEPS, Step
 
 STARTED = "past/started"
-"""Among a policy's internals, 0 until it has seen an episode's first frame."""
+"""The entry of a policy's internals that is 0 before an episode's first step, and 1 afterwards."""
 
 
 def past_name(state: str, back: int) -> str:
@@ -36,13 +37,13 @@ def _build(name: str, spec: Spec, definitions: Sequence[Mapping[str, Any]]) -> d
 
 
 class Preprocessing:
-    """Built from a list of `{"type": name, **options}` for each state that has any."""
+    """The preprocessing of all states. `definition` has a list of `{"type": name, **options}` by state name."""
 
     def __init__(self, states: Specs, definition: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:
         self._shrinking: dict[str, list[Step]] = {}
         self._steps: dict[str, dict[str, Step]] = {}
         self.stored: dict[str, Spec] = {}
-        """The specs of frames."""
+        """The spec of each state's frame."""
         self.outputs: dict[str, Spec] = {}
         for name, spec in states.items():
             definitions = definition.get(name, ())
@@ -52,18 +53,18 @@ class Preprocessing:
             specs = [spec, *(step.spec for _, step in steps)]
             self.stored[name], self.outputs[name] = specs[cut], specs[-1]
         self.frames = {name: sum(step.past for step in steps.values()) for name, steps in self._steps.items()}
-        """How many earlier frames each state needs."""
+        """How many past frames each state needs."""
         self._past = {past_name(n, back): (n, back) for n, count in self.frames.items() for back in range(1, count + 1)}
         self.past = {key: self.stored[name] for key, (name, _) in self._past.items()}
-        """The specs of the earlier frames."""
+        """The specs of the past frames."""
         self.weights = {k: w for steps in self._steps.values() for s in steps.values() for k, w in s.weights.items()}
         self.decays = {path: step.decay for steps in self._steps.values() for path, step in steps.items()}
         self.shrinks = any(self._shrinking.values())
         self.passes_through = not self.past and not self.shrinks
-        """Whether the frames are just the observations."""
+        """Whether the frames are the observations themselves, so that `frames_after` can be skipped."""
 
     def frames_after(self, xp: Namespace, before: Arrays | None, states: Arrays) -> dict[str, Array]:
-        """The frames once `states` are observed. `before` are the last ones, or None at an episode's start."""
+        """The current and past frames after observing `states`. `before` is None at the start of an episode."""
         frames = dict(states)
         for name, steps in self._shrinking.items():
             for step in steps:
@@ -72,26 +73,30 @@ class Preprocessing:
             frames[key] = frames[name] if before is None else before[past_name(name, back - 1)]
         return frames
 
-    def recall(self, p: ForwardPass, states: Arrays) -> dict[str, Array]:
-        """The frames, for a policy that keeps the earlier ones among its internals."""
-        frames = self.frames_after(p.xp, None, states)
+    def recall(self, fwd: ForwardPass, states: Arrays) -> dict[str, Array]:
+        """Like `frames_after`, but reads the past frames from `fwd.internals`, and updates them there."""
+        frames = self.frames_after(fwd.xp, None, states)
         for key, spec in self.past.items():
-            started = p.xp.reshape(p.internals[STARTED] > 0, (-1, *[1] * len(spec.shape)))
-            frames[key] = p.xp.where(started, p.xp.cast(p.internals[key], spec.dtype), frames[key])
+            started = fwd.xp.reshape(fwd.internals[STARTED] > 0, (-1, *[1] * len(spec.shape)))
+            frames[key] = fwd.xp.where(started, fwd.xp.cast(fwd.internals[key], spec.dtype), frames[key])
         for key, (name, back) in self._past.items():
-            p.internals[key] = p.xp.cast(frames[past_name(name, back - 1)], "float32")
+            fwd.internals[key] = fwd.xp.cast(frames[past_name(name, back - 1)], "float32")
         if self.past:
-            p.internals[STARTED] = p.xp.zeros_like(p.internals[STARTED]) + 1
+            fwd.internals[STARTED] = fwd.xp.zeros_like(fwd.internals[STARTED]) + 1
         return frames
 
-    def apply(self, xp: Namespace, params: Arrays, frames: Arrays, seen: dict | None = None) -> dict[str, Array]:
-        """The network's inputs. `seen` receives what each running normalisation was given, by its path."""
+    def inputs(self, fwd: ForwardPass, states: Arrays) -> dict[str, Array]:
+        """The network's inputs, for a policy that keeps its past frames in `fwd.internals`."""
+        return self.apply(fwd.xp, fwd.params, self.recall(fwd, states))
+
+    def apply(self, xp: Namespace, params: Arrays, frames: Arrays, record: dict | None = None) -> dict[str, Array]:
+        """The network's inputs. `record` receives the input of each step that keeps statistics, by the step's path."""
         inputs = {}
         for name, steps in self._steps.items():
             window = [frames[past_name(name, back)] for back in range(self.frames[name], -1, -1)]
             for path, step in steps.items():
-                if seen is not None and step.weights:
-                    seen[path] = xp.cast(window[-1], "float32")
+                if record is not None and step.weights:
+                    record[path] = xp.cast(window[-1], "float32")
                 ends = range(step.past + 1, len(window) + 1)
                 window = [step.apply(xp, params, window[end - step.past - 1 : end]) for end in ends]
             inputs[name] = window[0]

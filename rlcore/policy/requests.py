@@ -1,4 +1,4 @@
-"""Answers a batch in any of the forms that MLflow's callers and its scoring protocol use."""
+"""Runs `Policy.predict` on a batch in any of the forms that MLflow's Python API and scoring server accept."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +10,7 @@ from .policy import Policy
 
 
 def answer(policy: Policy, batch: Any) -> dict[str, np.ndarray] | np.ndarray:
-    """Named columns, or rows of them, are answered with named columns, and a bare array with a bare array."""
+    """Named columns, or a list of rows as dicts, get named columns back. A bare array gets a bare array."""
     if isinstance(batch, Mapping):
         return policy.predict(batch)
     if isinstance(batch, list) and batch and all(isinstance(row, Mapping) for row in batch):
@@ -23,7 +23,7 @@ def answer(policy: Policy, batch: Any) -> dict[str, np.ndarray] | np.ndarray:
 
 
 def answer_table(policy: Policy, names: list[Any], rows: list[list[Any]]) -> dict[str, np.ndarray] | np.ndarray:
-    """A table that has none of the policy's columns is a bare array."""
+    """`answer` for a table. If none of its column names is the policy's, it is treated as a bare array."""
     if not any(name in policy.required_columns or "mask" in str(name).lower() for name in names):
         return answer(policy, rows)
     if len(set(names)) < len(names) or any(len(row) != len(names) for row in rows):

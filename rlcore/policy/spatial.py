@@ -1,4 +1,4 @@
-"""Layers over one or two spatial axes, which come before the channels."""
+"""Convolution and pooling over one or two spatial axes, with the channels last."""
 
 import math
 from typing import Any
@@ -9,7 +9,7 @@ from .layers import activation_of
 from .modules import ForwardPass, Module, Weight
 
 
-def _positions(sides: Shape, window: int, stride: int, padding: str) -> Shape:
+def _output_sides(sides: Shape, window: int, stride: int, padding: str) -> Shape:
     if padding == "same":
         return tuple(math.ceil(side / stride) for side in sides)
     if min(sides) < window:
@@ -17,8 +17,8 @@ def _positions(sides: Shape, window: int, stride: int, padding: str) -> Shape:
     return tuple((side - window) // stride + 1 for side in sides)
 
 
-def _planar(values: Shape) -> Shape:
-    """One axis as the width of a plane of height 1."""
+def _as_2d(values: Shape) -> Shape:
+    """A 1D shape as a 2D one of height 1, so that the 2D operations serve both."""
     return (1, *values)[-2:]
 
 
@@ -36,16 +36,14 @@ def _convolution(
     if len(shape) < axes:
         raise InputError(f"it needs {axes} or more axes, but its input is {list(shape)}")
     sides, channels, activate = shape[:axes], math.prod(shape[axes:]), activation_of(activation)
-    output, windows = (*_positions(sides, window, stride, padding), size), (window,) * axes
+    output, windows = (*_output_sides(sides, window, stride, padding), size), (window,) * axes
     kernel, bias = f"{path}/kernel", f"{path}/bias"
 
-    def apply(p: ForwardPass, x: Array) -> Array:
-        xp = p.xp
-        x, w = (
-            xp.reshape(x, (-1, *_planar(sides), channels)),
-            xp.reshape(p.params[kernel], (*_planar(windows), channels, size)),
-        )
-        return activate(xp, xp.reshape(xp.convolve(x, w, p.params[bias], stride, padding), (-1, *output)))
+    def apply(fwd: ForwardPass, x: Array) -> Array:
+        xp = fwd.xp
+        x = xp.reshape(x, (-1, *_as_2d(sides), channels))
+        w = xp.reshape(fwd.params[kernel], (*_as_2d(windows), channels, size))
+        return activate(xp, xp.reshape(xp.convolve(x, w, fwd.params[bias], stride, padding), (-1, *output)))
 
     weights = {kernel: Weight((*windows, channels, size), initializer, regularized=True), bias: Weight((size,))}
     return Module(apply, output, weights)
@@ -62,18 +60,20 @@ def conv2d(path: str, shape: Shape, **options: Any) -> Module:
 def pooling(
     path: str, shape: Shape, reduction: str = "max", window: int | None = None, stride: int | None = None
 ) -> Module:
-    """The largest or the mean value of each channel, in windows or over all positions."""
+    """Max or mean pooling of each channel: in windows, or without a `window` over all positions."""
     if len(shape) not in (2, 3):
         raise InputError(f"it needs [length, channels] or [height, width, channels], not {list(shape)}")
-    *sides, channels = shape
+    sides, channels = shape[:-1], shape[-1]
     if window is None:
         axes = tuple(range(1, len(shape)))
-        return Module(lambda p, x: (p.xp.max if reduction == "max" else p.xp.mean)(x, axes), (channels,))
-    output = (*_positions(tuple(sides), window, stride or window, "valid"), channels)
+        return Module(lambda fwd, x: (fwd.xp.max if reduction == "max" else fwd.xp.mean)(x, axes), (channels,))
+    output = (*_output_sides(sides, window, stride or window, "valid"), channels)
 
-    def apply(p: ForwardPass, x: Array) -> Array:
-        x = p.xp.reshape(x, (-1, *_planar(tuple(sides)), channels))
-        return p.xp.reshape(p.xp.pool(x, _planar((window,) * len(sides)), stride or window, reduction), (-1, *output))
+    def apply(fwd: ForwardPass, x: Array) -> Array:
+        x = fwd.xp.reshape(x, (-1, *_as_2d(sides), channels))
+        return fwd.xp.reshape(
+            fwd.xp.pool(x, _as_2d((window,) * len(sides)), stride or window, reduction), (-1, *output)
+        )
 
     return Module(apply, output)
 
@@ -81,4 +81,4 @@ def pooling(
 def channels_last(path: str, shape: Shape) -> Module:
     if not shape:
         raise InputError("its input has no axis")
-    return Module(lambda p, x: p.xp.transpose(x, (0, *range(2, len(shape) + 1), 1)), (*shape[1:], shape[0]))
+    return Module(lambda fwd, x: fwd.xp.transpose(x, (0, *range(2, len(shape) + 1), 1)), (*shape[1:], shape[0]))

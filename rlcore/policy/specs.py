@@ -14,7 +14,7 @@ Elementwise = float | tuple[float, ...]
 """One number for all elements, or one for each, in row-major order."""
 
 HUGE = 1e30
-"""Bounds beyond this, such as the largest float32, stand for no bound."""
+"""A bound beyond this, such as the largest float32, is treated as infinite."""
 
 
 def elementwise(values: Any) -> Any:
@@ -44,7 +44,7 @@ class Spec:
 
     @cached_property
     def choices(self) -> int:
-        """The most values that one element can take, or 0 for a number."""
+        """The largest number of values of any element, or 0 if the spec is not discrete."""
         return 2 if self.type == "bool" else int(np.max(self.num_values or 0))
 
     @cached_property
@@ -60,13 +60,13 @@ class Spec:
 
     @cached_property
     def possible(self) -> np.ndarray:
-        """The mask, of shape `shape + (choices,)`, that allows every value that exists."""
+        """The mask, of shape `shape + (choices,)`, that allows every value. Only padding is false."""
         counts = spread(self.num_values or self.choices, self.shape, "int64")
         return np.broadcast_to(np.arange(self.choices) < counts[..., None], (*self.shape, self.choices))
 
     @cached_property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        """The least and the greatest value, infinite where there is no bound."""
+        """The minimum and the maximum, infinite where there is no bound."""
         if self.num_values:
             return np.zeros((), "int64"), spread(self.num_values, self.shape, "int64") - 1
         low, high = spread(self.low, self.shape, "float64"), spread(self.high, self.shape, "float64")
@@ -81,16 +81,17 @@ class Spec:
 
     @cached_property
     def _affine(self) -> tuple[np.ndarray, np.ndarray]:
+        """The centre and the half-width of the interval that an agent's [-1, 1] maps to."""
         low, high = (bound.astype("float64") for bound in self.bounds)
         unit_low = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high - 2, -1))
         unit_high = np.where(np.isfinite(high), high, unit_low + 2)
         return np.asarray((unit_high + unit_low) / 2, "float32"), np.asarray((unit_high - unit_low) / 2, "float32")
 
     def from_unit(self, xp: Namespace, value: Array) -> Array:
-        """A float action in the environment's units, clipped to its bounds.
+        """Convert an agent's float action to the environment's units, and clip it to its bounds.
 
-        Agents work in units where a bounded action spans -1 to 1. One with a single bound has that bound at -1
-        or 1 and is not scaled, and one with none is unchanged.
+        For the agent, a bounded action spans [-1, 1]. An action with only one bound is shifted to have it at -1 or 1,
+        but is not scaled. An unbounded one is unchanged.
         """
         centre, half = self._affine
         return xp.clip(value * half + centre, *self.bounds)
@@ -101,7 +102,7 @@ class Spec:
 
     @cached_property
     def unit_size(self) -> np.ndarray:
-        """An agent's unit of a float action, in the environment's."""
+        """How many of the environment's units one unit of the agent's float action is."""
         return np.where(self._affine[1] > 0, self._affine[1], 1)
 
     def describe(self) -> str:
@@ -113,7 +114,7 @@ class Spec:
         return text if self.type == "bool" else f"{text} in [{low.min():g}, {high.max():g}]"
 
     def fits(self, other: "Spec") -> bool:
-        """Whether weights made for one mean the same for the other. Bounds may differ."""
+        """Whether weights that were trained for one spec can be used for the other. Bounds may differ."""
         return all(getattr(self, key) == getattr(other, key) for key in ("dtype", "shape", "num_values"))
 
     def to_json(self) -> dict[str, Any]:
@@ -122,13 +123,8 @@ class Spec:
                 return [bound(item) for item in value]
             return value if math.isfinite(value) else str(value)
 
-        return {
-            "type": self.type,
-            "shape": self.shape,
-            "num_values": self.num_values,
-            "low": bound(self.low),
-            "high": bound(self.high),
-        }
+        low, high = bound(self.low), bound(self.high)
+        return {"type": self.type, "shape": self.shape, "num_values": self.num_values, "low": low, "high": high}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Spec":

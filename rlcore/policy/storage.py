@@ -1,8 +1,8 @@
 """Saves JSON and named arrays in a folder, atomically and without pickle.
 
-`KIND.json` names the one `KIND-*.npz` that belongs to it. A save writes a new array file and then replaces the
-JSON in one step, so whenever it is interrupted the folder holds either the old content or the new. The JSON
-carries a SHA-256 digest of the array file, and one of its own content.
+`KIND.json` names the `KIND-*.npz` file that belongs to it. A save writes a new array file and then atomically replaces
+the JSON, so after an interruption the folder holds either the old content or the new. The JSON carries SHA-256 digests
+of the array file and of its own content.
 """
 
 import hashlib
@@ -29,6 +29,7 @@ _DIGESTS = "sha256"
 
 @contextmanager
 def durable(path: Path) -> Iterator[IO[bytes]]:
+    """Open a file for writing, and flush it to disk at the end."""
     with path.open("wb") as file:
         yield file
         file.flush()
@@ -73,7 +74,7 @@ def _file_digest(path: Path) -> str:
 
 
 def _json_digest(content: Mapping[str, Any]) -> str:
-    """Line ends and indentation, which Git or an editor may change, have no part in it."""
+    """The digest of the parsed content, so that Git or an editor may change line ends and indentation."""
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
 
@@ -85,7 +86,7 @@ def load(folder: Folder, kind: str, version: int) -> tuple[dict[str, Any], dict[
 
 
 def verify(folder: Folder, kind: str, version: int) -> tuple[dict[str, Any], Path]:
-    """The JSON and the array file, once both are known to be as they were saved."""
+    """The JSON and the path of the array file, after checking that neither is damaged."""
     manifest = Path(folder) / f"{kind}.json"
     if not manifest.is_file():
         raise CheckpointError(f"There is no {kind} in {folder}: {manifest.name} is missing.")
@@ -120,14 +121,14 @@ def verify(folder: Folder, kind: str, version: int) -> tuple[dict[str, Any], Pat
 
 
 def require_checksums(archive: zipfile.ZipFile) -> None:
-    """NumPy reads only as far as an array's header says, so it may never reach the checksum at the entry's end."""
+    """Verify the zip's CRCs. NumPy stops reading where an array's header says, so it may never trigger that check."""
     if entry := archive.testzip():
         raise ValueError(f"{entry} does not match its checksum")
 
 
 @contextmanager
 def reading(path: Folder) -> Iterator[None]:
-    """Report whatever goes wrong while making sense of saved content as damage to it."""
+    """Turn any error in parsing saved content into a `CheckpointError` that says the file is damaged."""
     try:
         yield
     except (RlcoreError, MemoryError, PermissionError):
@@ -137,7 +138,7 @@ def reading(path: Folder) -> Iterator[None]:
 
 
 def select(arrays: Arrays, shapes: Mapping[str, Shape], source: Folder) -> dict[str, np.ndarray]:
-    """The arrays that `shapes` names, each of which must be there with its shape."""
+    """The arrays that `shapes` names. Raises if one is missing or has another shape."""
     for name, shape in shapes.items():
         if name not in arrays:
             raise CheckpointError(f"{source} does not fit this agent: it has no {name!r}.")

@@ -1,4 +1,4 @@
-"""Action values of one bool or int action. Each element of the action has a value for each of its choices."""
+"""The Q-values of one discrete action. Each element of the action has a Q-value for each of its choices."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +13,7 @@ _LOWEST = float(np.finfo(np.float32).min)
 
 @dataclass(frozen=True)
 class ActionValues:
-    """`outputs` are the values, `[..., choices]`. With a `support`, they are logits, `[..., choices, atoms]`."""
+    """`outputs` are Q-values, `[..., choices]`, or with a `support` (C51) logits, `[..., choices, atoms]`."""
 
     xp: Namespace
     spec: Spec
@@ -31,11 +31,11 @@ class ActionValues:
         return self.values if self.mask is None else self.xp.where(self.mask, self.values, _LOWEST)
 
     def best(self) -> Array:
-        """The value of the best allowed action."""
+        """The Q-value of the greedy action among the allowed ones."""
         return self.xp.max(self._allowed_values(), -1)
 
     def mode(self) -> Array:
-        """The best allowed action. Where none is allowed, as may be after an episode's last step, the first."""
+        """The greedy action among the allowed ones. If none is allowed, as in some terminal states, the first."""
         best = self.xp.argmax(self._allowed_values())
         return best > 0 if self.spec.type == "bool" else best
 
@@ -43,7 +43,7 @@ class ActionValues:
         return self.mode()
 
     def of(self, action: Array) -> Array:
-        """The value of each element of `action`, or with a support its log-probabilities, `[..., atoms]`."""
+        """The Q-value of each element of `action`, or with a `support` its log-probabilities, `[..., atoms]`."""
         xp = self.xp
         chosen = xp.one_hot(xp.cast(action, "int64"), self.spec.choices)
         if self.support is None:
