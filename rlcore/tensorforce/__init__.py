@@ -1,4 +1,4 @@
-"""Tensorforce's names, arguments and agent files, mapped onto rlcore. Only creating an agent imports TensorFlow."""
+"""Tensorforce's API and agent files, implemented on rlcore. TensorFlow is imported only to create an agent."""
 
 from rlcore.errors import InputError as TensorforceError
 from rlcore.tensorforce.agents import Agent

@@ -3,6 +3,7 @@
 import copy
 import json
 import logging
+import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,14 @@ import numpy as np
 import rlcore
 from rlcore import seeds, traces
 from rlcore.envs.arguments import length
+from rlcore.envs.spec_dicts import interface_of_specs
 from rlcore.errors import InputError
 from rlcore.policy.interface import flattened
 from rlcore.policy.storage import Folder
 from rlcore.tensorforce import saving
-from rlcore.tensorforce.conversion import OUTSIDE, convert, read_config, recorder_section
+from rlcore.tensorforce.conversion import SCRIPT_KEYS, convert, read_config, recorder_section
 from rlcore.tensorforce.environments import Environment, specs_of
+from rlcore.training.checkpoint import require_fit
 
 logger = logging.getLogger("rlcore")
 
@@ -25,7 +28,7 @@ _QUERIES = {"entropy_regularization": "entropy_weight", "likelihood_ratio_clippi
 
 
 def _specs(environment: Any, config: Mapping[str, Any]) -> dict[str, Any]:
-    """The config, with what the environment knows and it lacks."""
+    """The config, with the environment's states and actions, and with its time limit unless the config has one."""
     if environment is None:
         if config.get("states") is None or config.get("actions") is None:
             raise InputError("Give environment=, or states= and actions=.")
@@ -50,11 +53,11 @@ class Agent:
     def __init__(self, core: "rlcore.Agent", saver: Any = None) -> None:
         self.core, self._saver = core, saving.Saver(saver, core) if saver else None
         self.spec: dict[str, Any] = json.loads(core.notes["config"])
-        self._is_old = core.notes["version"] == "0.5"
+        self._is_v05 = core.notes["version"] == "0.5"
 
     @staticmethod
     def create(agent: Any = "tensorforce", environment: Any = None, **kwargs: Any) -> Any:
-        """From a name with keywords, a dict or a JSON file. A function gives an agent that only records it."""
+        """Create an agent from a name with keywords, a dict or a JSON file. A function gives a `RecordingAgent`."""
         if isinstance(agent, Agent | RecordingAgent):
             return agent
         if callable(agent):
@@ -64,12 +67,11 @@ class Agent:
         conversion = convert(config, version)
         if conversion.unknown:
             raise InputError(f"The {config['agent']} agent has no {', '.join(conversion.unknown)}.")
-        # A recorder that the script itself names is meant for this machine. One in a file may not be.
-        recorder = recorder_section(
-            kwargs.get("recorder") or (agent.get("recorder") if isinstance(agent, dict) else None)
-        )
+        # `convert` drops a recorder with an absolute path, as a file may come from another machine. Keep a script's.
+        in_script = agent if isinstance(agent, dict) else {}
+        recorder = recorder_section(kwargs.get("recorder") or in_script.get("recorder"))
         for key, notice in conversion.notices.items():
-            if key not in OUTSIDE and not (key == "recorder" and recorder):
+            if key not in SCRIPT_KEYS and not (key == "recorder" and recorder):
                 logger.warning(f"{key}: {notice}.")
         training = {"seed": int(np.random.default_rng().integers(2**31))} | conversion.sections.get("training", {})
         training |= {"recorder": recorder} if recorder else {}
@@ -91,7 +93,7 @@ class Agent:
         environment: Any = None,
         **kwargs: Any,
     ) -> "Agent":
-        """What `save` or a saver wrote. Keywords that change the config keep only what was learned."""
+        """Load what `save` or a saver wrote. If keywords change the config, only the learned weights are kept."""
         folder = saving.find(Path(directory or "."), filename)
         saver, recorder = kwargs.pop("saver", None), kwargs.pop("recorder", None)
         version = kwargs.pop("tensorforce_version", None)
@@ -100,27 +102,23 @@ class Agent:
             raise InputError(f"{folder} was saved by rlcore.Agent. Load it with rlcore.Agent.load.")
         saved = json.loads(core.notes["config"])
         if environment is not None:
-            saving.require_specs(folder, core, _specs(environment, {}))
+            specs = _specs(environment, {})
+            require_fit(folder, core.interface, interface_of_specs(specs["states"], specs["actions"]))
         config = read_config(kwargs.pop("agent", saved["agent"]), **kwargs)
         is_same = all(_as_json({"": value}) == _as_json({"": saved.get(key)}) for key, value in config.items())
         if is_same and version in (None, core.notes["version"]):
             return Agent(core, saver)
         logger.warning("With a changed config, the loaded agent keeps its weights, but not its memory and counters.")
-        specs = {
-            "states": specs_of(core.interface.states, "state"),
-            "actions": specs_of(core.interface.actions, "action"),
-        }
-        changes = specs | {
-            "saver": saver,
-            "recorder": recorder,
-            "tensorforce_version": version or core.notes["version"],
-        }
-        changed: Agent = Agent.create(saved | config, **changes)
-        saving.transfer(core, changed.core)
+        states, actions = specs_of(core.interface.states, "state"), specs_of(core.interface.actions, "action")
+        options = {"saver": saver, "recorder": recorder, "tensorforce_version": version or core.notes["version"]}
+        changed: Agent = Agent.create(saved | config, states=states, actions=actions, **options)
+        with tempfile.TemporaryDirectory() as weights:
+            core.save_learned(weights)
+            changed.core.warm_start(weights)
         return changed
 
     def __getattr__(self, name: str) -> Any:
-        """The counters, `reset`, `policy` and the rest of `rlcore.Agent`."""
+        """Other attributes, such as the counters, `reset` and `policy`, are those of `core`."""
         if name == "core":
             raise AttributeError(name)
         return getattr(self.core, name)
@@ -155,13 +153,14 @@ class Agent:
         shape = np.shape(flattened(states).get(name, ()) if isinstance(states, Mapping) else states)
         return shape[0] if len(shape) == len(spec.shape) + 1 and shape[1:] == spec.shape else None
 
-    def _queried(self, call: Callable[..., Any], query: Any, *arguments: Any, **options: Any) -> Any:
+    def _with_query(self, call: Callable[..., Any], query: Any, *arguments: Any, **options: Any) -> Any:
+        """Call a method of `core`, translating the names and results of Tensorforce's `query` argument."""
         if query is None:
             return call(*arguments, **options)
         given = [query] if isinstance(query, str) else query
         names = [_QUERIES.get(name := str(each).replace("-", "_"), name) for each in given]
         *results, values = call(*arguments, query=names, **options)
-        values = [x - self._is_old if name == "horizon" else x for name, x in zip(names, values, strict=True)]
+        values = [x - self._is_v05 if name == "horizon" else x for name, x in zip(names, values, strict=True)]
         return *results, values[0] if isinstance(query, str) else values
 
     def act(
@@ -174,33 +173,32 @@ class Agent:
         evaluation: bool = False,
         query: Any = None,
     ) -> Any:
-        """`deterministic` matters only to an independent call, except under 0.5, where it is off by default."""
+        """In 0.6, `deterministic` is on by default, but only for independent calls. In 0.5 it is off by default."""
         independent = independent or evaluation
-        deterministic = evaluation or (not self._is_old if deterministic is None else deterministic)
+        deterministic = evaluation or (not self._is_v05 if deterministic is None else deterministic)
         if independent and length(parallel) is None and (rows := self._rows(states)):
             parallel = [0] * rows
         if isinstance(internals, Mapping) and not flattened(internals):
             internals = {}
-        options = {"independent": independent, "deterministic": deterministic and (independent or self._is_old)}
-        return self._queried(self.core.act, query, states, internals=internals, parallel=parallel, **options)
+        options = {"independent": independent, "deterministic": deterministic and (independent or self._is_v05)}
+        return self._with_query(self.core.act, query, states, internals=internals, parallel=parallel, **options)
 
     def observe(
         self, reward: Any = 0.0, terminal: Any = False, parallel: Any = 0, query: Any = None, **last: Any
     ) -> Any:
-        """Returns the number of updates. `next_states=` gives an episode that was cut short its last observation."""
-        result = self._queried(self.core.observe, query, reward, terminal, parallel=parallel, **last)
+        """Returns the number of updates. Pass the last observation of a truncated episode as `next_states=`."""
+        result = self._with_query(self.core.observe, query, reward, terminal, parallel=parallel, **last)
         if self._saver:
             self._saver.save_if_due()
         return result
 
     def experience(self, states: Any, actions: Any, terminal: Any, reward: Any, internals: Any = None) -> None:
         rows = internals if isinstance(internals, list) else [internals or {}]
-        self.core.experience(
-            states, actions, reward, terminal, internals=internals if any(map(flattened, rows)) else None
-        )
+        internals = internals if any(map(flattened, rows)) else None
+        self.core.experience(states, actions, reward, terminal, internals=internals)
 
     def update(self, query: Any = None) -> Any:
-        result = self._queried(self.core.update, query)
+        result = self._with_query(self.core.update, query)
         return None if query is None else result[1]
 
     def pretrain(
@@ -211,7 +209,7 @@ class Agent:
         num_updates: int = 1,
         extension: str = ".npz",
     ) -> None:
-        """Each iteration gives random traces to `experience`, and updates. Without iterations, this clones them."""
+        """Each iteration feeds random traces to `experience` and updates. Without iterations, it clones the traces."""
         if extension != ".npz":
             raise InputError(f"Traces end in .npz, not {extension!r}.")
         if num_iterations is None:
@@ -232,9 +230,7 @@ class Agent:
     ) -> str:
         """Write the whole agent to a folder in `directory`, whatever the `format`. Returns its path."""
         if format not in ("checkpoint", "numpy", "hdf5", "tensorflow"):
-            raise InputError(
-                f"There is no format {format!r} here. For serving, see agent.policy() and `rlcore export`."
-            )
+            raise InputError(f"There is no format {format!r}. For serving, see agent.policy() and `rlcore export`.")
         return str(saving.save(self.core, Path(directory), filename, append))
 
     def close(self) -> None:
@@ -244,7 +240,7 @@ class Agent:
 
 
 class RecordingAgent:
-    """Acts by the caller's function, and records its episodes."""
+    """Takes its actions from the caller's function, and records the episodes. It does not learn."""
 
     def __init__(self, controller: Callable[[Any], Any], config: Mapping[str, Any]) -> None:
         section = recorder_section(config.get("recorder"))
@@ -259,11 +255,11 @@ class RecordingAgent:
         return {}
 
     def act(self, states: Any, internals: Any = None, parallel: int = 0, independent: bool = False, **_: Any) -> Any:
-        shown, actions = copy.deepcopy(states), self._controller(states)
+        observed, actions = copy.deepcopy(states), self._controller(states)
         if not independent:
             if parallel in self._acted:
                 raise InputError(f"act was called twice for parallel={parallel}. Call observe in between.")
-            self._acted[parallel] = shown, copy.deepcopy(actions)
+            self._acted[parallel] = observed, copy.deepcopy(actions)
         return actions if internals is None else (actions, internals)
 
     def observe(self, reward: Any = 0.0, terminal: Any = False, parallel: int = 0, next_states: Any = None) -> int:

@@ -1,4 +1,4 @@
-"""Tensorforce's `Environment`: the class to extend, `create`, and Gymnasium environments in its form."""
+"""Tensorforce's `Environment`: the base class, `create`, and an adapter for Gymnasium environments."""
 
 import importlib
 from collections.abc import Mapping, Sequence
@@ -23,7 +23,7 @@ from rlcore.tensorforce.keys import is_json_path, read_json
 
 
 class Environment:
-    """Define `states`, `actions`, `reset` and `execute`."""
+    """The base class of a Tensorforce environment. Define `states`, `actions`, `reset` and `execute`."""
 
     def states(self) -> Any:
         raise NotImplementedError
@@ -35,11 +35,11 @@ class Environment:
         return None
 
     def reset(self) -> Any:
-        """The first states."""
+        """Start an episode, and return its first states."""
         raise NotImplementedError
 
     def execute(self, actions: Any) -> tuple[Any, Any, Any]:
-        """The next states, the terminal and the reward."""
+        """Take a step, and return `(next states, terminal, reward)`. `terminal` is 1 if terminated, 2 if truncated."""
         raise NotImplementedError
 
     def close(self) -> None:
@@ -61,15 +61,15 @@ class Environment:
             if max_episode_timesteps in (None, environment.max_episode_timesteps()):
                 return environment
             environment = environment.unwrapped
-        return EnvironmentWrapper(_built(environment, max_episode_timesteps, kwargs), max_episode_timesteps)
+        return EnvironmentWrapper(_build(environment, max_episode_timesteps, kwargs), max_episode_timesteps)
 
 
-def _built(source: Any, limit: int | None, kwargs: dict[str, Any]) -> Any:
+def _build(source: Any, limit: int | None, kwargs: dict[str, Any]) -> Any:
     if source in ("gym", "openai_gym", "default", None):
         if "level" not in kwargs:
             raise InputError("Give an environment, or for Gymnasium its id as level=.")
         return OpenAIGym(max_episode_timesteps=limit, **kwargs)
-    source = _imported(source) if isinstance(source, str) else source
+    source = _import_class(source) if isinstance(source, str) else source
     if not is_tensorforce(source):
         return OpenAIGym(source, max_episode_timesteps=limit, **kwargs)
     if kwargs and not isinstance(source, type):
@@ -77,8 +77,8 @@ def _built(source: Any, limit: int | None, kwargs: dict[str, Any]) -> Any:
     return source(**kwargs) if isinstance(source, type) else source
 
 
-def _imported(name: str) -> Any:
-    """The class of `module.Class`, `module:Class` or `file.py:Class`. Any other name stays, as a Gymnasium id."""
+def _import_class(name: str) -> Any:
+    """Import `module.Class`, `module:Class` or `file.py:Class`. Any other name is returned, as a Gymnasium id."""
     where, _, last = name.rpartition(":" if ":" in name else ".")
     if not where or not last.isidentifier():
         return name
@@ -89,7 +89,7 @@ def _imported(name: str) -> Any:
 
 
 class EnvironmentWrapper(Environment):
-    """Cuts episodes short at the limit. Other attributes are read from and set on the environment itself."""
+    """Truncates episodes at the time limit. Other attributes are read from, and set on, the wrapped environment."""
 
     unwrapped: Any
     _episode: dict[str, Any]
@@ -101,7 +101,7 @@ class EnvironmentWrapper(Environment):
         vars(self).update(unwrapped=environment, _episode={"limit": tell_limit(environment, limit), "steps": None})
 
     def __getattr__(self, name: str) -> Any:
-        if name == "unwrapped":  # while a copy is being made
+        if name == "unwrapped":  # It is not set yet while `copy` or `pickle` builds the object.
             raise AttributeError(name)
         if name == "environment":  # `OpenAIGym` has an attribute of this name itself.
             return getattr(self.unwrapped, name, self.unwrapped)
@@ -139,13 +139,13 @@ class EnvironmentWrapper(Environment):
 
 
 def specs_of(specs: Specs, plain: str) -> dict[str, Any]:
-    """Spec dicts by name, or the one of an unnamed value."""
+    """Tensorforce's spec dicts by name, or a single spec dict if the only name is `plain`."""
     described = {name: spec_dict(spec) for name, spec in specs.items()}
     return described[plain] if list(described) == [plain] else described
 
 
 class OpenAIGym(Environment):
-    """A Gymnasium environment, or one of the legacy `gym`. `seed` fixes its episodes."""
+    """A Gymnasium or legacy `gym` environment, with Tensorforce's interface. `seed` makes its episodes repeat."""
 
     def __init__(
         self,
@@ -163,12 +163,10 @@ class OpenAIGym(Environment):
             importlib.import_module(module)
         given = factory_for(level)
         arguments = kwargs | ({"render_mode": "human"} if visualize else {})
-        settings: dict[str, Any] = {
-            "id": given.settings.id,
-            "kwargs": arguments,
-            "max_episode_steps": max_episode_timesteps,
-        }
-        factory = EnvFactory(EnvironmentSettings.model_construct(None, **settings), given.given)
+        settings = EnvironmentSettings.model_construct(
+            id=given.settings.id, kwargs=arguments, max_episode_steps=max_episode_timesteps
+        )
+        factory = EnvFactory(settings, given.given)
         self.level, self.environment = level, factory.build()
         self._interface, self._mask_method = inspect_copy(self.environment, factory), mask_method(self.environment)
         self._seed: int | None = int(np.random.default_rng().integers(2**31)) if seed is None else seed
@@ -179,7 +177,7 @@ class OpenAIGym(Environment):
         specs = {name: spec_dict(spec) for name, spec in self._interface.states.items()}
         for spec in (spec for spec in specs.values() if spec["type"] == "float"):
             for key, bound in self._bounds.items():
-                if bound is not None:  # it stands in where the space has none
+                if bound is not None:  # It applies only to elements for which the space has no bound.
                     spec[key] = np.where(np.isfinite(spec.get(key, np.inf)), spec.get(key, 0), bound).tolist()
         return specs["state"] if list(specs) == ["state"] else specs
 
@@ -189,7 +187,7 @@ class OpenAIGym(Environment):
     def max_episode_timesteps(self) -> int | None:
         return self._limit
 
-    def _shown(self, observation: Any, info: Any) -> Any:
+    def _states_and_masks(self, observation: Any, info: Any) -> Any:
         interface = self._interface
         places = {"observation": observation, "info": info, "method": self._mask_method and self._mask_method()}
         uneven = {name: spec.possible for name, spec in interface.actions.items() if isinstance(spec.num_values, tuple)}
@@ -199,7 +197,7 @@ class OpenAIGym(Environment):
 
     def reset(self) -> Any:
         seed, self._seed = self._seed, None
-        return self._shown(*self.environment.reset(seed=seed))
+        return self._states_and_masks(*self.environment.reset(seed=seed))
 
     def execute(self, actions: Any) -> tuple[Any, int, float]:
         interface, given = self._interface, flattened(actions) if isinstance(actions, Mapping) else {"action": actions}
@@ -212,7 +210,7 @@ class OpenAIGym(Environment):
         action = interface.action_at(interface.to_environment(NUMPY, values), 0)
         observation, reward, terminated, truncated, info = self.environment.step(action)
         reward = float(reward) + (self._terminal_reward if terminated else 0.0)
-        return self._shown(observation, info), 1 if terminated else 2 * bool(truncated), reward
+        return self._states_and_masks(observation, info), 1 if terminated else 2 * bool(truncated), reward
 
     def close(self) -> None:
         self.environment.close()

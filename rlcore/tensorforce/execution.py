@@ -1,4 +1,4 @@
-"""Tensorforce's `Runner`: the loop of `act`, `execute` and `observe`. Parallel environments take turns."""
+"""Tensorforce's `Runner`: the loop of `act`, `execute` and `observe`. Parallel environments step round-robin."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -18,7 +18,7 @@ from rlcore.tensorforce.environments import Environment
 class _Episode:
     states: Any
     internals: Any
-    """Given in an evaluation episode only."""
+    """None in a training episode, where the agent keeps them itself."""
     total: float = 0.0
     steps: int = 0
     agent_seconds: float = 0.0
@@ -26,7 +26,7 @@ class _Episode:
 
 
 class Runner:
-    """With `evaluation`, the last of several environments plays deterministic episodes that are not learned from."""
+    """With `evaluation`, the last of several environments plays deterministic episodes, without learning."""
 
     def __init__(
         self,
@@ -44,15 +44,15 @@ class Runner:
         if len(sources) > 1 and not environments and not self._owns[0]:
             raise InputError("num_parallel needs an environment's class or name, not one instance.")
         self.environments = [Environment.create(source, max_episode_timesteps, remote=remote) for source in sources]
-        self._evaluates, learning = evaluation, max(1, len(sources) - evaluation)
+        self._last_evaluates, learning = evaluation, max(1, len(sources) - evaluation)
         self._owns_agent = not isinstance(agent, Agent | RecordingAgent)
         options = {"parallel_interactions": learning} if learning > 1 else {}
         self.agent = Agent.create(agent, self.environments[0], **options)
         if self.agent.parallel_interactions < learning:
             raise InputError(f"{learning} environments need an agent with parallel_interactions={learning}.")
-        self._begin()
+        self._reset_counters()
 
-    def _begin(self) -> None:
+    def _reset_counters(self) -> None:
         self.timesteps = self.episodes = self.updates = 0
         self.episode_returns: list[float] = []
         self.episode_timesteps: list[int] = []
@@ -83,39 +83,41 @@ class Runner:
     ) -> None:
         """Run until any of the three counts is reached, or until a `callback(runner, parallel)` returns False.
 
-        As environments take turns in one process, the arguments about synchronising them change nothing.
+        All environments step in this process, so the arguments about batching and synchronising them have no effect.
         """
         limits = {"episodes": num_episodes, "timesteps": num_timesteps, "updates": num_updates}
         limits = {name: limit for name, limit in limits.items() if limit is not None}
         count, callbacks = len(self.environments), [callback] if callable(callback) else list(callback or ())
-        judging = [evaluation or (self._evaluates and index == count - 1) for index in range(count)]
-        if all(judging) and list(limits) == ["updates"]:
+        evaluates = [evaluation or (self._last_evaluates and index == count - 1) for index in range(count)]
+        if all(evaluates) and list(limits) == ["updates"]:
             raise InputError("An evaluation makes no updates, so it needs num_episodes or num_timesteps.")
-        self._begin()
+        self._reset_counters()
         self.agent.reset()
         running: dict[int, _Episode] = {}
         console, unit = Console(stderr=True), next(iter(limits), "episodes")
         with Progress(console=console, disable=not (use_tqdm and console.is_terminal)) as bar:
-            task, index, goes_on = bar.add_task(unit, total=limits.get(unit)), -1, True
-            while goes_on and all(getattr(self, name) < (limit or 0) for name, limit in limits.items()):
+            task, index, go_on = bar.add_task(unit, total=limits.get(unit)), -1, True
+            while go_on and all(getattr(self, name) < (limit or 0) for name, limit in limits.items()):
                 index = (index + 1) % count
                 if index not in running:
-                    internals = self.agent.initial_internals() if judging[index] else None
+                    internals = self.agent.initial_internals() if evaluates[index] else None
                     running[index] = _Episode(self.environments[index].reset(), internals)
-                episode, counts = running[index], all(judging) or not judging[index]
+                episode, is_counted = running[index], all(evaluates) or not evaluates[index]
                 if ended := self._step(index, episode):
-                    self._end(running.pop(index), counts)
-                    if judging[index]:
-                        self._judge(episode, evaluation_callback, save_best_agent)
+                    del running[index]
+                    if is_counted:
+                        self._log_episode(episode)
+                    if evaluates[index]:
+                        self._score(episode, evaluation_callback, save_best_agent)
                     recent = np.mean(self.episode_returns[-mean_horizon:] or [0])
                     bar.update(task, completed=getattr(self, unit), description=f"{unit}, return {recent:.4g}")
-                self.timesteps += counts
+                self.timesteps += is_counted
                 if callback_timestep_frequency:
                     due = episode.steps % callback_timestep_frequency == 0
                 else:
                     due = ended and self.episodes % (callback_episode_frequency or 1) == 0
-                if due and counts:
-                    goes_on = all([call(self, index) not in (False,) for call in callbacks])  # noqa: C419 - call all
+                if due and is_counted:
+                    go_on = all([call(self, index) not in (False,) for call in callbacks])  # noqa: C419 - run all
         self.agent.reset()
 
     def _step(self, index: int, episode: _Episode) -> bool:
@@ -135,15 +137,14 @@ class Runner:
         episode.agent_seconds += acted - started + time.perf_counter() - executed
         return bool(terminal)
 
-    def _end(self, episode: _Episode, counts: bool) -> None:
-        if counts:
-            self.episodes += 1
-            self.episode_returns.append(episode.total)
-            self.episode_timesteps.append(episode.steps)
-            self.episode_seconds.append(time.perf_counter() - episode.started)
-            self.episode_agent_seconds.append(episode.agent_seconds)
+    def _log_episode(self, episode: _Episode) -> None:
+        self.episodes += 1
+        self.episode_returns.append(episode.total)
+        self.episode_timesteps.append(episode.steps)
+        self.episode_seconds.append(time.perf_counter() - episode.started)
+        self.episode_agent_seconds.append(episode.agent_seconds)
 
-    def _judge(self, episode: _Episode, callback: Callable[["Runner"], Any] | None, directory: str | None) -> None:
+    def _score(self, episode: _Episode, callback: Callable[["Runner"], Any] | None, directory: str | None) -> None:
         self.evaluation_returns.append(episode.total)
         self.evaluation_timesteps.append(episode.steps)
         score = callback(self) if callback else None

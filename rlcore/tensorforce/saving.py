@@ -1,23 +1,19 @@
-"""Tensorforce's `directory` and `filename` as folders of saved agents, and its `saver`."""
+"""Maps Tensorforce's `directory` and `filename` to folders of saved agents, and implements its `saver`."""
 
 import logging
 import re
 import shutil
-import tempfile
 import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import rlcore
-from rlcore.envs.spec_dicts import interface_of_specs
 from rlcore.errors import CheckpointError, InputError
-from rlcore.tensorforce.keys import Keys, Ledger
-from rlcore.training.checkpoint import require_fit
+from rlcore.tensorforce.keys import Keys, Report
 
 logger = logging.getLogger("rlcore")
 _UNITS = "timesteps", "episodes", "updates"
-_MANIFEST = "agent.json"
 
 
 def save(agent: "rlcore.Agent", directory: Path, filename: str | None, append: str | None) -> Path:
@@ -29,45 +25,34 @@ def save(agent: "rlcore.Agent", directory: Path, filename: str | None, append: s
 
 
 def find(directory: Path, filename: str | None) -> Path:
-    """The latest saved agent of this name, with or without a count. Without a name, the latest of all."""
+    """The folder of the latest agent saved as `filename` or `filename-COUNT`. Without `filename`, any name matches."""
     pattern = re.compile(rf"{re.escape(filename)}(-\d+)?" if filename else ".*")
-    found = [path for path in directory.glob(f"*/{_MANIFEST}") if pattern.fullmatch(path.parent.name)]
+    found = [path for path in directory.glob("*/agent.json") if pattern.fullmatch(path.parent.name)]
     if found:
         return max(found, key=lambda path: (path.stat().st_mtime_ns, len(str(path)), path)).parent
     if not filename and any(directory.glob("agent-????????????????.npz")):
         return directory
-    theirs = " Tensorforce's own checkpoints do not load, but `rlcore convert` reads their JSON file."
+    has_json = any(directory.glob("*.json"))
+    hint = " Tensorforce's own checkpoints do not load, but `rlcore convert` reads their JSON file."
     named = f" named {filename}" if filename else ""
-    raise CheckpointError(
-        f"There is no saved agent{named} in {directory}." + (theirs if any(directory.glob("*.json")) else "")
-    )
-
-
-def require_specs(folder: Path, agent: "rlcore.Agent", config: Mapping[str, Any]) -> None:
-    require_fit(folder, agent.interface, interface_of_specs(config["states"], config["actions"]))
-
-
-def transfer(source: "rlcore.Agent", target: "rlcore.Agent") -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        source.save_learned(folder)
-        target.warm_start(folder)
+    raise CheckpointError(f"There is no saved agent{named} in {directory}.{hint if has_json else ''}")
 
 
 class Saver:
-    """Saves every `frequency` units and on closing. Of the folders that it wrote, it keeps the latest few."""
+    """Saves every `frequency` units and on closing, and keeps the latest `max_checkpoints` folders that it wrote."""
 
     def __init__(self, given: Any, agent: "rlcore.Agent") -> None:
-        keys = Keys(given if isinstance(given, Mapping) else {"directory": given}, "saver", Ledger())
-        self._agent, self._directory, self._name = agent, Path(keys.need("directory")), keys.take("filename")
-        is_old = agent.notes["version"] == "0.5"
-        self._unit = keys.take("unit", default="seconds" if is_old else "updates")
-        self._every = keys.number("frequency", default=600 if is_old else 10)
+        keys = Keys(given if isinstance(given, Mapping) else {"directory": given}, "saver", Report())
+        self._agent, self._directory, self._name = agent, Path(keys.require("directory")), keys.take("filename")
+        is_v05 = agent.notes["version"] == "0.5"
+        self._unit = keys.take("unit", default="seconds" if is_v05 else "updates")
+        self._every = keys.number("frequency", default=600 if is_v05 else 10)
         self._keep = keys.number("max_checkpoints", "max-checkpoints", default=10)
         if keys.take("max_hour_frequency"):
             logger.warning("saver.max_hour_frequency has no effect. Only the latest max_checkpoints are kept.")
         if keys.take("load"):
             raise InputError("saver.load is not supported. Call Agent.load for an agent that was saved.")
-        if keys.left or self._unit not in (*_UNITS, "seconds") or self._keep < 1:
+        if keys.unread or self._unit not in (*_UNITS, "seconds") or self._keep < 1:
             raise InputError(f"saver takes directory, filename, frequency, unit and max_checkpoints, not {given!r}.")
         self._written: list[Path] = []
         self._last = self._count()

@@ -1,4 +1,4 @@
-"""Tensorforce's parameters as rlcore's numbers and schedules."""
+"""Converts Tensorforce's parameters to rlcore's numbers and schedules."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,22 +10,23 @@ _EPSILON = 1e-6
 """Tensorforce's `inverse` is 1 / (value + this)."""
 
 
-def schedule(owner: Keys, name: str, given: Any, offset: float = 0) -> Any:
-    """What was under `name`, plus `offset`."""
+def schedule(parent: Keys, name: str, given: Any, offset: float = 0) -> Any:
+    """Convert `given`, the value of `name`, to a number or a schedule, and add `offset` to it."""
     if not isinstance(given, Mapping):
-        return Keys({owner.at(name): given}, "", owner.ledger).number(owner.at(name)) + offset
-    keys = owner.inner(name, given)
-    kind, _ = keys.take("type", default="constant"), keys.take("dtype", "name")
+        return Keys({parent.dotted(name): given}, "", parent.report).number(parent.dotted(name)) + offset
+    keys = parent.nested(name, given)
+    kind = keys.take("type", default="constant")
+    keys.take("dtype", "name")
     if kind == "constant":
         return keys.number("value") + offset
     unit = keys.take("unit", default="timesteps")
     if kind == "piecewise_constant":
-        values = [schedule(keys, "values", value, offset) for value in keys.need("values")]
-        return {"type": "piecewise", "unit": unit, "boundaries": list(keys.need("boundaries")), "values": values}
+        values = [schedule(keys, "values", value, offset) for value in keys.require("values")]
+        return {"type": "piecewise", "unit": unit, "boundaries": list(keys.require("boundaries")), "values": values}
     if kind in ("random", "ornstein_uhlenbeck"):
         return _mean_of_noise(keys, kind) + offset
-    ramp = _ramp(keys, keys.need("decay") if kind == "decaying" else kind) | {"unit": unit}
-    ramp["duration"] = keys.number("decay_steps") if "decay_steps" in keys.left else keys.number("num_steps") + 1
+    ramp = _ramp(keys, keys.require("decay") if kind == "decaying" else kind) | {"unit": unit}
+    ramp["duration"] = keys.number("decay_steps") if "decay_steps" in keys.unread else keys.number("num_steps") + 1
     increasing, inverse, scale = keys.take("increasing"), keys.take("inverse"), keys.number("scale", default=1)
     for end in ("initial", "final"):
         value = 1 - ramp[end] if increasing else ramp[end]
@@ -48,36 +49,36 @@ def _ramp(keys: Keys, decay: Any) -> dict[str, Any]:
         factors = {"length_factor": keys.number("t_mul", default=2), "height_factor": keys.number("m_mul", default=1)}
         return {"type": decay, **ends, **factors}
     if decay in ("linear_cosine", "linear_cosine_noisy"):
-        keys.say("", f"{decay} becomes a plain cosine")
-        keys.skip_rest("has no equal in a plain cosine")
+        keys.note("", f"{decay} becomes a plain cosine")
+        keys.ignore_rest("has no equivalent in a plain cosine")
     elif decay != "cosine":
         raise InputError(f"{keys.path}: {decay!r:.80} is no kind of schedule.")
     return {"type": "cosine", **ends}
 
 
 def _mean_of_noise(keys: Keys, kind: str) -> float:
-    keys.say("", f"a {kind} parameter becomes a constant. For drifting noise on actions, see agent.noise_process")
+    keys.note("", f"a {kind} parameter becomes a constant. For correlated action noise, see agent.noise_process")
     if kind == "ornstein_uhlenbeck":
         value = keys.number("sigma", default=0.3)
     elif keys.take("distribution") == "uniform":
         value = (keys.number("minval", default=0) + keys.number("maxval", default=1)) / 2
     else:
         value = keys.number("mean", default=0)
-    keys.skip_rest("has no equal in a constant")
+    keys.ignore_rest("has no equivalent in a constant")
     return float(value)
 
 
-def extent(value: Any) -> tuple[float, float]:
-    """The least and the greatest value of what `schedule` gave."""
+def value_range(value: Any) -> tuple[float, float]:
+    """The minimum and the maximum of a result of `schedule`."""
     ends = value.get("values") or (value["initial"], value["final"]) if isinstance(value, dict) else (value,)
     return min(ends), max(ends)
 
 
-def fixed(owner: Keys, name: str, given: Any) -> Any:
-    """A parameter that sets a shape here, and so cannot follow a schedule."""
-    value = schedule(owner, name, given)
+def fixed(parent: Keys, name: str, given: Any) -> Any:
+    """Convert a parameter that cannot be scheduled in rlcore, such as a size. A schedule keeps its first value."""
+    value = schedule(parent, name, given)
     if not isinstance(value, dict):
         return value
     first = value["values"][0] if "values" in value else value["initial"]
-    owner.say(name, f"cannot follow a schedule, and stays at {first:g}")
+    parent.note(name, f"cannot follow a schedule, and stays at {first:g}")
     return first

@@ -152,7 +152,8 @@ def test_stacks_that_join_are_branches_and_any_other_graph_is_approximated_with_
     assert "network[1].bias" in conversion.notices
     residual = [stack(["state"], DENSE, register="a"), stack(["a"], DENSE, register="b"), stack(["a", "b"], DENSE)]
     conversion = convert("ppo", batch_size=1, network=residual)
-    assert "no equal" in conversion.notices["network"] and len(conversion.sections["agent"]["network"]["layers"]) == 2
+    assert "no equivalent" in conversion.notices["network"]
+    assert len(conversion.sections["agent"]["network"]["layers"]) == 2
 
 
 def test_the_auto_network_follows_each_states_type_and_rank():
