@@ -33,7 +33,7 @@ class _DynamicBatchRandom:
     def __init__(self, column: Array, seeded: bool) -> None:
         self._column, self._seeds = column, itertools.count(1) if seeded else itertools.repeat(None)
 
-    def _shape(self, shape: Sequence[int | None]) -> list[Array]:
+    def _shape(self, shape: Sequence[int | None]) -> list[Any]:
         return [tf.shape(self._column)[0] if size in (None, -1) else size for size in shape]
 
     def uniform(self, shape: Sequence[int | None]) -> Array:

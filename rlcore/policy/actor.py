@@ -40,7 +40,7 @@ class Actor:
         """A distribution for each action, from preprocessed states. An actor without weights needs no features."""
         return self.from_features(fwd, self.torso.apply(fwd, inputs) if self.weights else None, masks)
 
-    def from_features(self, fwd: ForwardPass, features: Array, masks: Arrays) -> dict[str, Any]:
+    def from_features(self, fwd: ForwardPass, features: Array | None, masks: Arrays) -> dict[str, Any]:
         return {name: head.apply(fwd, features, masks.get(name)) for name, head in self.heads.items()}
 
     def act(self, fwd: ForwardPass, inputs: Arrays, masks: Arrays) -> dict[str, Array]:

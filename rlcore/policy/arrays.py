@@ -6,12 +6,15 @@ Training passes a TensorFlow subclass with the same functions.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-Array = Any
-"""A NumPy array or a TensorFlow tensor, as the namespace in use decides."""
+Array: TypeAlias = np.ndarray[Any, Any]
+"""A NumPy array or a TensorFlow tensor, as the namespace in use decides.
+
+TensorFlow has no type annotations, so mypy accepts its tensors here, and checks them against NumPy's interface.
+"""
 Arrays = Mapping[str, Array]
 Shape = tuple[int, ...]
 Axis = int | tuple[int, ...] | None
@@ -48,7 +51,7 @@ class Namespace:
     sqrt: Callable[..., Array] = staticmethod(np.sqrt)
     stack: Callable[..., Array] = staticmethod(np.stack)
     tanh: Callable[..., Array] = staticmethod(np.tanh)
-    where: Callable[..., Array] = staticmethod(np.where)
+    where: Callable[..., Any] = staticmethod(np.where)
     zeros_like: Callable[..., Array] = staticmethod(np.zeros_like)
 
     def cast(self, x: Array, dtype: str) -> Array:
@@ -93,7 +96,7 @@ class Namespace:
     def one_hot(self, indices: Array, size: int) -> Array:
         return (indices[..., None] == np.arange(size)).astype(np.float32)
 
-    def clip(self, x: Array, low: Array, high: Array) -> Array:
+    def clip(self, x: Array, low: Array | float | np.floating, high: Array | float | np.floating) -> Array:
         return self.minimum(self.maximum(x, low), high)
 
     def sum(self, x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
@@ -105,7 +108,7 @@ class Namespace:
     def max(self, x: Array, axis: Axis = None, keepdims: bool = False) -> Array:
         return x.max(axis, keepdims=keepdims)
 
-    def any(self, x: Array, axis: Axis = None) -> Array:
+    def any(self, x: Array, axis: Axis = None) -> Any:
         return x.any(axis)
 
     def argmax(self, x: Array) -> Array:

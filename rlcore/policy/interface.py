@@ -259,7 +259,7 @@ class Interface:
             values[name] = xp.cast(value, leaf.dtype)
         return values
 
-    def structure(self, values: Arrays, tree: Tree = None) -> Any:
+    def structure(self, values: Mapping[str, Any], tree: Tree = None) -> Any:
         """Nest values that are given by action name into the structure that the environment takes."""
         tree = self.action_tree if tree is None else tree
         if isinstance(tree, str):
