@@ -1,4 +1,4 @@
-"""Where rlcore keeps its data."""
+"""The home folder, where rlcore keeps its data, and private files in it."""
 
 import os
 import stat
@@ -22,27 +22,27 @@ def private_folder(*parts: str) -> Path:
 
 
 def make_private(path: Path) -> None:
-    """Take every right from the group and from others, unless it is a folder for all, such as /tmp."""
+    """Remove all permissions for the group and for others, except on a shared sticky folder such as /tmp."""
     with suppress(OSError):  # It is missing, read-only, or a mounted folder that belongs to root.
         if (mode := stat.S_IMODE(path.stat().st_mode)) & 0o077 and not mode & stat.S_ISVTX:
             path.chmod(mode & ~0o077)
 
 
 def write_private(path: Path, text: str) -> None:
-    """Replace a file in one step with one that only the user can read."""
-    descriptor, draft = tempfile.mkstemp(".tmp", dir=path.parent)
+    """Write a file atomically, readable only by its owner."""
+    descriptor, temporary = tempfile.mkstemp(".tmp", dir=path.parent)
     try:
         with os.fdopen(descriptor, "w", encoding="utf-8") as file:
             file.write(text)
-        Path(draft).replace(path)
+        Path(temporary).replace(path)
     finally:
-        Path(draft).unlink(missing_ok=True)
+        Path(temporary).unlink(missing_ok=True)
 
 
 def random_key(path: Path, text: str) -> str:
-    """The content of a private file. If there is none it becomes `text`, and processes that race agree on one."""
+    """Read the key in a private file, after creating it with `text` if it is missing. Racing processes get one key."""
     if not path.exists():
-        with tempfile.NamedTemporaryFile("w", dir=path.parent, suffix=".tmp") as draft, suppress(FileExistsError):
-            print(text, file=draft, flush=True)
-            os.link(draft.name, path)
+        with tempfile.NamedTemporaryFile("w", dir=path.parent, suffix=".tmp") as temporary, suppress(FileExistsError):
+            print(text, file=temporary, flush=True)
+            os.link(temporary.name, path)
     return path.read_text().strip()

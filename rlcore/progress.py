@@ -1,4 +1,4 @@
-"""Progress as plain data, and how the metrics of many updates become one report."""
+"""Progress reports, and the averaging of metrics between two reports."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 REPORTS = 200
-"""About how many reports a run makes."""
+"""The approximate number of progress reports in a run."""
 EPISODE_SUMS = "episodes/count", "episodes/return", "episodes/length"
-"""Metrics that sum over the episodes which ended in a rollout."""
+"""Metrics that are sums over the episodes that ended in a rollout."""
 ENVIRONMENT_ERRORS = "episodes/errors"
-"""The metric that counts the copies which were built anew in a rollout, under `environment.on_error: restart`."""
+"""The metric that counts the environment errors in a rollout, under `environment.on_error: restart`."""
 GRADIENT_STEPS = "gradient_steps"
-"""The metric that counts an update's gradient steps. The learner's others mean nothing where it is 0."""
+"""The metric that counts an update's gradient steps. The update's other metrics are weighted by it."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Progress:
 
 
 class Window:
-    """Gathers rows of metrics, one for each rollout, until they are reported."""
+    """Accumulates metrics until the next report. Each table that is added has one row for each rollout."""
 
     def __init__(self) -> None:
         self._sums: defaultdict[str, float] = defaultdict(float)
@@ -40,7 +40,7 @@ class Window:
     ) -> None:
         weights = np.asarray(table.get(GRADIENT_STEPS), np.float64)
         for name, column in table.items():
-            if name == ENVIRONMENT_ERRORS:  # The trainer reports their total.
+            if name == ENVIRONMENT_ERRORS:  # The trainer reports these as a running total.
                 continue
             is_sum = name == GRADIENT_STEPS or name in EPISODE_SUMS
             self._sums[name] += float(column.sum(dtype=np.float64) if is_sum else column @ weights)
@@ -53,10 +53,10 @@ class Window:
             self._sums[name] += value
 
     def metrics(self) -> dict[str, float]:
-        """Means over gradient steps and over ended episodes, where there were any, and the schedules' last values."""
+        """The means over gradient steps and over ended episodes, if there were any, and each schedule's last value."""
         sums = dict(self._sums)
-        taken, ended, total, length = (sums.pop(n, 0.0) for n in (GRADIENT_STEPS, *EPISODE_SUMS))
-        means = {name: value / taken for name, value in sums.items()} if taken else {}
-        if ended:
-            means |= {"train/return": total / ended, "train/episode_length": length / ended}
+        gradient_steps, episodes, total, length = (sums.pop(n, 0.0) for n in (GRADIENT_STEPS, *EPISODE_SUMS))
+        means = {name: value / gradient_steps for name, value in sums.items()} if gradient_steps else {}
+        if episodes:
+            means |= {"train/return": total / episodes, "train/episode_length": length / episodes}
         return means | self._schedules | {"train/steps_per_second": self._steps / max(self._seconds, 1e-9)}

@@ -1,4 +1,4 @@
-"""Random numbers as a function of (seed, stream, counters), so that none of them needs saving."""
+"""Derives all random numbers from (seed, stream, counters), so that checkpoints need not save generator states."""
 
 import hashlib
 from enum import IntEnum
@@ -7,7 +7,7 @@ import numpy as np
 
 
 class Stream(IntEnum):
-    """What the numbers are for. The values are part of what makes a saved run repeatable."""
+    """What the random numbers are used for. Changing a value would change the results of saved runs."""
 
     TRAINING_EPISODES = 0
     SELECTION_EPISODES = 1
@@ -25,7 +25,7 @@ class Stream(IntEnum):
 
 
 def key(seed: int, stream: Stream, *counters: int | str) -> int:
-    """63 well-mixed bits."""
+    """A 63-bit hash of the arguments, for use as a seed."""
     text = "/".join(map(str, (seed, stream.value, *counters)))
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little") >> 1
 
@@ -35,5 +35,5 @@ def generator(seed: int, stream: Stream, *counters: int | str) -> np.random.Gene
 
 
 def episode_seed(seed: int, stream: Stream, *counters: int) -> int:
-    """A seed below 2**31 for `reset`. Its last two bits name the stream, so streams never share one."""
+    """A seed below 2**31 for `reset`. Its two lowest bits are the stream, so episode streams never share a seed."""
     return key(seed, stream, *counters) % 2**29 * 4 + stream.value

@@ -1,6 +1,6 @@
-"""The format of traces: compressed NumPy files of whole episodes, end to end. Tensorforce's own load too.
+"""Reads and writes traces: compressed NumPy files of recorded episodes. Tensorforce's traces can be read too.
 
-`docs/formats.md` lists the keys.
+The steps of a file's episodes are concatenated along the first axis. `docs/formats.md` lists the keys.
 """
 
 import hashlib
@@ -26,14 +26,14 @@ from rlcore.policy.limits import unpacked_bytes
 from rlcore.policy.storage import Folder, durable, require_checksums
 
 FORMAT_VERSION = 1
-_COPIES = 2
-"""As it was read, and in the agent's units."""
-_SMALLER = "Learn from fewer or smaller traces."
+_MEMORY_FACTOR = 2
+"""A trace is in memory twice while it loads: as read from the file, and converted to the agent's units."""
+_MEMORY_ADVICE = "Learn from fewer or smaller traces."
 
 
 @dataclass(frozen=True)
 class TraceFile:
-    """What one file holds."""
+    """A summary of one trace file."""
 
     path: str
     sha256: str
@@ -51,98 +51,98 @@ class Trace(NamedTuple):
     reward: np.ndarray
     terminal: np.ndarray
     last: Observations
-    """A row for each episode."""
+    """The final observation of each episode."""
 
 
 def write(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
-    """A reader finds the whole file or none."""
-    draft = path.with_suffix(".tmp")
+    """Write a trace atomically, so that no reader sees a partial file."""
+    temporary = path.with_suffix(".tmp")
     try:
-        with durable(draft) as file:
+        with durable(temporary) as file:
             np.savez_compressed(file, allow_pickle=False, version=np.array(FORMAT_VERSION), **arrays)
-        draft.replace(path)
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def trace_paths(folder: Folder) -> list[Path]:
-    """The folder's `.npz` files in the order of the numbers in their names, or the one file that it is."""
+    """The folder's `.npz` files, sorted by the numbers in their names. `folder` may also be a single file."""
     root = Path(folder).expanduser()
     paths = [root] if root.is_file() else [path for path in root.glob("[!.]*.npz") if not _is_special(path)]
     if not paths:
-        raise InputError(
-            f"There are no traces in {root}: " + ("no file ends in .npz." if root.is_dir() else "no folder.")
-        )
+        reason = "no file ends in .npz" if root.is_dir() else "no folder"
+        raise InputError(f"There are no traces in {root}: {reason}.")
     return sorted(paths, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name))
 
 
 def _is_special(path: Path) -> bool:
-    """Reading a pipe or a device may never end. A broken link is left for the reader to report."""
+    """Whether it is a pipe, a device or the like, which could block. A broken link is reported when it is read."""
     return path.exists() and not path.is_file()
 
 
 def describe(folder: Folder) -> list[TraceFile]:
-    """Counts for each trace in a folder. This needs no specs."""
+    """A summary of each trace in a folder. This needs no specs."""
     return [_open(path)[0] for path in trace_paths(folder)]
 
 
 def load(folder: Folder, interface: Interface) -> list[Trace]:
-    """Each trace in a folder. Raises an error that names the file and the key unless all of them fit."""
-    return [_fitted(*_open(path), interface) for path in trace_paths(folder)]
+    """Load every trace in a folder. If one does not match the interface, the error names its file and key."""
+    return [_to_trace(*_open(path), interface) for path in trace_paths(folder)]
 
 
-def _problem(path: Folder, key: str, problem: object) -> InputError:
+def _key_error(path: Folder, key: str, problem: object) -> InputError:
     return InputError(f"The trace {path} cannot be used, at its key {key!r}: {problem}")
 
 
-def _arrays(path: Path, content: bytes) -> Columns:
+def _unpack(path: Path, content: bytes) -> Columns:
     arrays, key = {}, ""
     try:
         with NpzFile(io.BytesIO(content), allow_pickle=False) as file:
             assert file.zip is not None
-            require_room(f"The trace {path}", _COPIES * unpacked_bytes(file.zip), _SMALLER)
+            require_room(f"The trace {path}", _MEMORY_FACTOR * unpacked_bytes(file.zip), _MEMORY_ADVICE)
             for key in file.files:
                 arrays[key] = np.asarray(file[key])
             key = ""
             require_checksums(file.zip)
     except InputError:
         raise
-    except Exception as error:  # one changed byte can make zipfile and NumPy raise nearly anything
-        begun = re.findall(rb"PK\x03\x04.{26}([^\x00-\x1f]+?)\.npy", content, re.DOTALL)
-        key = key or (begun[-1].decode(errors="replace") if begun else "")
-        raise _problem(path, key, f"The file is cut off or damaged ({type(error).__name__}: {error}).") from None
+    except Exception as error:  # A single changed byte can make zipfile or NumPy raise almost any error.
+        # A truncated file has no zip directory, so the key is read from the last entry's header.
+        entry_names = re.findall(rb"PK\x03\x04.{26}([^\x00-\x1f]+?)\.npy", content, re.DOTALL)
+        key = key or (entry_names[-1].decode(errors="replace") if entry_names else "")
+        raise _key_error(path, key, f"The file is cut off or damaged ({type(error).__name__}: {error}).") from None
     return arrays
 
 
 def _open(path: Path) -> tuple[TraceFile, Columns]:
     try:
-        require_room(f"The trace {path}", _COPIES * path.stat().st_size, _SMALLER)
+        require_room(f"The trace {path}", _MEMORY_FACTOR * path.stat().st_size, _MEMORY_ADVICE)
         content = path.read_bytes()
     except OSError as error:
         raise InputError(f"The trace {path} cannot be read: {error.strerror}.") from None
-    arrays = _arrays(path, content)
+    arrays = _unpack(path, content)
     for key, array in arrays.items():
         if array.dtype.kind not in "biuf":
-            raise _problem(path, key, "It holds no numbers.")
+            raise _key_error(path, key, "It holds no numbers.")
     if (version := arrays.pop("version", np.array(0)).max(initial=0)) > FORMAT_VERSION:
-        raise _problem(path, "version", f"The format version {version} is newer than this rlcore. Upgrade rlcore.")
+        raise _key_error(path, "version", f"The format version {version} is newer than this rlcore. Upgrade rlcore.")
     for key in ("terminal", "reward"):
         if key not in arrays or not arrays[key].size or (arrays[key].size,) != arrays[key].shape[:1]:
-            raise _problem(path, key, "It is missing, or does not have one number for each step.")
+            raise _key_error(path, key, "It is missing, or does not have one number for each step.")
     terminal, reward = arrays["terminal"].ravel(), arrays["reward"].ravel()
     if not np.isin(terminal, (0, 1, 2)).all() or not terminal[-1]:
-        raise _problem(path, "terminal", "The last episode is cut off, or a value is not 0, 1 or 2.")
+        raise _key_error(path, "terminal", "The last episode is cut off, or a value is not 0, 1 or 2.")
     episodes = int(np.count_nonzero(terminal))
     for key, array in arrays.items():
         if array.shape[:1] != (rows := episodes if key.startswith(("last_states/", "last_masks/")) else len(terminal),):
-            raise _problem(path, key, f"Its shape is {array.shape}, but 'terminal' asks for {rows} rows.")
+            raise _key_error(path, key, f"Its shape is {array.shape}, but 'terminal' asks for {rows} rows.")
     if not np.isfinite(reward).all():
-        raise _problem(path, "reward", f"It is not finite in row {np.isfinite(reward).argmin()}.")
+        raise _key_error(path, "reward", f"It is not finite in row {np.isfinite(reward).argmin()}.")
     digest = hashlib.sha256(content).hexdigest()
     return TraceFile(str(path.absolute()), digest, episodes, len(terminal), float(reward.sum(dtype=float))), arrays
 
 
-def _fitted(file: TraceFile, arrays: Columns, interface: Interface) -> Trace:
+def _to_trace(file: TraceFile, arrays: Columns, interface: Interface) -> Trace:
     present = list(arrays)
     terminal, reward = arrays.pop("terminal").ravel().astype(np.int64), arrays.pop("reward").ravel()
     ends = np.flatnonzero(terminal)
@@ -151,19 +151,19 @@ def _fitted(file: TraceFile, arrays: Columns, interface: Interface) -> Trace:
     def taking(*keys: str) -> Iterator[np.ndarray]:
         key = next((key for key in keys if key in arrays), None)
         if key is None:
-            raise _problem(file.path, keys[0], f"It is missing, so the trace has other specs. It has {present}.")
+            raise _key_error(file.path, keys[0], f"It is missing, so the trace has other specs. It has {present}.")
         try:
             yield arrays.pop(key)
         except InputError as error:
-            raise _problem(file.path, key, error) from None
+            raise _key_error(file.path, key, error) from None
 
-    def spellings(group: str, name: str, names: Mapping[str, object]) -> tuple[str, ...]:
-        """Ours and Tensorforce 0.6's, 0.5's, and for a value that is alone those of an unnamed one."""
+    def possible_keys(group: str, name: str, names: Mapping[str, object]) -> tuple[str, ...]:
+        """The keys used by rlcore and Tensorforce 0.6, by 0.5, and for a single state or action that has no name."""
         return f"{group}/{name}", name, *((group, group[:-1], f"{group}/{group[:-1]}") if len(names) == 1 else ())
 
     seen, last, actions = Observations({}, {}), Observations({}, {}), {}
     for name in interface.states:
-        with taking(*spellings("states", name, interface.states)) as values:
+        with taking(*possible_keys("states", name, interface.states)) as values:
             seen.states[name] = _states(interface, name, values)
         last.states[name] = seen.states[name][ends]
         if keys := [key for key in (f"last_states/{name}", "last_states/state") if key in arrays]:
@@ -178,13 +178,13 @@ def _fitted(file: TraceFile, arrays: Columns, interface: Interface) -> Trace:
             if f"last_masks/{name}" in arrays:
                 with taking(f"last_masks/{name}") as values:
                     last.masks[name] = _masks(name, spec.possible, values)
-        with taking(*spellings("actions", name, interface.actions)) as values:
+        with taking(*possible_keys("actions", name, interface.actions)) as values:
             actions[name] = agent_actions(interface, name, values, (file.steps,))
             if name in seen.masks:
                 require_allowed(name, actions[name], seen.masks[name])
     if arrays:
         specs = f"The states here are {list(interface.states)}, and the actions {list(interface.actions)}."
-        raise _problem(file.path, next(iter(arrays)), f"The trace has other specs. {specs}")
+        raise _key_error(file.path, next(iter(arrays)), f"The trace has other specs. {specs}")
     return Trace(file, seen, actions, reward.astype(np.float32), terminal, last)
 
 
@@ -207,17 +207,17 @@ def as_experience(trace: Trace, interface: Interface) -> dict[str, Any]:
     """The arguments of `Agent.experience` for a trace."""
     ends = np.flatnonzero(trace.terminal)
 
-    def shown(seen: Observations) -> Columns:
-        return interface.environment_states(seen.states) | {f"{name}_mask": x for name, x in seen.masks.items()}
+    def as_states(batch: Observations) -> Columns:
+        return interface.environment_states(batch.states) | {f"{name}_mask": x for name, x in batch.masks.items()}
 
-    states, following = shown(trace.seen), {name: np.roll(x, -1, 0) for name, x in shown(trace.seen).items()}
-    for name, values in shown(trace.last).items():
-        following[name][ends] = values
-    actions = interface.to_environment(NUMPY, trace.actions)
+    states = as_states(trace.seen)
+    next_states = {name: np.roll(x, -1, 0) for name, x in states.items()}
+    for name, values in as_states(trace.last).items():
+        next_states[name][ends] = values
     return {
         "states": states,
-        "actions": actions,
+        "actions": interface.to_environment(NUMPY, trace.actions),
         "reward": trace.reward,
         "terminal": trace.terminal,
-        "next_states": following,
+        "next_states": next_states,
     }

@@ -1,8 +1,8 @@
-"""Keeps XLA's machine code for later processes.
+"""Saves XLA's machine code on disk, so that later processes need not compile it again.
 
-TensorFlow has such a cache, but it trusts damaged files, fails on a full disk and ignores the kind of processor. So it
-gets a folder in memory. Its files are brought there from a zip file, which has checksums and is replaced in one step.
-TensorFlow itself checks that what it finds is the program that it was about to compile.
+TensorFlow's own persistent cache trusts damaged files, fails on a full disk and ignores the processor type. So it is
+pointed at a folder in memory, and this module copies that folder to and from zip files, which have checksums and are
+replaced atomically. TensorFlow still checks that a cached program is the one it was about to compile.
 """
 
 import hashlib
@@ -25,7 +25,7 @@ MAX_ENTRIES = 200
 
 
 def folder() -> Path | None:
-    """None if the cache is turned off."""
+    """The cache folder, or None if the cache is turned off."""
     given = os.environ.get(VARIABLE, "")
     if given.lower() in ("0", "off", "false"):
         return None
@@ -33,7 +33,7 @@ def folder() -> Path | None:
 
 
 def _machine() -> str:
-    """A home may be shared by machines that cannot run each other's code."""
+    """Identifies the processor and the compiler, since machines that share a home may be unable to share code."""
     model = platform.processor()
     with suppress(OSError):
         lines = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
@@ -42,30 +42,30 @@ def _machine() -> str:
     return str([tf.__git_version__, platform.system(), model, __cpu_features__, flags])
 
 
-def _in_memory() -> list[str]:
+def _files_in_memory() -> list[str]:
     return list(tf.io.gfile.glob(f"{XLA_FOLDER}/*"))
 
 
 @contextmanager
 def reusing(graph: bytes) -> Iterator[None]:
-    """Around the first call of a function with this graph. No fault of the cache is a fault of the call."""
-    cache, found = folder(), []
+    """Wrap the first call of a function with this graph, to load or save its code. Cache errors are ignored."""
+    cache, loaded = folder(), []
     entry = cache and cache / f"{hashlib.sha256(_machine().encode() + graph).hexdigest()[:32]}.zip"
-    _clear()  # The user's own compiled functions leave files too.
+    _clear()  # Remove any files left by the user's own compiled functions.
     with suppress(Exception):  # A damaged zip file raises errors of many kinds.
-        found = _load(entry) if entry else []
+        loaded = _load(entry) if entry else []
     try:
         yield
-        if entry and (made := [path for path in _in_memory() if path not in found]):
+        if entry and (compiled := [path for path in _files_in_memory() if path not in loaded]):
             with suppress(OSError, tf.errors.OpError):
-                _store(entry, made)
+                _store(entry, compiled)
     finally:
         _clear()
 
 
 def _clear() -> None:
-    for path in _in_memory():
-        with suppress(tf.errors.NotFoundError):  # Another thread was first.
+    for path in _files_in_memory():
+        with suppress(tf.errors.NotFoundError):  # Another thread has removed it.
             tf.io.gfile.remove(path)
 
 

@@ -1,4 +1,4 @@
-"""Chooses the device that trains."""
+"""Chooses the device to train on."""
 
 import contextlib
 from collections.abc import Sequence
@@ -11,9 +11,9 @@ from rlcore.errors import InputError
 @dataclass(frozen=True)
 class Device:
     name: str
-    """As the settings spell it, such as `cpu` or `gpu:0`."""
+    """The name in rlcore's settings, such as `cpu` or `gpu:0`."""
     path: str
-    """As TensorFlow does."""
+    """TensorFlow's name, such as `/device:GPU:0`."""
 
     @property
     def is_cpu(self) -> bool:
@@ -21,15 +21,15 @@ class Device:
 
 
 def choose_device(requested: str) -> Device:
-    """The device for `auto`, `cpu`, `gpu` or `gpu:N`. GPUs take memory as they need it, not all at once."""
+    """The device for `auto`, `cpu`, `gpu` or `gpu:N`. This also makes GPUs allocate memory on demand."""
     for gpu in tf.config.list_physical_devices("GPU"):
-        with contextlib.suppress(RuntimeError, ValueError):  # the program has already set its GPUs up
+        with contextlib.suppress(RuntimeError, ValueError):  # The user's program has initialised the GPUs already.
             tf.config.experimental.set_memory_growth(gpu, True)
     return pick(requested, [device.name for device in tf.config.list_logical_devices()])
 
 
 def pick(requested: str, available: Sequence[str]) -> Device:
-    """The choice among TensorFlow's logical devices, which are named like `/device:GPU:0`."""
+    """Choose among the `available` logical devices, given by TensorFlow's names."""
     names = {":".join(path.lower().split(":")[-2:]): path for path in available}
     if requested == "auto":
         requested = "gpu" if "gpu:0" in names else "cpu"

@@ -1,4 +1,7 @@
-"""Traced functions that cost little to call, and whose machine code later processes can reuse."""
+"""A `tf.function` with little overhead per call, whose machine code later processes can reuse.
+
+This module relies on TensorFlow's internals. `tests/training/test_compile_cache.py` checks what it needs of them.
+"""
 
 import hashlib
 import itertools
@@ -15,15 +18,15 @@ from tensorflow.python.framework.constant_op import convert_to_eager_tensor
 from rlcore.backend import compile_cache
 from rlcore.backend.tensorflow import tf
 
-_traces: Counter[str] = Counter()
-_tracing = threading.RLock()
+_trace_counts: Counter[str] = Counter()
+_tracing_lock = threading.RLock()
 
 
 class Function:
-    """`function` takes and returns tensors in dicts and tuples.
+    """Traces a function that takes and returns tensors nested in dicts and tuples, and with `xla` compiles it.
 
-    `tf.function` spends milliseconds on matching a state of fifty tensors to its traces, which is more than a small
-    update takes. Here a trace is looked up by shapes, and called with a flat list.
+    `tf.function` takes milliseconds to match fifty tensors to a trace, which is longer than a small update takes. This
+    class looks traces up by shapes and dtypes, and calls them with a flat list of tensors.
     """
 
     def __init__(self, function: Callable[..., Any], xla: bool) -> None:
@@ -33,7 +36,7 @@ class Function:
         self._compiled: set[str] = set()
 
     def trace(self, *arguments: Any) -> Any:
-        """The concrete function for such arguments. Nothing is compiled yet."""
+        """The concrete function for arguments of these shapes and dtypes. It is not compiled until it is called."""
         return self._find(_flatten(arguments, []), arguments)
 
     def _find(self, signature: Hashable, arguments: tuple[Any, ...]) -> Any:
@@ -51,11 +54,11 @@ class Function:
         with compile_cache.reusing(_graph(concrete)) if is_new else nullcontext():
             outputs = concrete.inference_fn.call_flat(*inputs, *concrete.captured_inputs)
         self._compiled.add(concrete.name)
-        return _nested(concrete.structured_outputs, iter(outputs))
+        return _unflatten(concrete.structured_outputs, iter(outputs))
 
 
 def _flatten(value: Any, inputs: list[Any]) -> Hashable:
-    """Appends the tensors to `inputs`, in TensorFlow's order, and returns all else that a trace depends on."""
+    """Append the tensors to `inputs`, in TensorFlow's order, and return their structure, shapes and dtypes."""
     if isinstance(value, dict):
         return tuple([(name, _flatten(value[name], inputs)) for name in sorted(value)])
     if isinstance(value, tuple):
@@ -67,11 +70,11 @@ def _flatten(value: Any, inputs: list[Any]) -> Hashable:
     return tensor._shape_tuple(), tensor._datatype_enum()
 
 
-def _nested(like: Any, outputs: Iterator[Any]) -> Any:
+def _unflatten(like: Any, outputs: Iterator[Any]) -> Any:
     if isinstance(like, dict):
-        return {name: _nested(like[name], outputs) for name in sorted(like)}
+        return {name: _unflatten(like[name], outputs) for name in sorted(like)}
     if isinstance(like, tuple | list):
-        return getattr(like, "_make", tuple)([_nested(part, outputs) for part in like])
+        return getattr(like, "_make", tuple)([_unflatten(part, outputs) for part in like])
     return next(outputs)
 
 
@@ -81,14 +84,17 @@ def _graph(concrete: Any) -> bytes:
 
 @contextmanager
 def _stable_names(identity: str) -> Iterator[None]:
-    """TensorFlow numbers a trace's functions by all that the process has done before, and XLA's cache tells programs
-    apart by those names. Here the numbers depend on the trace alone."""
-    with _tracing:
-        ops.get_default_graph()  # Its first use takes a number.
-        _traces[identity] += 1
-        digest = hashlib.sha256(f"{identity} {_traces[identity]}".encode()).digest()
-        usual, ops.uid = ops.uid, itertools.count(int.from_bytes(digest[:7])).__next__
+    """Make the names of traced functions depend only on `identity`, so that the compile cache hits in any process.
+
+    TensorFlow ends these names with a number from the process-wide counter `ops.uid`, and XLA's cache key includes
+    them. No public API sets the names, so the counter is replaced while tracing.
+    """
+    with _tracing_lock:
+        ops.get_default_graph()  # The first call creates a graph, which must not use our counter.
+        _trace_counts[identity] += 1
+        digest = hashlib.sha256(f"{identity} {_trace_counts[identity]}".encode()).digest()
+        original, ops.uid = ops.uid, itertools.count(int.from_bytes(digest[:7])).__next__
         try:
             yield
         finally:
-            ops.uid = usual
+            ops.uid = original

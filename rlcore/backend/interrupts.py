@@ -1,4 +1,4 @@
-"""Lets Ctrl-C wait for the end of an update, so that what it interrupts can be saved and resumed exactly."""
+"""Delays Ctrl-C until the current update has finished, so that the run can be saved and resumed exactly."""
 
 import signal
 import threading
@@ -8,18 +8,18 @@ from contextlib import contextmanager
 
 @contextmanager
 def deferred_interrupt() -> Iterator[Callable[[], bool]]:
-    """Yields whether Ctrl-C has come, and raises it on leaving. A second one, for code that hangs, raises at once.
+    """Delay KeyboardInterrupt to the end of the block, and yield a function that tells whether one is pending.
 
-    A program that handles SIGINT by itself is left alone.
+    A second Ctrl-C raises at once, in case the code hangs. A program's own SIGINT handler is left in place.
     """
-    usual = signal.default_int_handler
-    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGINT) is not usual:
+    default = signal.default_int_handler
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGINT) is not default:
         yield lambda: False
         return
-    signal.signal(signal.SIGINT, lambda *_: signal.signal(signal.SIGINT, usual))
+    signal.signal(signal.SIGINT, lambda *_: signal.signal(signal.SIGINT, default))
     try:
-        yield lambda: signal.getsignal(signal.SIGINT) is usual
+        yield lambda: signal.getsignal(signal.SIGINT) is default
     finally:
-        interrupted = signal.signal(signal.SIGINT, usual) is usual
+        interrupted = signal.signal(signal.SIGINT, default) is default
     if interrupted:
         raise KeyboardInterrupt

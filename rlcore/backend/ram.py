@@ -1,4 +1,4 @@
-"""How much main memory there is to spare, within the limits of the container and of the process."""
+"""Finds how much main memory is free, within the limits of the container and of the process."""
 
 import sys
 from collections.abc import Iterator
@@ -11,35 +11,35 @@ import psutil
 from rlcore.errors import InputError
 
 _GROUPS, _OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
-_GROUP_FILES = {
+_CGROUP_FILES = {
     "": ("memory.max", "memory.current", "inactive_file"),
     "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
 }
-"""In versions 2 and 1 of control groups: the limit, the usage, and the part of that which is only cached files."""
+"""For cgroups v2 and v1: the files with the limit and the usage, and the statistic of reclaimable file cache."""
 
 
 class Room(NamedTuple):
     free: int
     limit: str = ""
-    """What sets it, unless that is the machine."""
+    """A description of the limit that applies, or empty if it is the machine's physical memory."""
 
 
 def shared_room() -> Room:
-    """What this process and those that it starts can still take together."""
-    return min([Room(psutil.virtual_memory().available), *_in_control_groups()])
+    """The bytes that this process and its subprocesses can still allocate together."""
+    return min([Room(psutil.virtual_memory().available), *_under_cgroup_limits()])
 
 
 def room() -> Room:
-    """What this process can still take."""
-    return min([shared_room(), *_in_process_limits()])
+    """The bytes that this process can still allocate."""
+    return min([shared_room(), *_under_process_limits()])
 
 
-def _in_control_groups() -> Iterator[Room]:
-    """Containers, systemd and Slurm set their limit on the process's group, or on one above it."""
+def _under_cgroup_limits() -> Iterator[Room]:
+    """Containers, systemd and Slurm limit the memory of the process's control group, or of one of its ancestors."""
     for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
         _, controller, path = line.split(":", 2)
-        if controller in _GROUP_FILES:
-            limit_file, usage_file, cached = _GROUP_FILES[controller]
+        if controller in _CGROUP_FILES:
+            limit_file, usage_file, cached = _CGROUP_FILES[controller]
             own = Path(path.lstrip("/"))
             for folder in (_GROUPS / controller / each for each in (own, *own.parents)):
                 with suppress(OSError, ValueError):  # The group is not visible here, or its limit is `max`.
@@ -48,7 +48,7 @@ def _in_control_groups() -> Iterator[Room]:
                     yield Room(limit - usage + int(counts.get(cached, 0)), f"the container's limit of {_size(limit)}")
 
 
-def _in_process_limits() -> Iterator[Room]:
+def _under_process_limits() -> Iterator[Room]:
     if sys.platform == "linux":
         process = psutil.Process()
         used = process.memory_info()
@@ -69,6 +69,6 @@ def shortage(what: str, needed: int, advice: str) -> InputError:
 
 
 def require_room(what: str, needed: int, advice: str) -> None:
-    """Raises InputError with both sizes, unless so many bytes are free."""
+    """Raise an InputError that gives both sizes if fewer than `needed` bytes are free."""
     if needed > room().free:
         raise shortage(what, needed, advice)

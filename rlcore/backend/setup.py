@@ -1,4 +1,4 @@
-"""Sets TensorFlow up for code that is about to import it."""
+"""Sets the environment variables that TensorFlow reads on import, and hides its start-up messages."""
 
 import os
 import re
@@ -8,20 +8,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 XLA_FOLDER = "ram://rlcore"
-"""Where TensorFlow leaves and looks for compiled programs. `rlcore.backend.compile_cache` takes them to the disk."""
-_KERAS_PROBE = "keras.src.optimizers"
+"""The in-memory folder of XLA's persistent cache. `rlcore.backend.compile_cache` copies it to and from disk."""
 _NOISE = re.compile(rb"^(WARNING: All log messages before absl|[IWE]0000 00:00:).*\n", re.MULTILINE)
 
 
 @contextmanager
 def quiet_tensorflow() -> Iterator[None]:
-    """Drops what TensorFlow's C++ logs before it has read its log level. Other output follows on leaving.
+    """Wrap code that may import TensorFlow. Its stderr is held back, and printed afterwards without start-up logs.
 
-    Setting `TF_CPP_MIN_LOG_LEVEL` to 0, 1 or 2 keeps all of it.
+    TensorFlow writes those before it reads its log level. Set `TF_CPP_MIN_LOG_LEVEL` to 0, 1 or 2 to see them.
     """
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # the fastest convolutions on a CPU
-    # Handing the small products of an update to other threads costs several times what it saves. One thread also
-    # keeps their rounding the same on any number of cores.
+    # An update's matrix products are so small that more threads make them slower. One thread also makes their
+    # rounding independent of the number of cores.
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
     if "persistent_cache" not in (flags := os.environ.get("TF_XLA_FLAGS", "")) and flags.strip()[:1] in ("", "-"):
         cache = f"--tf_xla_persistent_cache_directory={XLA_FOLDER} --tf_xla_persistent_cache_device_types=CPU"
@@ -39,16 +38,3 @@ def quiet_tensorflow() -> Iterator[None]:
             os.dup2(real.fileno(), 2)
             held.seek(0)
             real.write(_NOISE.sub(b"", held.read()))
-
-
-@contextmanager
-def deferring_keras() -> Iterator[None]:
-    """TensorFlow imports Keras if it can, which takes a third of its time. This leaves that to Keras's first use."""
-    if "keras" in sys.modules:
-        yield
-        return
-    sys.modules[_KERAS_PROBE] = None  # type: ignore[assignment]  # Importing it now raises ImportError.
-    try:
-        yield
-    finally:
-        del sys.modules[_KERAS_PROBE]

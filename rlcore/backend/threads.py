@@ -10,6 +10,6 @@ _controller = cache(ThreadpoolController)
 
 
 def one_blas_thread() -> AbstractContextManager[Any]:
-    """BLAS threads spin while they wait. On cores that TensorFlow or another run needs, that costs far more than
-    the small products of acting gain, and a fixed count also keeps their rounding the same."""
+    """Idle BLAS threads busy-wait, which slows TensorFlow and other runs far more than they speed up acting. A fixed
+    number of threads also keeps rounding reproducible."""
     return _controller().limit(limits=1, user_api="blas")

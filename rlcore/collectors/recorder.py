@@ -14,7 +14,7 @@ from rlcore.config import Settings, resolve
 from rlcore.config.run import RecorderSettings
 from rlcore.envs import Source, factory_for
 from rlcore.envs.arguments import Reader, interface_for
-from rlcore.envs.vector import Columns, Observations, StepResult, VectorEnv
+from rlcore.envs.vector import Columns, Observations, StepResult, VectorEnv, VectorEnvWrapper, row_of
 from rlcore.errors import InputError, TrainingError
 from rlcore.policy.arrays import NUMPY, Arrays, prefixed, under
 from rlcore.policy.interface import Interface
@@ -24,24 +24,12 @@ if TYPE_CHECKING:
     from rlcore.memory.batch import Batch
 
 
-def recorder_settings(given: Any) -> RecorderSettings | None:
-    """From a folder, or from a mapping with `folder` and further keys."""
-    return resolve(Settings, {"environment": "-", "training": {"recorder": given}}).training.recorder
-
-
-def row_of(columns: Arrays, row: Any) -> Columns:
-    return {name: value[row] for name, value in columns.items()}
-
-
 class TraceWriter:
-    """Gathers the steps of episodes that run side by side. Its files are `trace-<token>-<first episode>.npz`."""
+    """Collects the episodes of several env slots, and writes them to files `trace-<token>-<first episode>.npz`."""
 
     def __init__(self, interface: Interface, settings: RecorderSettings) -> None:
-        self._interface, self._settings, self.folder = (
-            interface,
-            settings,
-            Path(settings.folder).expanduser().absolute(),
-        )
+        self._interface, self._settings = interface, settings
+        self.folder = Path(settings.folder).expanduser().absolute()
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self.folder).close()
@@ -52,86 +40,89 @@ class TraceWriter:
         self._ended: list[tuple[list[Columns], Columns]] = []
 
     def add(
-        self, copy: int, seen: Observations, actions: Arrays, reward: float, terminal: int, after: Observations | None
+        self, slot: int, before: Observations, actions: Arrays, reward: float, terminal: int, after: Observations | None
     ) -> None:
-        """One step, as arrays of one row. The actions are in the environment's values."""
+        """Add one transition, as arrays of one row. The actions are in the environment's units."""
         scalars: Columns = {"reward": np.array([reward], np.float32), "terminal": np.array([terminal], np.int64)}
-        self._running[copy].append({**prefixed(**self._shown(seen), actions=actions), **scalars})
+        self._running[slot].append({**prefixed(**self._observation_arrays(before), actions=actions), **scalars})
         if terminal:
-            self._end(copy, after or seen)
+            self._end(slot, after or before)
 
-    def _shown(self, seen: Observations) -> dict[str, Arrays]:
-        return {"states": self._interface.environment_states(seen.states), "masks": seen.masks}
+    def _observation_arrays(self, before: Observations) -> dict[str, Arrays]:
+        return {"states": self._interface.environment_states(before.states), "masks": before.masks}
 
-    def _end(self, copy: int, last: Observations | None) -> None:
-        steps = self._running.pop(copy)
-        shown = prefixed(**self._shown(last)) if last else steps[-1]
-        if not all(np.isfinite(x).all() for row in (*steps, shown) for x in row.values() if x.dtype.kind == "f"):
-            return  # training is about to stop over it, and it would spoil the file
+    def _end(self, slot: int, last: Observations | None) -> None:
+        steps = self._running.pop(slot)
+        arrays = prefixed(**self._observation_arrays(last)) if last else steps[-1]
+        if not all(np.isfinite(x).all() for row in (*steps, arrays) for x in row.values() if x.dtype.kind == "f"):
+            return  # A NaN or infinity would make the whole file unusable. Training reports it as an error.
         self._episodes += 1
         if self._episodes > self._settings.start:
-            self._ended.append((steps, {k: v for k, v in shown.items() if k.startswith(("states/", "masks/"))}))
+            self._ended.append((steps, {k: v for k, v in arrays.items() if k.startswith(("states/", "masks/"))}))
 
-    def cut(self, copy: int) -> None:
-        """End a running episode as cut short."""
-        if self._running.get(copy):
-            self._running[copy][-1]["terminal"] = np.array([2], np.int64)
-            self._end(copy, None)
+    def cut(self, slot: int) -> None:
+        """End the slot's running episode as truncated."""
+        if self._running.get(slot):
+            self._running[slot][-1]["terminal"] = np.array([2], np.int64)
+            self._end(slot, None)
 
-    @property
-    def running(self) -> list[int]:
-        return list(self._running)
+    def cut_all(self) -> None:
+        for slot in list(self._running):
+            self.cut(slot)
 
-    def drop(self, copy: int) -> None:
-        self._running.pop(copy, None)
+    def drop(self, slot: int) -> None:
+        self._running.pop(slot, None)
 
-    def _joined(self, rows: Sequence[Columns], masks: Sequence[str]) -> Columns:
-        allowing = {key: self._interface.actions[key.removeprefix("masks/")].possible[None] for key in masks}
-        return {key: np.concatenate([row.get(key, allowing.get(key)) for row in rows]) for key in allowing | rows[0]}
+    def _concatenated(self, rows: Sequence[Columns], masks: Sequence[str]) -> Columns:
+        """Join rows into arrays. A row that lacks one of `masks` gets a mask that allows every action."""
+        allow_all = {key: self._interface.actions[key.removeprefix("masks/")].possible[None] for key in masks}
+        return {key: np.concatenate([row.get(key, allow_all.get(key)) for row in rows]) for key in allow_all | rows[0]}
 
     def write(self, everything: bool = False) -> None:
-        """Write the files that are full, or with `everything` all ended episodes. A failure keeps them for later."""
+        """Write each full file, or with `everything` all ended episodes. If writing fails, they are kept for later."""
         size = self._settings.episodes_per_file
         while len(self._ended) >= (1 if everything else size):
             first, taken = self._episodes - len(self._ended), self._ended[:size]
-            steps, lasts = [step for episode, _ in taken for step in episode], [last for _, last in taken]
-            masks = _mask_keys([*steps, *lasts])
-            arrays = self._joined(steps, masks) | {f"last_{k}": v for k, v in self._joined(lasts, masks).items()}
+            steps, finals = [step for episode, _ in taken for step in episode], [last for _, last in taken]
+            masks = _mask_keys([*steps, *finals])
+            arrays = self._concatenated(steps, masks) | {
+                f"last_{k}": v for k, v in self._concatenated(finals, masks).items()
+            }
             path = self._path(first)
             try:
                 traces.write(path, arrays)
             except OSError as error:
                 raise TrainingError(f"Cannot write the trace {path}: {error.strerror}.") from None
             del self._ended[:size]
-            self._tidy(first, len(taken))
+            self._delete_old_files(first, len(taken))
 
     def _path(self, episode: int | str) -> Path:
         return self.folder / f"trace-{self._token:08x}-{episode:0>9}.npz"
 
-    def _tidy(self, first: int, count: int) -> None:
-        """A resumed run repeats episodes, and may end its files at others than it did before."""
+    def _delete_old_files(self, first: int, count: int) -> None:
+        """Delete files beyond `max_files`, and those from before a resume whose episodes were just written again."""
         for episode in range(first + 1, first + count):
             self._path(episode).unlink(missing_ok=True)
         if limit := self._settings.max_files:
-            own = sorted(
-                path for path in self.folder.glob(f"trace-{self._token:08x}-*.npz") if path <= self._path(first)
-            )
-            for path in own[:-limit]:
+            own = self.folder.glob(f"trace-{self._token:08x}-*.npz")
+            for path in sorted(path for path in own if path <= self._path(first))[:-limit]:
                 path.unlink(missing_ok=True)
 
     def position(self) -> Columns:
-        """For a checkpoint, after writing all ended episodes."""
+        """Write all ended episodes, and return the running ones and the counters for a checkpoint."""
         self.write(everything=True)
-        running = {str(copy): self._joined(rows, _mask_keys(rows)) for copy, rows in self._running.items() if rows}
+        running = {
+            str(slot): self._concatenated(rows, _mask_keys(rows)) for slot, rows in self._running.items() if rows
+        }
         return prefixed(**running) | {"counters": np.array([self._token, self._episodes], np.int64)}
 
     def restore(self, position: Arrays) -> None:
         if position:
             self._token, self._episodes = map(int, position["counters"])
             self._ended.clear()
-            for copy in {name.partition("/")[0] for name in position} - {"counters"}:
-                steps = under(f"{copy}/", position)
-                self._running[int(copy)] = [row_of(steps, [row]) for row in range(len(steps["reward"]))]
+            for slot in {name.partition("/")[0] for name in position} - {"counters"}:
+                steps = under(f"{slot}/", position)
+                self._running[int(slot)] = [row_of(steps, [row]) for row in range(len(steps["reward"]))]
 
 
 def _mask_keys(rows: Sequence[Columns]) -> list[str]:
@@ -139,52 +130,47 @@ def _mask_keys(rows: Sequence[Columns]) -> list[str]:
 
 
 def record_rollout(writer: TraceWriter, interface: Interface, rollout: "Batch") -> None:
-    """A rollout in NumPy whose frames are the observations themselves."""
+    """Record a rollout of NumPy arrays. Its states must be raw observations, not resized frames."""
     actions = interface.to_environment(NUMPY, rollout.actions)
     terminal = np.where(rollout.terminated, 1, 2 * rollout.truncated)
-    shown = (rollout.states, rollout.masks), (rollout.next_states, rollout.next_masks)
-    for time, copy in np.ndindex(terminal.shape):
-        at = time, slice(copy, copy + 1)
-        seen, after = (
-            Observations({n: frames[n][at] for n in interface.states}, row_of(masks, at)) for frames, masks in shown
+    sides = (rollout.states, rollout.masks), (rollout.next_states, rollout.next_masks)
+    for time, slot in np.ndindex(terminal.shape):
+        at = time, slice(slot, slot + 1)
+        before, after = (
+            Observations({n: frames[n][at] for n in interface.states}, row_of(masks, at)) for frames, masks in sides
         )
-        if rollout.age[time, copy] == 0:
-            writer.drop(copy)
-        writer.add(copy, seen, row_of(actions, at), rollout.reward[time, copy], int(terminal[time, copy]), after)
+        if rollout.age[time, slot] == 0:
+            writer.drop(slot)
+        writer.add(slot, before, row_of(actions, at), rollout.reward[time, slot], int(terminal[time, slot]), after)
 
 
-class RecordingVectorEnv:
-    """A pool whose steps go to a writer. An episode that is reset before its end is left out."""
+class RecordingVectorEnv(VectorEnvWrapper):
+    """Passes every step to a `TraceWriter`. An episode that is reset before its end is not recorded."""
 
-    def __init__(self, pool: VectorEnv, writer: TraceWriter) -> None:
-        self._pool, self._writer = pool, writer
-        self._seen: dict[int, Observations] = {}
+    def __init__(self, envs: VectorEnv, writer: TraceWriter) -> None:
+        super().__init__(envs)
+        self._writer = writer
+        self._latest: dict[int, Observations] = {}
 
-    def reset(self, copies: Sequence[int], seeds: Sequence[int]) -> Observations:
-        seen = self._pool.reset(copies, seeds)
-        for row, copy in enumerate(copies):
-            self._writer.drop(copy)
-            self._seen[copy] = Observations(*(row_of(part, [row]) for part in seen))
-        return seen
+    def reset(self, slots: Sequence[int], seeds: Sequence[int]) -> Observations:
+        observations = self.envs.reset(slots, seeds)
+        for row, slot in enumerate(slots):
+            self._writer.drop(slot)
+            self._latest[slot] = observations.rows([row])
+        return observations
 
-    def step(self, copies: Sequence[int], actions: Arrays) -> StepResult:
-        outcome = self._pool.step(copies, actions)
-        for row, copy in enumerate(copies):
-            before, self._seen[copy] = self._seen[copy], Observations(*(row_of(part, [row]) for part in outcome.seen))
-            terminal = 1 if outcome.terminated[row] else 2 * int(outcome.truncated[row])
-            if not outcome.failed[row]:
-                self._writer.add(copy, before, row_of(actions, [row]), outcome.reward[row], terminal, self._seen[copy])
-        return outcome
-
-    def errors(self) -> int:
-        return self._pool.errors()
-
-    def close(self) -> None:
-        self._pool.close()
+    def step(self, slots: Sequence[int], actions: Arrays) -> StepResult:
+        result = self.envs.step(slots, actions)
+        for row, slot in enumerate(slots):
+            before, self._latest[slot] = self._latest[slot], result.seen.rows([row])
+            terminal = 1 if result.terminated[row] else 2 * int(result.truncated[row])
+            if not result.failed[row]:
+                self._writer.add(slot, before, row_of(actions, [row]), result.reward[row], terminal, self._latest[slot])
+        return result
 
 
 class Recorder:
-    """Records the episodes of any controller. Give the specs, or an environment that has them."""
+    """Records the episodes of any controller as traces. Pass either `states` and `actions`, or `environment`."""
 
     def __init__(
         self,
@@ -195,7 +181,8 @@ class Recorder:
         environment: Source | Mapping[str, Any] | None = None,
         **settings: Any,
     ) -> None:
-        checked = recorder_settings({"folder": folder, **settings})
+        training = {"recorder": {"folder": folder, **settings}}
+        checked = resolve(Settings, {"environment": "-", "training": training}).training.recorder
         assert checked is not None
         self._reader = Reader(interface_for(states, actions, None if environment is None else factory_for(environment)))
         self._writer = TraceWriter(self._reader.interface, checked)
@@ -212,19 +199,18 @@ class Recorder:
         next_mask: Any = None,
         parallel: int = 0,
     ) -> None:
-        """A step or a batch of steps, as for `Agent.experience`."""
+        """Record one step or a batch of steps. The arguments are those of `Agent.experience`."""
         for step in self._reader.steps(states, actions, reward, terminal, next_states, mask, next_mask):
             values = self._reader.interface.to_environment(NUMPY, step.actions)
             self._writer.add(int(parallel), step.seen, values, step.reward, step.terminal, step.after)
         self._writer.write()
 
     def reset(self) -> None:
-        """End the running episodes as cut short."""
-        for copy in self._writer.running:
-            self._writer.cut(copy)
+        """End the running episodes as truncated."""
+        self._writer.cut_all()
 
     def close(self) -> None:
-        """Write the episodes that have ended. One that is still running is left out."""
+        """Write the episodes that have ended. Episodes that are still running are not recorded."""
         self._writer.write(everything=True)
 
     def __enter__(self) -> Self:

@@ -1,9 +1,19 @@
-"""How the copies of an environment behave, and what follows for the way in which they are run."""
+"""How an environment responds to seeds and to other copies of itself, which decides how rlcore runs it."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 Episodes = Literal["seeded", "fixed", "noisy", "by reset", "by step"]
+Copies = Literal["independent", "one per process", "only one"]
+
+_NOTES = {
+    "one per process": "Copies of this environment interfere with each other, so each runs in its own process.",
+    "only one": "Only one copy of this environment works at a time, so it is used for both training and evaluation.",
+    "by reset": "Each reset of this environment starts the next episode of a sequence, whatever the seed. So its "
+    "copies skip ahead to different episodes, and evaluation plays them in order.",
+    "by step": "Each episode of this environment continues from its earlier steps, whatever the seed. So by default "
+    "one copy trains, and evaluation plays the episodes in order.",
+}
 
 
 @dataclass(frozen=True)
@@ -11,45 +21,29 @@ class Behavior:
     """What `rlcore.envs.probe` has found. The defaults describe a well-behaved environment."""
 
     episodes: Episodes = "seeded"
-    """What decides an episode:
+    """What determines an episode, apart from the actions:
 
-    - `seeded`: the seed.
-    - `fixed`: nothing that was seen, as two seeds gave the same one.
-    - `noisy`: chance that no seed fixes.
-    - `by reset`: the copy's earlier resets, as when each moves on to the next day of the data.
-    - `by step`: the copy's earlier steps.
+    - `seeded`: the seed passed to `reset`.
+    - `fixed`: nothing. Two different seeds gave the same episode.
+    - `noisy`: randomness that the seed does not control.
+    - `by reset`: the number of earlier resets, as when each reset loads the next day of a data set.
+    - `by step`: the earlier steps, as when each step reads the next row of a time series.
     """
-    copies: Literal["independent", "one per process", "only one"] = "independent"
+    copies: Copies = "independent"
+    """How many copies can exist at once without interfering with each other."""
     copies_differ: bool = False
-    """Each copy draws something when it is built, so two differ under the same seed."""
+    """The constructor draws random numbers, so two copies differ even when they are reset with the same seed."""
     draws: bool = False
-    """It uses random numbers. With `fixed` episodes, that means that it sets the same seed every time."""
-    resets_twice: bool = True
-    """`reset` can follow `reset`."""
+    """The environment uses random numbers. If its episodes are `fixed`, it must be setting a constant seed itself."""
+    can_reset_twice: bool = True
+    """`reset` can be called twice without a step in between."""
 
     @property
-    def repeats(self) -> bool:
-        """Whether a seed gives the same episode whatever the copy has played before."""
+    def is_reproducible(self) -> bool:
+        """Whether a seed always gives the same episode, regardless of the episodes played before."""
         return self.episodes in ("seeded", "fixed")
 
     @property
     def notes(self) -> list[str]:
-        """A line for each habit that changes how the environment is run."""
-        found = [_COPIES.get(self.copies), _EPISODES.get(self.episodes)]
-        return [note for note in found if note]
-
-
-_COPIES = {
-    "one per process": "Copies of this environment disturb each other in one process, so each gets its own.",
-    "only one": "Only one copy of this environment works at a time, so that one both trains and is scored.",
-}
-_EPISODES = {
-    "by reset": (
-        "This environment moves on to another episode at each reset, whatever the seed. So its copies skip ahead to "
-        "different episodes, and evaluation plays them in order."
-    ),
-    "by step": (
-        "This environment's episodes follow on from its earlier steps, whatever the seed. So by default one copy "
-        "trains, and evaluation plays the episodes in order."
-    ),
-}
+        """A message to the user for each finding that changes how the environment is run."""
+        return [_NOTES[finding] for finding in (self.copies, self.episodes) if finding in _NOTES]

@@ -1,4 +1,4 @@
-"""One copy of an environment, whose code always runs in its own sandbox."""
+"""One copy of an environment, together with the sandbox in which its code runs."""
 
 import logging
 import random
@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 
 import gymnasium as gym
 
-from rlcore.envs.file_access import Accesses, noting_files
+from rlcore.envs.file_access import recording_files
 from rlcore.envs.importing import tracking_imports
 from rlcore.envs.loading import EnvFactory, folder_hint
-from rlcore.envs.normalizing import layers, without_normalizers
 from rlcore.envs.sandbox import Sandbox, working_in
-from rlcore.envs.sources import defining_file, read_source
+from rlcore.envs.source_files import defining_file, read_source
 from rlcore.envs.spaces import interface_of
+from rlcore.envs.wrappers import without_normalizers, wrapper_chain
 from rlcore.errors import InputError, RlcoreError
 from rlcore.policy.interface import Interface
 
@@ -22,57 +22,56 @@ T = TypeVar("T")
 logger = logging.getLogger("rlcore")
 
 _INSPECTION_SEEDS = 5
-"""Under `on_error: restart`, the first reset is tried with so many seeds."""
+"""Under `on_error: restart`, this many seeds are tried before a failing first reset counts as an error."""
 
 
-class Copy:
-    """`seed` fixes what the environment draws from the global generators while it is built."""
+class SandboxedEnv:
+    """Builds one copy of an environment. `seed` seeds the global random generators for its constructor."""
 
     def __init__(self, factory: EnvFactory, seed: int = 0, render: bool = False) -> None:
         self.factory, self.folder = factory, str(factory.folders[1])
-        self.modules, imports = factory.imported()
-        self.sandbox, self.files = Sandbox(seed, *imports), Accesses()
-        """`files` are those that it opened while it was built."""
-        with noting_files(self.files), tracking_imports():
+        self.modules, imports = factory.import_modules()
+        self.sandbox = Sandbox(seed, *imports)
+        with recording_files() as self.build_files, tracking_imports():
             self.env: gym.Env = self.call(factory.build, render, self.modules)
         self.normalizers: dict[str, str] = {}
-        """The wrappers that were left out, for `observations` and for `rewards`."""
+        """The names of the normalising wrappers that were removed, under the keys `observations` and `rewards`."""
         if factory.drops_normalizers:
             try:
                 self.env, self.normalizers = without_normalizers(self.env)
             except InputError:
-                self.close(quietly=True)
+                self.close()
                 raise
-        self.sandbox.expect_draws(**_mentioned_generators(self.env))
+        self.sandbox.expect_draws(**_global_generators_in_source(self.env))
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
-        """Call the environment's code, in its folder and its sandbox."""
+        """Call any of the environment's code, in its working folder and its sandbox."""
         with working_in(self.folder):
             return self.sandbox.run_watched(function, *arguments)
 
     def reset(self, seed: int) -> tuple[Any, Any]:
-        """The caller has entered `folder`, as for `step`. Pools do that once for all their copies."""
+        """The caller must be in `folder` already. A vector env changes to it once for all of its copies."""
         self.sandbox.seed(seed)
         return self.sandbox.run(reset, self.env, seed)
 
     def interface(self) -> Interface:
-        """The states, actions and masks. The copy is reset for that."""
+        """The states, actions and masks. This resets the environment."""
         return self.call(inspect_copy, self.env, self.factory)
 
-    def close(self, quietly: bool = False) -> None:
-        """An instance stays open. An error in `close` costs no result, and `quietly` leaves out even its notice."""
+    def close(self, warn: bool = False) -> None:
+        """Close the environment, unless it is the user's own instance. Errors are ignored, or logged with `warn`."""
         if "env" in vars(self) and not self.factory.is_instance:
             try:
                 self.call(self.env.close)
             except Exception as error:
-                if not quietly:
+                if warn:
                     logger.warning(f"Closing {self.factory.settings.id} failed: {type(error).__name__}: {error}")
-        vars(self).pop("env", None)  # One without a `close` may hold a licence for as long as it exists.
+        vars(self).pop("env", None)  # An environment without `close` may hold a licence until it is collected.
 
 
-def _mentioned_generators(env: gym.Env) -> dict[str, bool]:
-    """A rare event may draw from a global generator long after the sandbox has stopped watching."""
-    kinds = [type(layer) for layer in layers(env)]
+def _global_generators_in_source(env: gym.Env) -> dict[str, bool]:
+    """Which global generators the source code refers to. Watching the first calls alone would miss a rare draw."""
+    kinds = [type(layer) for layer in wrapper_chain(env)]
     values = [value for kind in kinds for value in getattr(sys.modules.get(kind.__module__), "__dict__", {}).values()]
     files = filter(None, map(defining_file, kinds))
     return {
@@ -94,7 +93,7 @@ def reset(env: gym.Env, seed: int) -> tuple[Any, Any]:
 
 
 def inspect_copy(env: gym.Env, factory: EnvFactory) -> Interface:
-    """The interface of a built environment, which is reset once to see where its masks are."""
+    """The interface of a built environment. It is reset once, to find out where it provides action masks."""
     settings = factory.settings
     for space in ("observation_space", "action_space"):
         if not isinstance(getattr(env, space, None), gym.Space):

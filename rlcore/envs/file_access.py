@@ -1,4 +1,4 @@
-"""Notes which files the user's code opens, through Python's audit events."""
+"""Records which files the user's code opens, through Python's audit events. The fingerprint covers those files."""
 
 import os
 import sys
@@ -13,67 +13,67 @@ from types import FrameType
 from typing import Any
 
 from rlcore.envs.sandbox import Sandbox
-from rlcore.envs.sources import is_installed
+from rlcore.envs.source_files import is_installed
 
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_APPEND | os.O_CREAT
-_CODE = ".py", ".pyc", ".so", ".pyd"
-_SYSTEM = "/proc/", "/sys/", "/dev/", "/etc/", "/usr/share/", "/usr/lib/"
+_WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_APPEND | os.O_CREAT
+_CODE_SUFFIXES = ".py", ".pyc", ".so", ".pyd"
+_SYSTEM_FOLDERS = "/proc/", "/sys/", "/dev/", "/etc/", "/usr/share/", "/usr/lib/"
 
 
 @dataclass
-class Accesses:
+class OpenedFiles:
     read: set[Path] = field(default_factory=set)
     written: set[Path] = field(default_factory=set)
 
-    def add(self, other: "Accesses") -> None:
+    def add(self, other: "OpenedFiles") -> None:
         self.read |= other.read
         self.written |= other.written
 
 
-on_import: defaultdict[Path, Accesses] = defaultdict(Accesses)
-"""By the user's source file. A module runs once in a process, so what it opened then has to be remembered."""
+opened_on_import: defaultdict[Path, OpenedFiles] = defaultdict(OpenedFiles)
+"""What each of the user's source files opened when it was imported. That happens only once in a process."""
 
-_noting: ContextVar[Accesses | None] = ContextVar("noting", default=None)
+_current: ContextVar[OpenedFiles | None] = ContextVar("opened_files", default=None)
 
 
 @contextmanager
-def noting_files(accesses: Accesses | None = None) -> Iterator[Accesses]:
-    """What the block opens is added to `accesses`, but what a module opens while it is imported to `on_import`."""
-    _listen()
-    accesses = Accesses() if accesses is None else accesses
-    token = _noting.set(accesses)
+def recording_files(opened: OpenedFiles | None = None) -> Iterator[OpenedFiles]:
+    """Add the files that the block opens to `opened`. Those opened by an import go to `opened_on_import` instead."""
+    _install_hook()
+    opened = OpenedFiles() if opened is None else opened
+    token = _current.set(opened)
     try:
-        yield accesses
+        yield opened
     finally:
-        _noting.reset(token)
+        _current.reset(token)
 
 
 @cache
-def _listen() -> None:
-    sys.addaudithook(_hear)
+def _install_hook() -> None:
+    sys.addaudithook(_audit_hook)  # Audit hooks cannot be removed, so this runs once.
 
 
-def _hear(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in ("open", "os.rename", "sqlite3.connect") or (accesses := _noting.get()) is None:
+def _audit_hook(event: str, arguments: tuple[Any, ...]) -> None:
+    if event not in ("open", "os.rename", "sqlite3.connect") or (opened := _current.get()) is None:
         return
     name = arguments[event == "os.rename"]
-    if isinstance(name, int) or not (name := os.fsdecode(name)) or name.endswith(_CODE) or "\0" in name:
+    if isinstance(name, int) or not (name := os.fsdecode(name)) or name.endswith(_CODE_SUFFIXES) or "\0" in name:
         return
     if event == "sqlite3.connect":
         name = name.removeprefix("file:").partition("?")[0]
     path = Path(os.path.realpath(name))
-    if str(path).startswith(_SYSTEM) or is_installed(path):
+    if str(path).startswith(_SYSTEM_FOLDERS) or is_installed(path):
         return
     if module := _importing_module(sys._getframe(1)):
-        if is_installed(module):  # A library reads its own settings and caches.
+        if is_installed(module):  # An installed library is reading its own settings or caches.
             return
-        accesses = on_import[module]
-    is_written = event == "os.rename" or (event == "open" and arguments[2] & _WRITING)
-    (accesses.written if is_written else accesses.read).add(path)
+        opened = opened_on_import[module]
+    is_written = event == "os.rename" or (event == "open" and arguments[2] & _WRITE_FLAGS)
+    (opened.written if is_written else opened.read).add(path)
 
 
 def _importing_module(frame: FrameType | None) -> Path | None:
-    """The innermost module that is running because it is being imported, up to where rlcore called the user's code."""
+    """The file of the innermost module that is being imported. The search stops at the sandbox's stack frame."""
     while frame and (name := frame.f_globals.get("__name__")) != Sandbox.__module__:
         if frame.f_code.co_name == "<module>" and frame.f_code.co_filename.endswith(".py"):
             return Path(frame.f_code.co_filename).resolve() if name != "__main__" else None

@@ -1,4 +1,4 @@
-"""Tells one state of an environment from another, by its code, its package's version and the data that it reads."""
+"""Detects changes to an environment, by hashing its code, its package's version and the data files that it reads."""
 
 import hashlib
 import json
@@ -7,18 +7,25 @@ import re
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cache, lru_cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from rlcore.envs.copies import Copy
-from rlcore.envs.file_access import Accesses, on_import
+from rlcore.envs.copies import SandboxedEnv
+from rlcore.envs.file_access import OpenedFiles, opened_on_import
 from rlcore.envs.folders import argument_strings, code_files
 from rlcore.envs.importing import file_version
-from rlcore.envs.normalizing import layers
-from rlcore.envs.sources import SourceFile, defining_file, is_installed, users_file, with_imports
+from rlcore.envs.source_files import (
+    SourceFile,
+    defining_file,
+    is_installed,
+    names_used_by,
+    read_with_imports,
+    user_file,
+)
+from rlcore.envs.wrappers import wrapper_chain
 from rlcore.secrets.redaction import redact
 from rlcore.secrets.store import named_variables
 
@@ -26,45 +33,44 @@ _NATIVE_FORMATS = {
     *(".parquet", ".feather", ".arrow", ".h5", ".hdf5", ".nc", ".mat", ".duckdb"),
     *(".xml", ".urdf", ".sdf", ".fmu", ".idf", ".epw", ".inp", ".sumocfg"),
 }
-"""Compiled libraries open these, which Python does not see."""
+"""Compiled libraries open such files without an audit event, so they count if the source code names them."""
 _OUTPUT_KEY = re.compile(r"(?<![a-z])(log|out|save|record|report|result|cache)", re.IGNORECASE)
-_MOST_NAMED = 5
+_MAX_LISTED = 5
 
 
 @dataclass(frozen=True)
 class Fingerprint:
-    parts: Mapping[str, str]
-    """A digest of each file, by its path from the project's folder, the version of each `package NAME`, and a digest
-    of each `variable NAME` that the arguments name and that is no secret."""
+    parts: dict[str, str]
+    """Maps each file's path, relative to the project, to its hash, each `package NAME` to its version, and each
+    `variable NAME` to a hash of that environment variable. Secret variables are left out."""
     modified: float = 0.0
-    """When the latest of the files was written, in seconds since 1970."""
+    """The latest modification time of the files, in seconds since 1970."""
     has_code: bool = True
-    """False where the code is in no file, as in a notebook, so that an edit would not show."""
+    """False if the code is not in a file, as in a notebook. An edit would then go unnoticed."""
 
     @property
     def digest(self) -> str:
-        """The same wherever the files lie."""
+        """One hash of all parts. It ignores folder names, so moving the project does not change it."""
         pairs = sorted((name.rpartition("/")[2], value) for name, value in self.parts.items())
         return hashlib.sha256(json.dumps(pairs).encode()).hexdigest()[:16]
 
     def changes_since(self, earlier: "Fingerprint") -> str | None:
-        """What differs, in words, or None."""
+        """A description of what has changed, or None if nothing has."""
         if self.digest == earlier.digest:
             return None
         found = []
         for name in sorted({*self.parts, *earlier.parts}):
             old, new = earlier.parts.get(name), self.parts.get(name)
-            if old and new and old != new:
-                found.append(
-                    f"{name} went from {old} to {new}" if name.startswith("package ") else f"{name} has changed"
-                )
-            elif old != new:
+            if not (old and new):
                 found.append(f"{name} is {'new' if new else 'no longer used'}")
-        more = f", and {len(found) - _MOST_NAMED} more" if len(found) > _MOST_NAMED else ""
-        return ", ".join(found[:_MOST_NAMED]) + more
+            elif old != new:
+                change = f"went from {old} to {new}" if name.startswith("package ") else "has changed"
+                found.append(f"{name} {change}")
+        more = f", and {len(found) - _MAX_LISTED} more" if len(found) > _MAX_LISTED else ""
+        return ", ".join(found[:_MAX_LISTED]) + more
 
     def to_json(self) -> dict[str, Any]:
-        return {"parts": dict(self.parts), "modified": self.modified, "has_code": self.has_code}
+        return asdict(self)
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Fingerprint":
@@ -73,34 +79,34 @@ class Fingerprint:
 
 
 @dataclass(frozen=True)
-class Code:
-    """What a built copy is made of."""
+class EnvCode:
+    """The part of a fingerprint that can be read from a built environment, without watching it run."""
 
     sources: Mapping[Path, SourceFile]
     packages: Mapping[str, str]
-    is_whole: bool
+    has_code: bool
     named_files: Mapping[Path, Any]
-    """The data files that the code or the arguments name, each with its `file_version`."""
+    """The data files named in the code or in the arguments, each with its `file_version`."""
     variables: Mapping[str, str]
 
 
-def code_of(copy: Copy) -> Code:
-    factory, (project, folder) = copy.factory, copy.factory.folders
-    *wrappers, core = layers(copy.env)
+def code_of(built: SandboxedEnv) -> EnvCode:
+    factory, (project, folder) = built.factory, built.factory.folders
+    *wrappers, core = wrapper_chain(built.env)
+    # rlcore's and shimmy's adapters keep the real environment in one of these attributes.
     core = next((vars(core)[name] for name in ("tensor_env", "inner", "gym_env") if name in vars(core)), core)
     core = getattr(core, "unwrapped", core)
-    kinds = [kind for layer in (core, *wrappers) for kind in type(layer).__mro__]
-    files = [*code_files(factory.settings, factory.given), *map(defining_file, kinds)]
-    files += map(users_file, copy.modules.values())
-    given = factory.given
-    names = {getattr(given, "__name__", ""), *getattr(getattr(given, "__code__", None), "co_names", ())}
-    sources = with_imports(filter(None, files), project, frozenset(names | {kind.__name__ for kind in kinds}))
-    # Every environment has Gymnasium's base class, and most have its wrappers. It counts only for its own environments.
-    modules = [kind.__module__ for kind in kinds if not kind.__module__.startswith(("gymnasium.", "gym.", "shimmy."))]
-    modules += [type(core).__module__, getattr(given, "__module__", None) or "", *copy.modules]
+    classes = [each for layer in (core, *wrappers) for each in type(layer).__mro__]
+    files = [*code_files(factory.settings, factory.given), *map(defining_file, classes)]
+    files += map(user_file, built.modules.values())
+    names = names_used_by(factory.given) | {each.__name__ for each in classes}
+    sources = read_with_imports(filter(None, files), project, names)
+    # Every environment uses Gymnasium's base class, so Gymnasium's version counts only for those that it provides.
+    modules = [each.__module__ for each in classes if not each.__module__.startswith(("gymnasium.", "gym.", "shimmy."))]
+    modules += [type(core).__module__, getattr(factory.given, "__module__", None) or "", *built.modules]
     packages = dict(filter(None, map(_package, {name.partition(".")[0] for name in modules})))
-    is_whole = bool(defining_file(core) or _package(type(core).__module__.partition(".")[0]))
-    is_ours = type(core).__module__.startswith("rlcore.")
+    core_package = type(core).__module__.partition(".")[0]
+    has_code = bool(defining_file(core) or _package(core_package) or core_package == "rlcore")
 
     named = [(folder, value) for key, value in argument_strings(factory.settings) if not _OUTPUT_KEY.search(key)]
     for file, source in sources.items():
@@ -109,17 +115,21 @@ def code_of(copy: Copy) -> Code:
     paths = {(start / text).resolve() for start, text in named if not text.endswith(".py")}
     versions = {path: file_version(path) for path in paths if _is_data(path)}
     variables = [name for name, is_secret in named_variables(factory.settings.arguments).items() if not is_secret]
-    return Code(sources, packages, is_whole or is_ours, versions, {name: os.environ[name] for name in variables})
+    return EnvCode(sources, packages, has_code, versions, {name: os.environ[name] for name in variables})
 
 
-def fingerprint(code: Code, building: Accesses, playing: Accesses, project: Path) -> Fingerprint:
-    """`building` and `playing` are the files that copies opened while they were built, and afterwards."""
-    opened = Accesses()
-    for accesses in (building, playing, *(on_import[file] for file in code.sources if file in on_import)):
-        opened.add(accesses)
+def fingerprint(code: EnvCode, while_building: OpenedFiles, while_playing: OpenedFiles, project: Path) -> Fingerprint:
+    """Combine the code with the files that the environment has opened. Files that it writes are left out."""
+    opened = OpenedFiles()
+    for files in (
+        while_building,
+        while_playing,
+        *(opened_on_import[file] for file in code.sources if file in opened_on_import),
+    ):
+        opened.add(files)
     written = opened.written | {path for path, version in code.named_files.items() if file_version(path) != version}
-    beside_code = {project, *(file.parent for file in code.sources)}
-    series = _with_siblings(playing.read - written, beside_code)
+    code_folders = {project, *(file.parent for file in code.sources)}
+    series = _with_similar_files(while_playing.read - written, code_folders)
     data = {path for path in {*opened.read, *code.named_files, *series} - written if _is_data(path)}
     digests = {path: _content_digest(path, file_version(path)) for path in data}
     digests |= {file: source.digest for file, source in code.sources.items()}
@@ -128,27 +138,27 @@ def fingerprint(code: Code, building: Accesses, playing: Accesses, project: Path
     packages = {f"package {name}": version for name, version in code.packages.items()}
     for name, value in code.variables.items():
         parts[f"variable {name}"] = hashlib.sha256(os.fsencode(redact(value))).hexdigest()[:16]
-    return Fingerprint(dict(sorted((parts | packages).items())), modified, code.is_whole)
+    return Fingerprint(dict(sorted((parts | packages).items())), modified, code.has_code)
 
 
-def _with_siblings(files: Iterable[Path], beside_code: set[Path]) -> set[Path]:
-    """A file that is read for an episode stands for its series, of which the probe sees only a few.
+def _with_similar_files(files: Iterable[Path], code_folders: set[Path]) -> set[Path]:
+    """Extend the files read during episodes to their whole series, since the probe plays only a few episodes.
 
-    That is all files of its type in its folder. Beside the code, it is those whose names differ only in digits.
+    A series is all files with one suffix in a folder. In a folder with code, their names may differ only in digits.
     """
 
-    def kind(file: Path) -> tuple[Path, str]:
-        return file.parent, re.sub(r"\d+", "0", file.name) if file.parent in beside_code else file.suffix
+    def series_of(file: Path) -> tuple[Path, str]:
+        return file.parent, re.sub(r"\d+", "0", file.name) if file.parent in code_folders else file.suffix
 
-    kinds, found = {kind(file) for file in files if _is_data(file)}, set[Path]()
-    for folder in {folder for folder, _ in kinds}:
+    series, found = {series_of(file) for file in files if _is_data(file)}, set[Path]()
+    for folder in {folder for folder, _ in series}:
         with suppress(OSError):
-            found |= {file for file in folder.iterdir() if kind(file) in kinds}
+            found |= {file for file in folder.iterdir() if series_of(file) in series}
     return found
 
 
 def _is_data(path: Path) -> bool:
-    """A hidden file, such as `.env`, holds settings and secrets."""
+    """Hidden files such as `.env` hold settings and secrets, so they do not count as data."""
     with suppress(OSError):
         return path.is_file() and not path.name.startswith(".") and not is_installed(path)
     return False
@@ -170,12 +180,11 @@ def _content_digest(path: Path, version: Any) -> str:
 @cache
 def _package(top: str) -> tuple[str, str] | None:
     """The name and the version of the installed distribution that holds a top-level module."""
-    file = getattr(sys.modules.get(top), "__file__", None) or next(
-        iter(getattr(sys.modules.get(top), "__path__", ())), ""
-    )
+    module = sys.modules.get(top)
+    file = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), "")
     if "-packages" not in file:
         return None
     with suppress(metadata.PackageNotFoundError):
         return metadata.metadata(top)["Name"], metadata.version(top)
-    names = metadata.packages_distributions().get(top)  # This reads every installed package, so it comes last.
+    names = metadata.packages_distributions().get(top)  # This is slow, as it reads every installed package.
     return (names[0], metadata.version(names[0])) if names else None

@@ -1,4 +1,4 @@
-"""Finds the folder that holds the user's code, and the working folder in which its relative paths are meant."""
+"""Finds the project folder, which holds the user's code, and the working folder, where its relative paths start."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -6,24 +6,31 @@ from pathlib import Path
 from typing import Any
 
 from rlcore.config.run import EnvironmentSettings
-from rlcore.envs.importing import COPY_VARIABLE, lies_in, project_folder
-from rlcore.envs.sources import defining_file, is_installed, may_be_path, module_files, with_imports
+from rlcore.envs.importing import COPY_VARIABLE, is_found_in, project_folder
+from rlcore.envs.source_files import (
+    could_be_path,
+    defining_file,
+    is_installed,
+    module_files,
+    names_used_by,
+    read_with_imports,
+)
 from rlcore.secrets.store import resolved
 
 
 def locate(
     environment: EnvironmentSettings, folders: Sequence[Path], also: Sequence[str] = (), given: Any = None
 ) -> EnvironmentSettings:
-    """The settings with `path` and `working_folder` filled in, so that they mean the same in any process.
+    """Fill in `path` and `working_folder`, so that the settings mean the same in any process.
 
-    `path` becomes the first of `folders` that holds a file or module that they need. `also` holds any further
-    `module:name` of the run, and `given` is a class or a factory in place of the id.
+    `path` becomes the first of `folders` that holds one of the run's files or modules. `also` lists the run's other
+    `module:name` references, such as a network's. `given` is a class or function passed in place of an id.
     """
     folders = [folder.resolve() for folder in folders]
     if environment.path is None:
         names = [*code_names(environment), *(name.rpartition(":")[0] for name in also if ":" in name)]
-        if holder := next((folder for folder in folders if any(lies_in(name, folder) for name in names)), None):
-            environment = environment.model_copy(update={"path": str(holder)})
+        if match := next((folder for folder in folders if any(is_found_in(name, folder) for name in names)), None):
+            environment = environment.model_copy(update={"path": str(match)})
     if environment.working_folder is None and (code_names(environment) or any(argument_strings(environment))):
         chosen = _default_working_folder(environment, folders, given)
         environment = environment.model_copy(update={"working_folder": str(chosen)})
@@ -31,7 +38,7 @@ def locate(
 
 
 def working_folder(environment: EnvironmentSettings, given: Any = None) -> Path:
-    """Where the environment's code runs on this machine."""
+    """The working folder on this machine, which may have a copy of the project at another path."""
     project, named = project_folder(environment.path), environment.working_folder
     if named is None:
         return _default_working_folder(environment, [project], given)
@@ -42,25 +49,25 @@ def working_folder(environment: EnvironmentSettings, given: Any = None) -> Path:
 
 
 def code_names(environment: EnvironmentSettings) -> list[str]:
-    """The modules and files that the id and the wrappers name."""
+    """The module or file part of each `module:name` among the ids of the environment and its wrappers."""
     ids = environment.id, *(wrapper.id for wrapper in environment.wrappers)
     return [name.rpartition(":")[0] for name in ids if ":" in name and not name.startswith("<")]
 
 
 def code_files(environment: EnvironmentSettings, given: Any = None) -> list[Path]:
-    """The user's files that the id and the wrappers name, the environment's own first."""
+    """The user's source files behind `code_names` and `given`, with the environment's own file first."""
     project = project_folder(environment.path)
     files = [] if given is None else [defining_file(given)]
     for name in code_names(environment):
         if name.endswith(".py"):
             files.append((project / Path(name).expanduser()).resolve())
         else:
-            files += reversed(module_files(name, [project] * lies_in(name, project)))
+            files += reversed(module_files(name, [project] * is_found_in(name, project)))
     return [file for file in files if file and file.is_file() and not is_installed(file)]
 
 
 def argument_strings(environment: EnvironmentSettings) -> Iterator[tuple[str, str]]:
-    """The key and the value of each argument that may be a path."""
+    """The key and the value of each argument of the environment or a wrapper that could be a path."""
 
     def walk(key: str, value: Any) -> Iterator[tuple[str, str]]:
         if isinstance(value, Mapping):
@@ -69,41 +76,42 @@ def argument_strings(environment: EnvironmentSettings) -> Iterator[tuple[str, st
         elif isinstance(value, list):
             for part in value:
                 yield from walk(key, part)
-        elif may_be_path(value):
+        elif could_be_path(value):
             yield key, value
 
     return walk("", resolved(environment.arguments, missing_ok=True))
 
 
 def _default_working_folder(environment: EnvironmentSettings, folders: Sequence[Path], given: Any) -> Path:
-    """The folder that has the files which the arguments name, or else those which the code names.
+    """The folder that holds the files named in the arguments, or failing that, the files named in the code.
 
-    `folders` are the experiment file's and the current one. For paths in the code, its own folder comes first, so
-    that a file of the same name in the current folder is not read in place of the right one.
+    `folders` are the experiment file's folder and the current one. For paths in the code, the code's own folder is
+    preferred, so that an unrelated file of the same name in the current folder is not read by mistake.
     """
     project = Path(environment.path) if environment.path and Path(environment.path).is_dir() else folders[-1]
     files = code_files(environment, given)
-    own = [files[0].parent, _above_package(files[0])] if files else []
+    code_folders = [files[0].parent, _package_parent(files[0])] if files else []
     arguments = [value for _, value in argument_strings(environment) if "." in value or "/" in value]
-    places = [project] * bool(environment.path) + [*folders, *own]
-    if holder := next((folder for folder in places if _found(arguments, folder)), None):
-        return holder
-    names = frozenset({getattr(given, "__name__", ""), *getattr(getattr(given, "__code__", None), "co_names", ())})
-    literals = {text for source in with_imports(files, project, names).values() for text in source.strings}
-    nearest = next((folder for folder in (project, *folders) if _found(literals, folder)), None)
-    needed = _found(literals, nearest) if nearest else set()
-    if holder := next((folder for folder in own if (found := _found(literals, folder)) and found >= needed), None):
-        return holder
-    is_elsewhere = given is None and own and not own[0].is_relative_to(project)
-    return nearest or (own[0] if is_elsewhere else project)
+    candidates = [project] * bool(environment.path) + [*folders, *code_folders]
+    if match := next((folder for folder in candidates if _existing(arguments, folder)), None):
+        return match
+    sources = read_with_imports(files, project, names_used_by(given))
+    literals = {text for source in sources.values() for text in source.strings}
+    nearest = next((folder for folder in (project, *folders) if _existing(literals, folder)), None)
+    needed = _existing(literals, nearest) if nearest else set()
+    for folder in code_folders:
+        if (found := _existing(literals, folder)) and found >= needed:
+            return folder
+    is_elsewhere = given is None and code_folders and not code_folders[0].is_relative_to(project)
+    return nearest or (code_folders[0] if is_elsewhere else project)
 
 
-def _above_package(file: Path) -> Path:
+def _package_parent(file: Path) -> Path:
     return next((folder for folder in file.parents if not (folder / "__init__.py").is_file()), file.parent)
 
 
-def _found(texts: Iterable[str], folder: Path) -> set[str]:
-    """The relative paths that exist in `folder`. For a pattern such as `data/*.csv`, its folder is enough."""
+def _existing(texts: Iterable[str], folder: Path) -> set[str]:
+    """The `texts` that are relative paths in `folder`. For a pattern like `data/*.csv`, only `data` has to exist."""
 
     def exists(text: str) -> bool:
         if Path(text).is_absolute() or text.endswith(".py") or not text.strip("./"):

@@ -1,10 +1,11 @@
-"""Environments of Tensorforce and of the legacy `gym` package, as Gymnasium environments."""
+"""Adapts environments written for Tensorforce or for the legacy `gym` package to Gymnasium's API."""
 
 import inspect
 import random
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -32,16 +33,18 @@ def is_legacy_gym(env: Any) -> bool:
 
 
 def require_current_interface(env: Any) -> None:
-    """An older environment swaps the reward and the terminal, which small whole rewards would hide."""
-    if not (callable(env.states) and callable(env.actions)):
+    """Before Tensorforce 0.5, reward and terminal were swapped. Rewards of 0, 1 or 2 would hide that mistake."""
+    if not (callable(env.states) and callable(env.actions) and _accepts(env.execute, "actions")):
         raise InputError(OLD_INTERFACE)
-    parameters = inspect.signature(env.execute).parameters
-    if "actions" not in parameters and not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
-        raise InputError(OLD_INTERFACE)
+
+
+def _accepts(function: Callable[..., Any], keyword: str) -> bool:
+    parameters = inspect.signature(function).parameters
+    return keyword in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
 
 
 def read_terminal(terminal: Any) -> int:
-    """0, 1 or 2, from an int, a bool, or an array of one."""
+    """Tensorforce's terminal flag as an int: 0 while the episode runs, 1 if it terminated, 2 if it was truncated."""
     if type(terminal) in (int, bool) and 0 <= terminal <= 2:
         return int(terminal)
     array = np.asarray(terminal)
@@ -51,7 +54,7 @@ def read_terminal(terminal: Any) -> int:
 
 
 def read_execution(result: Any) -> tuple[Any, int, Any]:
-    """The states, the terminal and the reward that `execute` gave."""
+    """Validate the result of a Tensorforce environment's `execute`, and return (states, terminal, reward)."""
     if not isinstance(result, tuple | list) or len(result) != 3:
         raise InputError("The environment's execute() must return (states, terminal, reward).")
     states, terminal, reward = result
@@ -61,7 +64,7 @@ def read_execution(result: Any) -> tuple[Any, int, Any]:
 
 
 def plain(action: Any) -> Any:
-    """An action in which scalars are Python's own."""
+    """Convert the NumPy scalars in a nested action to Python's int, float and bool."""
     if isinstance(action, dict):
         return {key: plain(part) for key, part in action.items()}
     if isinstance(action, tuple):
@@ -69,21 +72,17 @@ def plain(action: Any) -> Any:
     return action if action.ndim else action.item()
 
 
-def own_limit(env: Any) -> int | None:
-    limit = getattr(env, "max_episode_timesteps", None)
-    return limit() if callable(limit) else limit
-
-
 def tell_limit(env: Any, limit: int | None) -> int | None:
-    """The limit that holds: the lower of `limit` and the environment's own. One that has none is told."""
-    own = own_limit(env)
+    """Return the lower of `limit` and the environment's own time limit. Set `limit` on one that has none."""
+    own = getattr(env, "max_episode_timesteps", None)
+    own = own() if callable(own) else own
     if own is None and limit is not None:
         env.max_episode_timesteps = lambda: limit
     return min((int(value) for value in (own, limit) if value is not None), default=None)
 
 
 class TensorforceAsGymnasium(gym.Env):
-    """Its masks go to `info`. Tensorforce has no seeds, so the global generators are this copy's own while it runs."""
+    """Moves action masks to `info`. Tensorforce has no seeds, so each copy gets its own global random generators."""
 
     def __init__(self, env: Any) -> None:
         require_current_interface(env)
@@ -108,7 +107,7 @@ class TensorforceAsGymnasium(gym.Env):
             mtrand.set_bit_generator(numpy)
             random.setstate(python)
 
-    def _shown(self, given: Any) -> tuple[Any, dict[str, Any]]:
+    def _observation_and_info(self, given: Any) -> tuple[Any, dict[str, Any]]:
         states, masks = self._interface.read_given(given)
         observation: dict[Any, Any] = {}
         for name, leaf in self._interface.state_leaves.items():
@@ -124,16 +123,16 @@ class TensorforceAsGymnasium(gym.Env):
         if seed is not None:
             self._seed_generators(seed)
         with self._own_generators():
-            self._latest = self._shown(self.inner.reset())
+            self._latest = self._observation_and_info(self.inner.reset())
         return self._latest
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         with self._own_generators():
             states, terminal, reward = read_execution(self.inner.execute(actions=plain(action)))
         try:
-            self._latest = self._shown(states)
+            self._latest = self._observation_and_info(states)
         except InputError:
-            if terminal != 1:  # Nothing acts on the state after a true end, and Tensorforce never looked at it.
+            if terminal != 1:  # Tensorforce ignored the state after termination, so it may be invalid.
                 raise
         observation, info = self._latest
         return observation, reward, terminal == 1, terminal == 2, info
@@ -142,21 +141,28 @@ class TensorforceAsGymnasium(gym.Env):
         getattr(self.inner, "close", lambda: None)()
 
 
-def legacy_gym_knows(name: str) -> bool:
-    """Whether the legacy package has been imported, and something has registered this id there."""
-    return name in getattr(getattr(sys.modules.get("gym"), "envs", None), "registry", ())
+def legacy_maker(name: str) -> Callable[..., Any] | None:
+    """A function that builds the id `name` with the legacy `gym`, if that package is imported and has the id."""
+    legacy: Any = sys.modules.get("gym")
+    if name not in getattr(getattr(legacy, "envs", None), "registry", ()):
+        return None
+    return partial(legacy.make, name, disable_env_checker=True)  # The checker fails on NumPy 2.
 
 
-def make_legacy(name: str, **kwargs: Any) -> Any:
-    return sys.modules["gym"].make(name, disable_env_checker=True, **kwargs)  # the checker fails on NumPy 2
+def as_gymnasium(env: Any, limit: int | None) -> tuple[Any, int | None]:
+    """Adapt a legacy `gym` or Tensorforce environment, and return it with its time limit. Others pass unchanged."""
+    if is_legacy_gym(env):
+        return _from_legacy_gym(env), limit
+    if is_tensorforce(env) and not isinstance(env, gym.Env):
+        return TensorforceAsGymnasium(env), tell_limit(env, limit)
+    return env, limit
 
 
-def from_legacy_gym(env: Any) -> gym.Env:
-    """Through shimmy. An environment whose `reset` takes no seed has the interface of gym 0.21."""
+def _from_legacy_gym(env: Any) -> gym.Env:
+    """Wrap it with shimmy. If its `reset` takes no seed, it has the API of gym 0.21."""
     import shimmy.openai_gym_compatibility as shims
 
-    parameters = inspect.signature(env.unwrapped.reset).parameters
-    if "seed" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+    if _accepts(env.unwrapped.reset, "seed"):
         return shims.GymV26CompatibilityV0(env=env)
     if not hasattr(env := env.unwrapped, "seed"):
         env.seed = lambda seed=None: None

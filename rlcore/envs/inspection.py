@@ -1,39 +1,49 @@
-"""All that rlcore finds out about an environment before it trains on it or scores a policy."""
+"""Gathers everything that rlcore needs to know about an environment before it trains or evaluates on it."""
 
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
+from rlcore.config.run import EnvironmentSettings
 from rlcore.envs.behavior import Behavior
-from rlcore.envs.copies import Copy
-from rlcore.envs.file_access import noting_files
+from rlcore.envs.copies import SandboxedEnv
+from rlcore.envs.file_access import recording_files
 from rlcore.envs.fingerprint import Fingerprint, code_of, fingerprint
 from rlcore.envs.importing import forget_edited_modules
-from rlcore.envs.loading import EnvFactory
-from rlcore.envs.matching import TWINS, Compilable, compilable
-from rlcore.envs.normalizing import refuse_running_statistics
-from rlcore.envs.probe import Findings, probe
-from rlcore.envs.units import units_for
+from rlcore.envs.loading import EnvFactory, Source, factory_for
+from rlcore.envs.matching import TENSOR_VERSIONS, Compilable, compilable
+from rlcore.envs.probe import ProbeResult, probe
 from rlcore.envs.workers import run_in_worker
+from rlcore.envs.wrappers import refuse_running_statistics
 from rlcore.errors import TrainingError
 from rlcore.policy.interface import Interface, Units
-from rlcore.policy.specs import spread
+from rlcore.policy.specs import elementwise, spread
+
+_TINY_SPAN = 1e-3
+"""If an observation varies by less than this, the epsilon of a running normalisation distorts it."""
+_FAR_OFFSET = 1e3
+"""If an observation's offset is this many times its variation, only four of float32's seven digits are useful."""
+_ROUNDING_ERROR = 1e-14
+"""Variation below this is ignored as rounding error, provided that other elements vary by an ordinary amount."""
+_LARGE_CONSTANT = 1e6
+"""An element that never varies is shifted only if it is larger than this."""
 
 
 @dataclass(frozen=True)
 class Inspection:
     factory: EnvFactory
-    """With the behaviour that was found."""
+    """Its `behavior` is the one that the probe found."""
     interface: Interface
     compilable: Compilable | None
-    """What the compiled driver would run, or None where the host driver is to run."""
+    """What the compiled driver would run, or None if the host driver should be used."""
     fingerprint: Fingerprint
     units: Units
-    """For the states that are too small, or too far from 0, to be learned from as they are."""
+    """An offset and a scale for each state that varies too little, or lies too far from 0, to learn from in float32."""
     normalizers: dict[str, str]
-    """The wrappers that are left out, for `observations` and for `rewards`."""
+    """The names of the normalising wrappers that are removed, under the keys `observations` and `rewards`."""
     render_modes: tuple[str, ...]
     render_mode: str | None
 
@@ -43,7 +53,7 @@ class Inspection:
 
     @property
     def notes(self) -> list[str]:
-        """A line for each thing that is done about the environment's habits."""
+        """A message to the user for each way in which rlcore adapts to this environment."""
         notes = [] if self.factory.is_instance else self.behavior.notes
         if self.normalizers:
             notes.append(
@@ -55,70 +65,86 @@ class Inspection:
 
 
 def inspect(factory: EnvFactory, driver: str = "host", may_block: bool = False) -> Inspection:
-    """Build a copy to read its interface, and probe how copies behave.
+    """Build one copy to read the interface and the code, and then run the probe.
 
-    `may_block` is for a user who has asked for one copy only: building a second might wait for ever.
+    Set `may_block` if the user has asked for a single copy, since building a second one might then hang.
     """
     forget_edited_modules()
     factory = replace(factory, drops_normalizers=True)
-    copy = Copy(factory)
+    built = SandboxedEnv(factory)
     try:
-        with noting_files() as first_reset:
-            interface, source = _interface_and_source(copy, driver)
-            code, kind = code_of(copy), type(copy.env.unwrapped)
-            is_tensor_code = "tensor_env" in vars(copy.env.unwrapped)
-            is_known = kind in TWINS and not code.sources
-            is_benchmark = kind.__module__.startswith(("gymnasium.", "ale_py.")) and not code.sources
+        with recording_files() as opened_in_reset:
+            interface, compiled = _checked_interface(built), compilable(built.env, factory, driver)
+            code, env_class = code_of(built), type(built.env.unwrapped)
+            is_tensor_env = "tensor_env" in vars(built.env.unwrapped)
             if not factory.is_instance:
-                copy.call(refuse_running_statistics, copy.env)
-            rendering = tuple(copy.env.metadata.get("render_modes") or ()), copy.env.render_mode
+                built.call(refuse_running_statistics, built.env)
+            rendering = tuple(built.env.metadata.get("render_modes") or ()), built.env.render_mode
     finally:
-        with noting_files(copy.files):
-            copy.close(quietly=True)
+        with recording_files(built.build_files):
+            built.close()
 
-    findings = Findings(Behavior(copies="only one" if factory.is_instance else "independent"))
-    run = partial(probe, factory, interface, may_block, is_tensor_code)
-    if factory.settings.workers and not (factory.is_instance or is_tensor_code or is_known):
-        with suppress(TrainingError):  # It has hung or died. The run's own workers will say where.
-            findings = run_in_worker(factory, run)
-    elif not is_known:
-        findings = run()
-    copy.files.written -= findings.building.read  # A cache is data from its first use on, not only from its second.
-    findings.building.add(copy.files)
-    findings.playing.add(first_reset)
+    # Without any code of the user's, classic control needs no probe, and Gymnasium's and Atari's need no rescaling.
+    is_classic_control = env_class in TENSOR_VERSIONS and not code.sources
+    is_benchmark = env_class.__module__.startswith(("gymnasium.", "ale_py.")) and not code.sources
+    found = ProbeResult(Behavior(copies="only one" if factory.is_instance else "independent"))
+    run_probe = partial(probe, factory, interface, may_block, is_tensor_env)
+    if factory.settings.workers and not (factory.is_instance or is_tensor_env or is_classic_control):
+        with suppress(TrainingError):  # The environment hung or crashed. The run's own workers will report where.
+            found = run_in_worker(factory, run_probe)
+    elif not is_classic_control:
+        found = run_probe()
+    # A cache that the first copy wrote and later copies read counts as data, so the next run has the same fingerprint.
+    built.build_files.written -= found.while_building.read
+    found.while_building.add(built.build_files)
+    found.while_playing.add(opened_in_reset)
     return Inspection(
-        factory.with_behavior(findings.behavior),
+        factory.with_behavior(found.behavior),
         interface,
-        source,
-        fingerprint(code, findings.building, findings.playing, factory.folders[0]),
-        {} if is_benchmark else units_for(findings.states),
-        copy.normalizers,
+        compiled,
+        fingerprint(code, found.while_building, found.while_playing, factory.folders[0]),
+        {} if is_benchmark else _units_for(found.states),
+        built.normalizers,
         *rendering,
     )
 
 
+def inspect_environment(environment: Source | EnvironmentSettings | EnvFactory) -> Interface:
+    """Build one copy of an environment, and return its states, actions and masks. It takes no step."""
+    forget_edited_modules()
+    with closing(SandboxedEnv(factory_for(environment))) as built:
+        return _checked_interface(built)
+
+
+def _checked_interface(built: SandboxedEnv) -> Interface:
+    if (tensor_env := vars(built.env.unwrapped).get("tensor_env")) is not None:
+        from rlcore.envs.tensor_adapter import check_tensor_env
+
+        built.call(check_tensor_env, tensor_env, built.factory.settings.id)
+    return built.interface()
+
+
 def units_of(factory: EnvFactory | None, interface: Interface) -> Units:
-    """For the user's own loop: from a few steps of a new copy, or else from the declared bounds."""
+    """`Inspection.units` for the user's own loop, from a few steps of a new copy or else from the declared bounds."""
     if factory and not factory.is_instance:
-        return units_for(probe(factory, interface, states_only=True).states)
+        return _units_for(probe(factory, interface, states_only=True).states)
     numbers = {name: spec for name, spec in interface.states.items() if spec.dtype == "float32" and spec.is_bounded}
     bounds = {name: [spread(x, spec.shape, "float64") for x in (spec.low, spec.high)] for name, spec in numbers.items()}
-    return units_for({name: [np.broadcast_to(x, numbers[name].shape) for x in pair] for name, pair in bounds.items()})
+    return _units_for({name: [np.broadcast_to(x, numbers[name].shape) for x in pair] for name, pair in bounds.items()})
 
 
-def inspect_with_driver(factory: EnvFactory, driver: str) -> tuple[Interface, Compilable | None]:
-    """The interface, and what the compiled driver would run, from one copy that takes no step."""
-    forget_edited_modules()
-    copy = Copy(factory)
-    try:
-        return _interface_and_source(copy, driver)
-    finally:
-        copy.close(quietly=True)
-
-
-def _interface_and_source(copy: Copy, driver: str) -> tuple[Interface, Compilable | None]:
-    if (tensor_env := vars(copy.env.unwrapped).get("tensor_env")) is not None:
-        from rlcore.envs.tensor_check import check_tensor_env
-
-        copy.call(check_tensor_env, tensor_env, copy.factory.settings.id)
-    return copy.interface(), compilable(copy.env, copy.factory, driver)
+def _units_for(samples: Mapping[str, Sequence[np.ndarray]]) -> Units:
+    """An offset and a scale for each state whose samples need them. Its well-scaled elements get 0 and 1."""
+    units = {}
+    for name, rows in samples.items():
+        if not (finite := [row for row in rows if np.isfinite(row).all()]):
+            continue
+        low, high = np.min(finite, 0), np.max(finite, 0)
+        centre, span = low / 2 + high / 2, high / 2 - low / 2
+        varies = span > (_ROUNDING_ERROR if span.max() >= _TINY_SPAN else 0)
+        is_far = np.abs(centre) > np.where(varies, _FAR_OFFSET * span, _LARGE_CONSTANT)
+        is_far &= np.abs(centre) < 1e30
+        is_tiny = varies & (span < _TINY_SPAN)
+        if (needs := is_far | is_tiny).any():
+            units[name] = elementwise(np.where(needs, centre, 0)), elementwise(np.where(needs & varies, span, 1))
+    return units

@@ -1,4 +1,4 @@
-"""Finds and builds the environment that a name, class, factory or instance stands for."""
+"""Builds an environment from an id, a class, a function or an instance."""
 
 import difflib
 import importlib
@@ -18,18 +18,10 @@ from rlcore.config import Settings, resolve
 from rlcore.config.run import EnvironmentSettings, WrapperSettings
 from rlcore.envs.behavior import Behavior
 from rlcore.envs.folders import code_names, working_folder
-from rlcore.envs.foreign import (
-    TensorforceAsGymnasium,
-    from_legacy_gym,
-    is_legacy_gym,
-    is_tensorforce,
-    legacy_gym_knows,
-    make_legacy,
-    tell_limit,
-)
+from rlcore.envs.foreign import as_gymnasium, is_legacy_gym, is_tensorforce, legacy_maker
 from rlcore.envs.importing import import_in_sandbox, project_folder
 from rlcore.envs.sandbox import Sandbox
-from rlcore.envs.tensor import MEMBERS, TensorEnv
+from rlcore.envs.tensor import TENSOR_ENV_MEMBERS, TensorEnv
 from rlcore.errors import InputError, RlcoreError
 from rlcore.secrets.store import resolved
 
@@ -41,48 +33,48 @@ _EXTRAS = {"Box2D": "box2d", "mujoco": "mujoco", "ale_py": "atari", "gym": "gym"
 
 @dataclass(frozen=True)
 class EnvFactory:
-    """How to build copies of an environment. `given` is a class, factory or instance in place of the id."""
+    """Builds copies of an environment. `given` is a class, function or instance that was passed in place of an id."""
 
     settings: EnvironmentSettings
     given: Any = None
     behavior: Behavior = field(default_factory=Behavior)
     drops_normalizers: bool = False
-    """Whether copies are built without Gymnasium's normalising wrappers. The user's own loop steps those itself."""
+    """Whether to remove Gymnasium's normalising wrappers. They stay when the user's own loop does the stepping."""
 
     @cached_property
     def folders(self) -> tuple[Path, Path]:
-        """The project's folder and the working folder, as they were when first asked for."""
+        """The project folder and the working folder. They are cached, as the current folder may change later."""
         folder = Path.cwd() if self.is_instance else working_folder(self.settings, self.given)
         return project_folder(self.settings.path), folder
 
     def with_behavior(self, behavior: Behavior) -> "EnvFactory":
         found = replace(self, behavior=behavior)
-        vars(found)["folders"] = self.folders
+        vars(found)["folders"] = self.folders  # `replace` drops the cached value.
         return found
 
     @property
     def is_instance(self) -> bool:
-        """An instance is one copy, and stays open, since it belongs to the caller."""
-        return _is_built(self.given) and (isinstance(self.given, gym.Env) or not isinstance(self.given, TensorEnv))
+        """Whether the caller passed a built environment. rlcore can neither copy nor close it."""
+        return _is_instance(self.given) and (isinstance(self.given, gym.Env) or not isinstance(self.given, TensorEnv))
 
-    def imported(self) -> tuple[dict[str, ModuleType], list[Sandbox]]:
-        """The modules that the id and the wrappers name, and the side effects of importing them."""
-        with _building(self.settings.id, self.folders[1]):
+    def import_modules(self) -> tuple[dict[str, ModuleType], list[Sandbox]]:
+        """Import the modules of the environment and its wrappers. The sandboxes hold the imports' side effects."""
+        with _explaining_errors(self.settings.id, self.folders[1]):
             found = {name: import_in_sandbox(name, *self.folders) for name in code_names(self.settings) if name}
         return {name: pair[0] for name, pair in found.items()}, [pair[1] for pair in found.values() if pair[1]]
 
     def build(self, render: bool = False, modules: Mapping[str, ModuleType] | None = None) -> gym.Env:
-        """The environment with its time limit and wrappers. With `render`, it draws `rgb_array` frames if it can."""
-        settings, modules = self.settings, self.imported()[0] if modules is None else modules
-        with _building(settings.id, self.folders[1]):
-            env = self._core({"render_mode": "rgb_array"} if render else {}, modules)
+        """The environment with its time limit and wrappers. `render` asks for the render mode `rgb_array`."""
+        settings, modules = self.settings, self.import_modules()[0] if modules is None else modules
+        with _explaining_errors(settings.id, self.folders[1]):
+            env = self._build_base_env({"render_mode": "rgb_array"} if render else {}, modules)
         for index, wrapper in enumerate(settings.wrappers):
-            with _building(wrapper.id, self.folders[1]):
+            with _explaining_errors(wrapper.id, self.folders[1]):
                 kwargs = resolved(wrapper.kwargs, f"environment.wrappers[{index}].kwargs")
                 env = _wrapper_class(wrapper, modules)(env, **kwargs)
         return env
 
-    def _core(self, extra: dict[str, Any], modules: Mapping[str, ModuleType]) -> gym.Env:
+    def _build_base_env(self, extra: dict[str, Any], modules: Mapping[str, ModuleType]) -> gym.Env:
         settings, maker = self.settings, self.given
         kwargs, limit = resolved(settings.kwargs, "environment.kwargs") | extra, settings.max_episode_steps
         if maker is None:
@@ -94,32 +86,28 @@ class EnvFactory:
                 raise InputError(f"{file} names no environment. Add its class or id, as in {file}:MyEnvironment.")
             module = modules[where] if where else None
             maker = getattr(module, name, None) if module else None
-            if maker is None and module and legacy_gym_knows(name) and (where == "gym" or name not in gym.registry):
-                maker, limit = partial(make_legacy, name, max_episode_steps=limit), None
+            legacy = legacy_maker(name) if where == "gym" or name not in gym.registry else None
+            if maker is None and module and legacy:
+                maker, limit = partial(legacy, max_episode_steps=limit), None
             if maker is None:
                 if name.startswith("ALE/") or "NoFrameskip" in name:
                     ale = importlib.import_module("ale_py")
-                    ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)  # or it prints a banner
+                    ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)  # It would print a banner.
                 if module and name.isidentifier() and all(spec.name != name for spec in gym.registry.values()):
-                    hint = _nearest(name, dir(module))
+                    hint = _did_you_mean(name, dir(module))
                     raise InputError(f"{where} has no class {name!r} and registers no such id.{hint}")
                 return gym.make(name, max_episode_steps=limit, disable_env_checker=True, **kwargs)
-        built = _is_built(maker)
+        built = _is_instance(maker)
         if built and settings.kwargs:
             raise InputError("environment.kwargs cannot apply to an environment that is already built.")
-        env = maker if built else maker(**kwargs)
-        if is_legacy_gym(env):
-            env = from_legacy_gym(env)
-        elif is_tensorforce(env) and not isinstance(env, gym.Env):
-            env = TensorforceAsGymnasium(env)
-            limit = tell_limit(env.inner, limit)
-        elif isinstance(env, TensorEnv) and not isinstance(env, gym.Env):
+        env, limit = as_gymnasium(maker if built else maker(**kwargs), limit)
+        if isinstance(env, TensorEnv) and not isinstance(env, gym.Env):
             from rlcore.envs.tensor_adapter import TensorAsGymnasium
 
             limit = limit or env.max_episode_steps
             env = TensorAsGymnasium(env)
         if not isinstance(env, gym.Env):
-            lacks = [member for member in MEMBERS if not hasattr(env, member)]
+            lacks = [member for member in TENSOR_ENV_MEMBERS if not hasattr(env, member)]
             raise InputError(
                 f"{settings.id} gave a {type(env).__name__}, which is no gymnasium.Env or tensor environment."
                 + (f" A tensor environment also needs {', '.join(lacks)}." if hasattr(env, "observe") else "")
@@ -127,7 +115,7 @@ class EnvFactory:
         return env if limit is None else gym.wrappers.TimeLimit(env, limit)
 
 
-def _is_built(given: Any) -> bool:
+def _is_instance(given: Any) -> bool:
     kinds = isinstance(given, gym.Env | TensorEnv), is_tensorforce(given), is_legacy_gym(given)
     return not isinstance(given, type) and any(kinds)
 
@@ -135,7 +123,7 @@ def _is_built(given: Any) -> bool:
 def factory_for(
     environment: Source | Mapping[str, Any] | EnvironmentSettings | EnvFactory, **settings: Any
 ) -> EnvFactory:
-    """The recipe for whatever a caller passed as an environment."""
+    """The factory for whatever a caller passed as an environment."""
     if isinstance(environment, EnvFactory):
         return environment
     if isinstance(environment, EnvironmentSettings):
@@ -147,7 +135,7 @@ def factory_for(
 
 
 def source_name(environment: Source) -> str:
-    """The id of a name. Anything else gets a name in angle brackets, which no later process can build."""
+    """The id to store for an environment. An object gets `<Name>`, from which no later process can build it."""
     if isinstance(environment, str):
         if not environment:
             raise InputError("The environment's name is empty.")
@@ -155,13 +143,13 @@ def source_name(environment: Source) -> str:
     if isinstance(environment, gym.Env):
         spec = environment.unwrapped.spec
         return f"<{spec.id if spec else type(environment.unwrapped).__name__}>"
-    if not callable(environment) and not _is_built(environment):
+    if not callable(environment) and not _is_instance(environment):
         raise InputError(f"An environment is an id, a class, a factory or an instance, not {environment!r}.")
     return f"<{getattr(environment, '__name__', type(environment).__name__).strip('<>')}>"
 
 
 def names_code(settings: EnvironmentSettings) -> str | None:
-    """The first part of the settings that would import or run more than a registered environment."""
+    """The first id in the settings that would run arbitrary code or write files, and so needs the user's trust."""
     where, _, name = settings.id.rpartition(":")
     if where and not (where in sys.modules and name in gym.registry and not hasattr(sys.modules[where], name)):
         return settings.id
@@ -173,25 +161,25 @@ def _wrapper_class(wrapper: WrapperSettings, modules: Mapping[str, ModuleType]) 
     module = modules[where] if where else gym.wrappers
     found = getattr(module, name, None)
     if not (inspect.isclass(found) or inspect.isfunction(found)):
-        hint = _nearest(name, dir(module))
+        hint = _did_you_mean(name, dir(module))
         raise InputError(f"There is no wrapper {name!r} in {where or 'gymnasium.wrappers'}.{hint}")
     return found
 
 
-def _nearest(name: str, names: Iterable[str]) -> str:
+def _did_you_mean(name: str, names: Iterable[str]) -> str:
     close = difflib.get_close_matches(name, [other for other in names if other != name], 1)
     return f" Did you mean {close[0]}?" if close else ""
 
 
 def _missing_extra(error: BaseException) -> str | None:
-    """The extra whose package could not be imported. Gymnasium raises its own error from the failed import."""
+    """The rlcore extra that provides the package that failed to import, if there is one."""
     cause = error.__cause__ if isinstance(error, gym.error.DependencyNotInstalled) else error
     return _EXTRAS.get((cause.name or "").partition(".")[0]) if isinstance(cause, ModuleNotFoundError) else None
 
 
 @contextmanager
-def _building(name: str, folder: Path) -> Iterator[None]:
-    """Whatever stops an environment from being built is bad input. The cause stays attached."""
+def _explaining_errors(name: str, folder: Path) -> Iterator[None]:
+    """Turn any error in building an environment into an `InputError` that has it as its cause."""
     try:
         yield
     except RlcoreError:
@@ -207,7 +195,7 @@ def _building(name: str, folder: Path) -> Iterator[None]:
 
 
 def folder_hint(error: BaseException, folder: Path) -> str:
-    """What to add to the message of an error that may come from a relative path."""
+    """Text to append to an error message if a relative path was not found."""
     if not isinstance(error, FileNotFoundError) or Path(str(error.filename)).is_absolute():
         return ""
     return f". Its relative paths start in {folder}, which environment.working_folder can change"

@@ -1,4 +1,4 @@
-"""Decides whether an environment can run under the compiled driver. Twins need no TensorFlow for that."""
+"""Decides, without importing TensorFlow, whether an environment can run under the compiled driver."""
 
 from dataclasses import dataclass
 
@@ -10,49 +10,50 @@ from rlcore.envs.loading import EnvFactory
 from rlcore.envs.tensor import TensorEnv
 from rlcore.errors import InputError
 
-TWINS: dict[type, str] = {
+TENSOR_VERSIONS: dict[type, str] = {
     classic_control.CartPoleEnv: "CartPole",
-    CartPoleNoVelocity: "CartPolePositions",
+    CartPoleNoVelocity: "CartPoleNoVelocity",
     classic_control.PendulumEnv: "Pendulum",
     classic_control.AcrobotEnv: "Acrobot",
     classic_control.MountainCarEnv: "MountainCar",
     classic_control.Continuous_MountainCarEnv: "MountainCarContinuous",
 }
-"""The class in `rlcore.envs.twins` for each of Gymnasium's. A subclass may behave otherwise, and has none."""
+"""Maps an environment's exact class to its class in `rlcore.envs.tensor_versions`. Subclasses may differ from it."""
 
-_INERT = gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker
+_CHECKING_WRAPPERS = gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker
 
 
 @dataclass(frozen=True)
 class Compilable:
-    """An unwrapped environment that is tensor code or has a twin, with the time limit of its wrappers."""
+    """An unwrapped environment that is a tensor environment or has a tensor version, and its time limit."""
 
     core: gym.Env
     limit: int | None
 
     def tensor_env(self) -> TensorEnv:
-        from rlcore.envs.twins import twin_of
+        from rlcore.envs.tensor_versions import from_gymnasium
 
-        return twin_of(self.core) if type(self.core) in TWINS else vars(self.core)["tensor_env"]
+        name = TENSOR_VERSIONS.get(type(self.core))
+        return from_gymnasium(name, self.core) if name else vars(self.core)["tensor_env"]
 
 
 def compilable(env: gym.Env, factory: EnvFactory, driver: str) -> Compilable | None:
-    """What the compiled driver would run for the built `env`, or None where the host driver is to run."""
+    """What the compiled driver would run for `env`, or None if the host driver should be used."""
     if driver == "host":
         return None
     limits = []
-    while isinstance(env, gym.Wrapper) and type(env) in (*_INERT, gym.wrappers.TimeLimit):
+    while isinstance(env, gym.Wrapper) and type(env) in (*_CHECKING_WRAPPERS, gym.wrappers.TimeLimit):
         limits += [vars(env)["_max_episode_steps"]] if type(env) is gym.wrappers.TimeLimit else []
         env = env.env
-    is_tensor_code = "tensor_env" in vars(env)
+    is_tensor_env = "tensor_env" in vars(env)
     if isinstance(env, gym.Wrapper):
         obstacle = f"has the wrapper {type(env).__name__}"
-    elif not is_tensor_code and type(env) not in TWINS:
-        obstacle = "is no tensor environment and has no twin"
+    elif not is_tensor_env and type(env) not in TENSOR_VERSIONS:
+        obstacle = "is not a tensor environment and has no tensor version"
     elif factory.settings.empty_mask != "error":
         obstacle = "has empty_mask set"
-    elif driver == "auto" and not is_tensor_code and (factory.given is not None or factory.settings.workers):
-        return None  # the caller's own objects, and workers that were asked for, are really used
+    elif driver == "auto" and not is_tensor_env and (factory.given is not None or factory.settings.workers):
+        return None  # The user passed an object or asked for workers, and expects them to be used.
     else:
         return Compilable(env, min(limits, default=None))
     if driver == "compiled":

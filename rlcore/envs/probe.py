@@ -1,6 +1,6 @@
-"""Finds out how an environment behaves: on a second reset, under two seeds, and alone and beside another copy.
+"""Finds an environment's `Behavior`: whether seeds reproduce its episodes, and whether its copies interfere.
 
-It plays the same random actions several times over, and compares what comes back. That takes about 250 steps.
+The probe plays the same random actions several times and compares the results. That takes about 250 steps.
 """
 
 import itertools
@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 
 from rlcore import seeds
-from rlcore.envs.behavior import Behavior
-from rlcore.envs.file_access import Accesses, noting_files
+from rlcore.envs.behavior import Behavior, Copies, Episodes
+from rlcore.envs.file_access import OpenedFiles, recording_files
 from rlcore.envs.loading import EnvFactory
 from rlcore.envs.vector import IN_RESET, Columns, Observations, SyncVectorEnv, VectorEnv
 from rlcore.envs.workers import STARTUP_SECONDS, SubprocessVectorEnv
@@ -27,32 +27,32 @@ from rlcore.policy.distributions import Uniform
 from rlcore.policy.faults import first_fault
 from rlcore.policy.interface import Interface
 
-STEPS, EPISODES = 32, 8
-"""A trial ends after so many steps, or so many episodes."""
-
+_STEPS, _EPISODES = 32, 8
+"""A trajectory ends when it reaches either limit."""
 _ATTEMPTS = 3
 _SEED, _OTHER_SEED = 1, 2
-_NOISY_STAGES = (48, 0.02), (144, 1e-6)
-"""Rounds in all, and the chance that independent noisy copies seem to disturb each other after them."""
-_NOISY_SECONDS = 10.0
-"""For each stage."""
-_LEAST_BUILD_SECONDS = 20.0
+_CORRELATION_STAGES = (48, 0.02), (144, 1e-6)
+"""For each stage of the test of noisy copies: the total number of samples, and the significance level."""
+_SECONDS_PER_STAGE = 10.0
+_MIN_BUILD_TIMEOUT = 20.0
 
-Trial = list[bytes]
-"""All that a copy has shown and paid."""
+Trajectory = list[bytes]
+"""The observations, masks and rewards of a few episodes, as bytes so that they compare exactly."""
+_Timestep = tuple[Observations, Any, bool]
+"""The observation, the reward or None after a reset, and whether the episode is over."""
 
 
 @dataclass
-class Findings:
+class ProbeResult:
     behavior: Behavior = field(default_factory=Behavior)
     states: dict[str, list[np.ndarray]] = field(default_factory=dict)
-    """The numeric states that were seen, as float64."""
-    building: Accesses = field(default_factory=Accesses)
-    playing: Accesses = field(default_factory=Accesses)
+    """Samples of the float states, in float64."""
+    while_building: OpenedFiles = field(default_factory=OpenedFiles)
+    while_playing: OpenedFiles = field(default_factory=OpenedFiles)
 
 
 def random_actions(interface: Interface, masks: Columns, rng: np.random.Generator, rows: int = 1) -> Columns:
-    """Allowed actions, in the environment's values."""
+    """Uniformly random actions that obey the masks, in the environment's units."""
     actions = {
         name: Uniform(NUMPY, spec, (rows,), masks.get(name)).sample(NumpyRandom(rng))
         for name, spec in interface.actions.items()
@@ -65,187 +65,176 @@ def probe(
     interface: Interface,
     may_block: bool = False,
     states_only: bool = False,
-    keep_waiting: Callable[[float], None] = lambda seconds: None,
-) -> Findings:
-    """With `may_block`, a second copy is first tried in another process, since building it might wait for ever.
+    extend_timeout: Callable[[float], None] = lambda seconds: None,
+) -> ProbeResult:
+    """Probe an environment. One that keeps raising errors counts as noisy, and the run itself reports the error.
 
-    An environment that keeps raising errors is taken for a noisy one. The run itself then says where it fails.
+    With `may_block`, a second copy is first tried in a subprocess, in case building it hangs. With `states_only`, the
+    probe only samples states. In a worker, `extend_timeout` tells the parent how long the next operation may take.
     """
     factory = replace(factory, settings=factory.settings.model_copy(update={"on_error": "fail"}))
-    findings = Findings()
+    result = ProbeResult()
     for attempt in range(_ATTEMPTS):
-        with suppress(TrainingError), noting_files(findings.playing), ExitStack() as stack:
-            prober = _Prober(factory, interface, findings, stack, keep_waiting, attempt)
-            findings.behavior = prober.only_states() if states_only else prober.behavior(may_block)
+        with suppress(TrainingError), recording_files(result.while_playing), ExitStack() as cleanup:
+            prober = _Prober(factory, interface, result, cleanup, extend_timeout, attempt)
+            if states_only:
+                prober.trajectory(prober.build(), _SEED, keep_states=True)
+            else:
+                result.behavior = prober.behavior(may_block)
             break
     else:
-        findings.behavior = Behavior("noisy", resets_twice=False)
+        result.behavior = Behavior("noisy", can_reset_twice=False)
     if factory.is_instance:
-        findings.behavior = replace(findings.behavior, copies="only one")
-    return findings
+        result.behavior = replace(result.behavior, copies="only one")
+    return result
 
 
+@dataclass(frozen=True)
 class _Prober:
-    def __init__(
-        self,
-        factory: EnvFactory,
-        interface: Interface,
-        findings: Findings,
-        stack: ExitStack,
-        keep_waiting: Callable[[float], None],
-        attempt: int,
-    ) -> None:
-        self._factory, self._interface, self._findings, self._stack = factory, interface, findings, stack
-        self._keep_waiting, self._attempt = keep_waiting, attempt
+    """One attempt at the probe. Each copy that it builds is a vector env with a single slot."""
 
-    def only_states(self) -> Behavior:
-        self._trial(self._build(), _SEED, keep=True)
-        return Behavior()
+    factory: EnvFactory
+    interface: Interface
+    result: ProbeResult
+    cleanup: ExitStack
+    extend_timeout: Callable[[float], None]
+    attempt: int
 
     def behavior(self, may_block: bool) -> Behavior:
+        """Test one copy alone, then two in this process, and if those interfere, two in separate processes."""
         started = time.monotonic()
-        first = self._build()
-        build_seconds = time.monotonic() - started
-        alone, again = self._trial(first, _SEED, keep=True), self._trial(first, _SEED)
-        third = self._after_extra_reset(first)  # Without it, a few days of data might come round to the same one.
-        repeats, resets_twice = alone == again and third in (alone, None), third is not None
-        varies = self._trial(first, _OTHER_SEED, keep=True) != alone
-        episodes: Any = "noisy" if not repeats else "seeded" if varies else "fixed"
-        found = Behavior(episodes, draws=_draws(first), resets_twice=resets_twice)
-        if self._factory.is_instance:
+        first = self.build()
+        build_timeout = max(_MIN_BUILD_TIMEOUT, 10 * (time.monotonic() - started))
+        alone, again = self.trajectory(first, _SEED, keep_states=True), self.trajectory(first, _SEED)
+        third = self._after_extra_reset(first)  # A short cycle of episodes could make the first two equal.
+        reproducible = alone == again and third in (alone, None)
+        seed_matters = self.trajectory(first, _OTHER_SEED, keep_states=True) != alone
+        episodes: Episodes = "noisy" if not reproducible else "seeded" if seed_matters else "fixed"
+        found = Behavior(episodes, draws=_uses_randomness(first), can_reset_twice=third is not None)
+        if self.factory.is_instance:
             return found
 
-        patience = max(_LEAST_BUILD_SECONDS, 10 * build_seconds)
-        second = None if may_block and self._elsewhere(patience) is False else self._second_copy(first, repeats)
-        if second and repeats:
-            found, disturbed = self._among_repeating(found, first, second, alone)
-        elif second:
-            found, disturbed = self._among_changing(found, first, second, [alone, again])
-        if second and not disturbed:
-            return found
-        if second:
-            second.close(quietly=True)
-        if not (second or repeats):
-            first.close(quietly=True)
-            found = self._with_fresh_copy(found, [alone, again])
-        first.close(quietly=True)
-        return replace(found, copies=self._with_another_process(found, alone, patience))
+        is_blocked = may_block and self._fails_in_subprocess(build_timeout)
+        # Building it with another seed reveals a constructor that draws random numbers.
+        if second := None if is_blocked else self._second_copy(first, seed=int(reproducible)):
+            if reproducible:
+                found, interfere = self._test_reproducible_pair(found, first, second, alone)
+            else:
+                found, interfere = self._test_irreproducible_pair(found, first, second, [alone, again])
+            if not interfere:
+                return found
+            _close(second)
+        _close(first)
+        if not (second or reproducible):
+            found = self._test_with_fresh_copy(found, [alone, again])
+        return replace(found, copies=self._test_across_processes(found, alone, build_timeout))
 
-    def _second_copy(self, first: SyncVectorEnv, repeats: bool) -> SyncVectorEnv | None:
-        """None if it cannot be built while the first exists. Another seed shows what copies draw when built."""
+    def _second_copy(self, first: SyncVectorEnv, seed: int) -> SyncVectorEnv | None:
+        """None if no separate copy can be built while the first exists."""
         try:
-            second = self._build(seed=int(repeats))
+            second = self.build(seed)
         except InputError:
             return None
         return None if second.copies[0].env.unwrapped is first.copies[0].env.unwrapped else second
 
-    def _among_repeating(
-        self, found: Behavior, first: SyncVectorEnv, second: SyncVectorEnv, alone: Trial
+    def _test_reproducible_pair(
+        self, found: Behavior, first: SyncVectorEnv, second: SyncVectorEnv, alone: Trajectory
     ) -> tuple[Behavior, bool]:
-        """Also returns whether the copies disturb each other."""
+        """The refined behaviour, and whether the copies interfere: does one's trajectory change if both step?"""
         try:
-            if (beside := self._trial(first, _SEED, second)) != alone:
-                if self._trial(first, _SEED, second) == beside:
+            if (interleaved := self.trajectory(first, _SEED, second)) != alone:
+                if self.trajectory(first, _SEED, second) == interleaved:
                     return found, True
-                found = replace(found, episodes="noisy")  # The first trials were equal by chance.
-                return found, self._follows(first, second)
-            differ = self._trial(second, _SEED) != alone
-            second.close(quietly=True)
-            start = self._trial(first, _SEED, steps=1)  # Closing one copy may have ended the simulator of all.
-            if start != alone[: len(start)]:  # An odd count of resets shows two data sets that take turns.
+                found = replace(found, episodes="noisy")  # The earlier trajectories were equal only by chance.
+                return found, self._noisy_copies_interfere(first, second)
+            differ = self.trajectory(second, _SEED) != alone
+            _close(second)
+            start = self.trajectory(first, _SEED, steps=1)  # This raises if closing has ended a shared simulator.
+            if start != alone[: len(start)]:  # Two alternating data sets show only after an odd number of resets.
                 return replace(found, episodes="noisy"), False
             return replace(found, copies_differ=differ), False
         except TrainingError:
-            return found, self._confirmed(first, second)
+            return found, self._error_recurs(first, second)
 
-    def _among_changing(
-        self, found: Behavior, first: SyncVectorEnv, second: SyncVectorEnv, trials: list[Trial]
+    def _test_irreproducible_pair(
+        self, found: Behavior, first: SyncVectorEnv, second: SyncVectorEnv, expected: list[Trajectory]
     ) -> tuple[Behavior, bool]:
-        """The same for an environment whose second reset gave another episode. It moves on, or it is noisy."""
+        """The same for an environment that gave two episodes for one seed. It is noisy, or plays a fixed sequence."""
         try:
-            if self._trial(second, _SEED, first) == trials[0] and self._trial(second, _SEED) == trials[1]:
-                return self._moving_on(found, trials[0]), False
-            disturbed = self._follows(first, second)
+            if self.trajectory(second, _SEED, first) == expected[0] and self.trajectory(second, _SEED) == expected[1]:
+                return self._classify_sequence(found, expected[0]), False
+            interfere = self._noisy_copies_interfere(first, second)
         except TrainingError:
-            disturbed = self._confirmed(first, second)
-        for pool in (first, second):
-            pool.close(quietly=True)
-        found = self._with_fresh_copy(found, trials)
-        return found, disturbed or found.episodes != "noisy"
+            interfere = self._error_recurs(first, second)
+        _close(first, second)
+        found = self._test_with_fresh_copy(found, expected)
+        return found, interfere or found.episodes != "noisy"
 
-    def _with_fresh_copy(self, found: Behavior, trials: list[Trial]) -> Behavior:
-        """An environment moves on, and is not noisy, if a new copy by itself plays the same episodes in turn."""
-        fresh = self._build()
-        is_same = all(self._trial(fresh, _SEED) == trial for trial in trials)
-        fresh.close(quietly=True)
-        return self._moving_on(found, trials[0]) if is_same else found
+    def _test_with_fresh_copy(self, found: Behavior, expected: list[Trajectory]) -> Behavior:
+        """If a new copy on its own repeats the first one's trajectories, episodes are a sequence and not noisy."""
+        fresh = self.build()
+        is_same = all(self.trajectory(fresh, _SEED) == trajectory for trajectory in expected)
+        _close(fresh)
+        return self._classify_sequence(found, expected[0]) if is_same else found
 
-    def _moving_on(self, found: Behavior, alone: Trial) -> Behavior:
-        if not found.resets_twice:
+    def _classify_sequence(self, found: Behavior, alone: Trajectory) -> Behavior:
+        """Find out whether resets or steps advance the sequence of episodes, by giving a new copy an extra reset."""
+        if not found.can_reset_twice:
             return replace(found, episodes="by step")
-        fresh = self._build()
-        fresh.reset([0], [self._seed(_SEED, 0)])
-        by_reset = self._trial(fresh, _SEED) != alone
-        fresh.close(quietly=True)
+        fresh = self.build()
+        self._reset(fresh, _SEED)
+        by_reset = self.trajectory(fresh, _SEED) != alone
+        _close(fresh)
         return replace(found, episodes="by reset" if by_reset else "by step")
 
-    def _confirmed(self, first: SyncVectorEnv, second: SyncVectorEnv) -> bool:
-        """After an error beside another copy. If it does not come again, it was chance, and the probe starts over."""
-        for pool in (first, second):
-            pool.close(quietly=True)
-        first, second = self._build(), self._build()
+    def _error_recurs(self, first: SyncVectorEnv, second: SyncVectorEnv) -> bool:
+        """True if a new pair of copies fails too. Otherwise the error was chance, and the probe starts over."""
+        _close(first, second)
+        first, second = self.build(), self.build()
         try:
-            self._trial(first, _SEED, second)
-            second.close(quietly=True)
-            self._trial(first, _SEED, steps=1)
+            self.trajectory(first, _SEED, second)
+            _close(second)
+            self.trajectory(first, _SEED, steps=1)
         except TrainingError:
             return True
         finally:
-            for pool in (first, second):
-                pool.close(quietly=True)
+            _close(first, second)
         raise TrainingError("The environment has failed by chance.")
 
-    def _with_another_process(self, found: Behavior, alone: Trial, patience: float) -> Any:
-        """Copies that share a file, a port or a licence do not get along in two processes either."""
-        first = self._build()
-        alone = self._trial(first, _SEED) if found.repeats else alone  # This copy may have drawn otherwise when built.
-        if not (other := self._elsewhere(patience, keep=True)):
-            return "only one"
-        assert not isinstance(other, bool)
+    def _test_across_processes(self, found: Behavior, alone: Trajectory, build_timeout: float) -> Copies:
+        """Copies that share a file, a port or a licence interfere even in separate processes."""
+        first = self.build()
+        if found.is_reproducible:
+            alone = self.trajectory(first, _SEED)  # This copy's constructor may have drawn other random numbers.
         try:
+            other = self._build_in_subprocess(build_timeout)
             if found.episodes == "noisy":
-                disturbed = self._follows(first, other)
+                interfere = self._noisy_copies_interfere(first, other)
             else:
-                disturbed = self._trial(first, _SEED, other) != alone
+                interfere = self.trajectory(first, _SEED, other) != alone
         except RlcoreError:
-            disturbed = True
-        return "only one" if disturbed else "one per process"
+            interfere = True
+        return "only one" if interfere else "one per process"
 
-    def _elsewhere(self, patience: float, keep: bool = False) -> VectorEnv | bool | None:
-        """Whether a copy works in another process, or with `keep` that copy. None if it cannot be sent there."""
-        self._keep_waiting(STARTUP_SECONDS + patience)
+    def _fails_in_subprocess(self, build_timeout: float) -> bool:
+        """An environment that cannot be pickled cannot be tried there, and is assumed to work."""
         try:
-            pool = SubprocessVectorEnv(self._factory, self._interface, 1, 0, 1, exact=True, startup_seconds=patience)
-            self._stack.callback(pool.close)
-            pool.reset([0], [self._seed(_OTHER_SEED, 0)])
+            self._build_in_subprocess(build_timeout).close()
         except RlcoreError as error:
-            return None if "cannot be sent to workers" in str(error) else False
-        if keep:
-            return pool
-        pool.close()
-        return True
+            return "cannot be sent to workers" not in str(error)
+        return False
 
-    def _follows(self, first: VectorEnv, second: VectorEnv) -> bool:
-        """Whether what one noisy copy shows after a step depends on where the other has just been put.
+    def _noisy_copies_interfere(self, first: VectorEnv, second: VectorEnv) -> bool:
+        """Whether the first copy's next observation is correlated with the state that the second has just reached.
 
-        A first batch of rounds clears most environments. One that looks suspect plays more before it is judged.
+        Most environments pass the first stage of the test. Only a suspicious one plays the longer second stage.
         """
         pairs: list[tuple[np.ndarray, np.ndarray]] = []
         own, is_over = self._play(first, _SEED), True
-        for rounds, level in _NOISY_STAGES:
-            deadline = time.monotonic() + _NOISY_SECONDS
-            while len(pairs) < rounds and time.monotonic() < deadline:
-                if is_over:  # A reset would wipe out what the other copy has done.
+        for samples, level in _CORRELATION_STAGES:
+            deadline = time.monotonic() + _SECONDS_PER_STAGE
+            while len(pairs) < samples and time.monotonic() < deadline:
+                if is_over:  # Reset before the other copy plays, or the reset would erase its effect.
                     next(own)
                 other = self._play(second, _OTHER_SEED + len(pairs))
                 theirs, ours = [next(other) for _ in range(3)][-1], next(own)
@@ -255,74 +244,82 @@ class _Prober:
                 return False
         return True
 
-    def _build(self, seed: int = 0) -> SyncVectorEnv:
-        self._keep_waiting(max(STARTUP_SECONDS, self._factory.settings.worker_timeout))
-        pool = SyncVectorEnv(self._factory, self._interface, 1, seed, exact=True)
-        self._findings.building.add(pool.copies[0].files)
-        self._stack.callback(pool.close, quietly=True)
-        return pool
+    def build(self, seed: int = 0) -> SyncVectorEnv:
+        self.extend_timeout(max(STARTUP_SECONDS, self.factory.settings.worker_timeout))
+        env = SyncVectorEnv(self.factory, self.interface, 1, seed, float64=True)
+        self.result.while_building.add(env.copies[0].build_files)
+        self.cleanup.callback(_close, env)
+        return env
 
-    def _after_extra_reset(self, pool: VectorEnv) -> Trial | None:
-        """None if a reset cannot follow a reset, as when each writes a report on the episode before."""
-        seen = pool.reset([0], [self._seed(_SEED, 0)])
+    def _build_in_subprocess(self, timeout: float) -> VectorEnv:
+        self.extend_timeout(STARTUP_SECONDS + timeout)
+        env = SubprocessVectorEnv(self.factory, self.interface, 1, 0, 1, float64=True, startup_seconds=timeout)
+        self.cleanup.callback(env.close)
+        self._reset(env, _OTHER_SEED)
+        return env
+
+    def _after_extra_reset(self, env: VectorEnv) -> Trajectory | None:
+        """None if two resets in a row fail, as when `reset` writes a report on the previous episode."""
+        observations = self._reset(env, _SEED)
         try:
-            return self._trial(pool, _SEED)
+            return self.trajectory(env, _SEED)
         except TrainingError as error:
             if IN_RESET not in str(error):
                 raise
-        pool.step([0], random_actions(self._interface, seen.masks, np.random.default_rng(0)))
+        env.step([0], random_actions(self.interface, observations.masks, np.random.default_rng(0)))
         return None
 
-    def _seed(self, seed: int, episode: int) -> int:
-        """Of the kind that chooses policies, so that the probe never plays an episode that trains or scores one."""
-        return seeds.episode_seed(
-            seeds.key(seed, seeds.Stream.PROBE), seeds.Stream.SELECTION_EPISODES, self._attempt, episode
-        )
+    def _reset(self, env: VectorEnv, seed: int, episode: int = 0) -> Observations:
+        """The seeds come from the selection stream, so the probe never plays a training or scoring episode."""
+        key = seeds.key(seed, seeds.Stream.PROBE)
+        return env.reset([0], [seeds.episode_seed(key, seeds.Stream.SELECTION_EPISODES, self.attempt, episode)])
 
-    def _play(
-        self, pool: VectorEnv, seed: int, action_seed: int | None = None
-    ) -> Iterator[tuple[Observations, Any, bool]]:
-        """After each reset and each step: what the copy shows, its reward or None, and whether the episode is over."""
-        rng = seeds.generator(seed if action_seed is None else action_seed, seeds.Stream.PROBE, self._attempt)
+    def _play(self, env: VectorEnv, seed: int, action_seed: int | None = None) -> Iterator[_Timestep]:
+        """Play random actions without end, and yield after each reset and each step."""
+        rng = seeds.generator(seed if action_seed is None else action_seed, seeds.Stream.PROBE, self.attempt)
         for episode in itertools.count():
-            self._keep_waiting(self._factory.settings.worker_timeout)
-            seen = pool.reset([0], [self._seed(seed, episode)])
-            yield seen, None, (is_over := bool(first_fault(*seen)))
+            self.extend_timeout(self.factory.settings.worker_timeout)
+            observations = self._reset(env, seed, episode)
+            yield observations, None, (is_over := bool(first_fault(*observations)))
             while not is_over:
-                self._keep_waiting(self._factory.settings.worker_timeout)
-                seen, reward, terminated, truncated, _ = pool.step(
-                    [0], random_actions(self._interface, seen.masks, rng)
-                )
-                yield seen, reward, (is_over := bool(terminated[0] or truncated[0] or first_fault(*seen)))
+                self.extend_timeout(self.factory.settings.worker_timeout)
+                actions = random_actions(self.interface, observations.masks, rng)
+                observations, reward, terminated, truncated, _ = env.step([0], actions)
+                is_over = bool(terminated[0] or truncated[0] or first_fault(*observations))
+                yield observations, reward, is_over
 
-    def _trial(
-        self, pool: VectorEnv, seed: int, beside: VectorEnv | None = None, keep: bool = False, steps: int = STEPS
-    ) -> Trial:
-        """The actions are the same under every `seed`. A copy `beside` it plays other episodes, turn by turn."""
-        trial: Trial = []
-        other, episodes = self._play(beside, _OTHER_SEED) if beside else itertools.repeat(None), 0
-        for seen, reward, is_over in self._play(pool, seed, _SEED):
-            trial += [
-                value.tobytes() for value in (*seen.states.values(), *seen.masks.values(), np.array(reward, float))
-            ]
-            for name, value in seen.states.items() if keep else ():
+    def trajectory(
+        self, env: VectorEnv, seed: int, other: VectorEnv | None = None, keep_states: bool = False, steps: int = _STEPS
+    ) -> Trajectory:
+        """Play the same actions whatever the `seed`. An `other` copy plays other episodes, in alternating steps."""
+        trajectory: Trajectory = []
+        other_steps, episodes = self._play(other, _OTHER_SEED) if other else itertools.repeat(None), 0
+        for (states, masks), reward, is_over in self._play(env, seed, _SEED):
+            trajectory += [value.tobytes() for value in (*states.values(), *masks.values(), np.array(reward, float))]
+            for name, value in states.items() if keep_states else ():
                 if value.dtype == np.float64:
-                    self._findings.states.setdefault(name, []).append(value[0])
+                    self.result.states.setdefault(name, []).append(value[0])
             steps, episodes = steps - (reward is not None), episodes + is_over
-            if not steps or episodes == EPISODES:
+            if not steps or episodes == _EPISODES:
                 break
-            next(other)
-        return trial
+            next(other_steps)
+        return trajectory
 
 
-def _numbers(shown: tuple[Observations, Any, bool]) -> np.ndarray:
+def _close(*envs: SyncVectorEnv) -> None:
+    for env in envs:
+        env.close(quietly=True)
+
+
+def _numbers(timestep: _Timestep) -> np.ndarray:
     """Up to a thousand of the numbers in an observation, and the reward."""
-    values = np.concatenate([value.ravel() for value in shown[0].states.values()], dtype=float)
-    return np.append(values[:: 1 + len(values) // 1000], shown[1] if shown[1] is not None else 0)
+    observations, reward, _ = timestep
+    values = np.concatenate([value.ravel() for value in observations.states.values()], dtype=float)
+    return np.append(values[:: 1 + len(values) // 1000], 0 if reward is None else reward)
 
 
 def _correlated(pairs: list[tuple[np.ndarray, np.ndarray]], level: float) -> bool:
-    """Whether any number's changes from pair to pair go together, by a rank correlation test at this `level`."""
+    """Whether any element's successive differences in the two copies have a Spearman correlation at this `level`."""
     if len(pairs) <= 10:
         return False
     changes = [np.diff([pair[side] for pair in pairs], axis=0) for side in (0, 1)]
@@ -332,14 +329,14 @@ def _correlated(pairs: list[tuple[np.ndarray, np.ndarray]], level: float) -> boo
         return False
     ranks = [x[:, usable].argsort(0).argsort(0) - (count - 1) / 2 for x in changes]
     correlation = (ranks[0] * ranks[1]).sum(0) / (ranks[0] ** 2).sum(0)
-    # Fisher's transformation. Neighbouring changes share a term, which raises its variance by half.
+    # Fisher's z-test with a Bonferroni correction. Consecutive differences overlap, which makes the variance 1.5-fold.
     quantile = -NormalDist().inv_cdf(level / usable.sum())
     return bool(correlation.max() > math.tanh(quantile * math.sqrt(1.5 / (count - 3))))
 
 
-def _draws(pool: SyncVectorEnv) -> bool:
-    """Whether a copy has used a global generator, or has drawn from one of its own since that was seeded."""
-    copy = pool.copies[0]
+def _uses_randomness(env: SyncVectorEnv) -> bool:
+    """Whether the environment has used a global generator, or drawn from a generator of its own after seeding it."""
+    copy = env.copies[0]
     for value in vars(copy.env.unwrapped).values():
         if isinstance(value, np.random.Generator):
             bits = value.bit_generator

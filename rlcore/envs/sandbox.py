@@ -1,7 +1,7 @@
-"""Gives the user's code its own working folder and global random generators, and keeps its side effects to itself.
+"""Isolates the user's code from the global state of the process: random generators, current folder, logging and more.
 
-Python has one of each for the whole process. So the user's values are put in place for each call into their code, and
-ours are put back afterwards. That is no security boundary.
+Before each call into the user's code, its own values of that state are swapped in, and afterwards rlcore's are
+restored. This prevents accidents. It is not a security boundary.
 """
 
 import ctypes
@@ -12,7 +12,7 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
@@ -22,17 +22,17 @@ from numpy.random import mtrand
 T = TypeVar("T")
 
 WATCHED_CALLS = 32
-"""So many calls are checked for new side effects. Later ones swap only what these have changed, which is quicker."""
+"""This many steps and resets are checked for side effects. For speed, later ones swap only what these changed."""
 
 _MT19937_BYTES = 4 * (624 + 1)
-"""Its words and its position."""
+"""The size of a Mersenne Twister's state: 624 words and a position."""
 _OUR_VARIABLES = "RLCORE_", "MLFLOW_", "PREFECT_"
 _OUR_LOGGERS = "rlcore", "flows"
 _SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
-class _Global(NamedTuple):
-    """One piece of the state of the process."""
+class _GlobalState(NamedTuple):
+    """The getter and the setter of one piece of global state."""
 
     read: Callable[[], Any]
     write: Callable[[Any], object]
@@ -48,14 +48,18 @@ def _read_logging() -> tuple[Any, ...]:
 
 def _write_logging(value: tuple[Any, ...]) -> None:
     level, disabled_level, handlers = value
-    logging.root.handlers[:] = handlers  # In place, as it is a `_RootHandlers` by now.
+    logging.root.handlers[:] = handlers  # In place, to keep the `_RootHandlers` list.
     if (level, disabled_level) != _read_logging()[:2]:
         logging.root.level = level
         logging.disable(disabled_level)  # This also clears each logger's cache of enabled levels.
 
 
 class _RootHandlers(list[logging.Handler]):
-    """The root logger's handlers for one call. Other threads keep ours, since their debug messages hold passwords."""
+    """The root logger's list of handlers during a call into the user's code.
+
+    Other threads iterate over rlcore's handlers only, so that their debug messages, which can hold passwords, do not
+    reach the user's log.
+    """
 
     def __init__(self) -> None:
         self._caller, self._level, self._ours = threading.get_ident(), logging.root.level, tuple(logging.root.handlers)
@@ -63,14 +67,14 @@ class _RootHandlers(list[logging.Handler]):
     def __iter__(self) -> Iterator[logging.Handler]:
         if threading.get_ident() == self._caller:
             return super().__iter__()
-        return iter(self._ours if logging.root.level >= self._level else ())  # Without any, warnings go to stderr.
+        return iter(self._ours if logging.root.level >= self._level else ())  # With none, warnings use stderr.
 
     def copy(self) -> "_RootHandlers":
-        """From Python 3.13 on, a logger that loses a handler goes on with a copy of the list."""
+        """Python 3.13 replaces the list with a copy when it removes a handler. This keeps the list in place."""
         return self
 
-    def call(self, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
-        """`function` also puts the user's handlers in place and takes them away, so no other thread sees them."""
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Install this list while `function` runs. All swapping happens in `function`, hidden from other threads."""
         self.extend(logging.root.handlers)
         logging.root.handlers = self
         try:
@@ -108,46 +112,46 @@ def _enable_loggers(_: object) -> None:
 
 
 _replaced_streams: list[Any] = []
-"""A wrapper around `sys.stdout.buffer` would close that buffer when it is collected."""
+"""Kept alive, because a wrapper around `sys.stdout.buffer` closes that buffer when it is garbage-collected."""
 
-_NUMPY_RANDOM = _Global(mtrand.get_bit_generator, mtrand.set_bit_generator)
-_PYTHON_RANDOM = _Global(random.getstate, random.setstate)
-_LOGGING = _Global(_read_logging, _write_logging)
+_NUMPY_RANDOM = _GlobalState(mtrand.get_bit_generator, mtrand.set_bit_generator)
+_PYTHON_RANDOM = _GlobalState(random.getstate, random.setstate)
+_LOGGING = _GlobalState(_read_logging, _write_logging)
 _SWAPPED = (
-    _Global(os.getcwd, os.chdir),
-    _Global(lambda: tuple(warnings.filters), _write_filters),
-    _Global(np.geterr, lambda errors: np.seterr(**errors)),
+    _GlobalState(os.getcwd, os.chdir),
+    _GlobalState(lambda: tuple(warnings.filters), _write_filters),
+    _GlobalState(np.geterr, lambda errors: np.seterr(**errors)),
     _LOGGING,
 )
-"""The user's code keeps its changes to these, from one call to the next."""
-_VARIABLES = _Global(_read_variables, _write_variables)
-"""And to these, which are too slow to read for a step."""
-_UNDONE = (
-    _Global(lambda: (sys.stdout, sys.stderr), _write_streams),
-    _Global(lambda: [signal.getsignal(number) for number in _SIGNALS], _write_signals),
-    _Global(lambda: logging.getLogger("rlcore").disabled, _enable_loggers),
+"""The user's changes to these are saved after each call, and restored before the next."""
+_VARIABLES = _GlobalState(_read_variables, _write_variables)
+"""Swapped in the same way, but too slow to check for changes in steps and resets."""
+_REVERTED = (
+    _GlobalState(lambda: (sys.stdout, sys.stderr), _write_streams),
+    _GlobalState(lambda: [signal.getsignal(number) for number in _SIGNALS], _write_signals),
+    _GlobalState(lambda: logging.getLogger("rlcore").disabled, _enable_loggers),
 )
-"""Changes to these last until the call ends."""
+"""The user's changes to these are discarded when the call ends."""
 
 
 class Sandbox:
-    """The state of the process as one import, or one copy of an environment, has left it."""
+    """The global state as one import, or one copy of an environment, has left it."""
 
     def __init__(self, seed: int = 0, *imports: "Sandbox") -> None:
-        """It begins with the changes that `imports` have made. A generator that none has used begins at `seed`."""
-        self._bits = np.random.MT19937(0)  # NumPy's default kind, so that `np.random.seed(42)` gives the usual numbers
-        self._seeder = np.random.RandomState(self._bits)
-        self._own: dict[_Global, Any] = {_NUMPY_RANDOM: self._bits, _PYTHON_RANDOM: None}
-        self._used: set[_Global] = set()
-        self._watched = WATCHED_CALLS
+        """Start from the state that `imports` have left. `seed` seeds the generators that they have not used."""
+        self._bit_generator = np.random.MT19937(0)  # The default kind, so `np.random.seed(42)` gives its usual numbers.
+        self._seeder = np.random.RandomState(self._bit_generator)
+        self._saved: dict[_GlobalState, Any] = {_NUMPY_RANDOM: self._bit_generator, _PYTHON_RANDOM: None}
+        self._used: set[_GlobalState] = set()
+        self._watched_calls_left = WATCHED_CALLS
         self.seed(seed)
         for other in imports:
-            self._own |= {part: value for part, value in other._own.items() if part in (*_SWAPPED, _VARIABLES)}
+            self._saved |= {part: value for part, value in other._saved.items() if part in (*_SWAPPED, _VARIABLES)}
             if _NUMPY_RANDOM in other._used:
-                self._bits.state = other._bits.state
+                self._bit_generator.state = other._bit_generator.state
             if _PYTHON_RANDOM in other._used:
-                self._own[_PYTHON_RANDOM] = other._own[_PYTHON_RANDOM]
-        self._kept: set[_Global] = set()
+                self._saved[_PYTHON_RANDOM] = other._saved[_PYTHON_RANDOM]
+        self._expected: set[_GlobalState] = set()
 
     @property
     def has_drawn(self) -> bool:
@@ -155,65 +159,66 @@ class Sandbox:
         return bool(self._used)
 
     def expect_draws(self, *, from_numpy: bool, from_python: bool) -> None:
-        """Keep these generators apart for good, also if the watched calls do not use them."""
-        self._kept |= {part for part, kept in ((_NUMPY_RANDOM, from_numpy), (_PYTHON_RANDOM, from_python)) if kept}
+        """Always swap these generators, even if the first `WATCHED_CALLS` calls do not use them."""
+        self._expected |= {part for part, used in ((_NUMPY_RANDOM, from_numpy), (_PYTHON_RANDOM, from_python)) if used}
 
     def seed(self, seed: int) -> None:
         """Seed this sandbox's global generators."""
-        if _NUMPY_RANDOM in self._own:
+        if _NUMPY_RANDOM in self._saved:
             self._seeder.seed(seed % 2**32)
-        if _PYTHON_RANDOM in self._own:
-            self._own[_PYTHON_RANDOM] = random.Random(seed).getstate()
+        if _PYTHON_RANDOM in self._saved:
+            self._saved[_PYTHON_RANDOM] = random.Random(seed).getstate()
 
     def run(self, function: Callable[..., T], *arguments: Any) -> T:
-        """Call the user's code."""
-        if self._watched:
-            self._watched -= 1
+        """Call the user's `step` or `reset`, with as little overhead as possible."""
+        if self._watched_calls_left:
+            self._watched_calls_left -= 1
             try:
-                return self._run_watching(_SWAPPED, function, arguments)
+                return _RootHandlers().call(self._run_comparing, _SWAPPED, function, arguments)
             finally:
-                for part in () if self._watched else {_NUMPY_RANDOM, _PYTHON_RANDOM} - self._used - self._kept:
-                    del self._own[part]
-        if _LOGGING in self._own:
-            return _RootHandlers().call(self._run_swapped, (function, arguments))
-        return self._run_swapped(function, arguments) if self._own else function(*arguments)
+                if not self._watched_calls_left:  # Stop swapping the generators that the code does not use.
+                    for part in {_NUMPY_RANDOM, _PYTHON_RANDOM} - self._used - self._expected:
+                        del self._saved[part]
+        if _LOGGING in self._saved:
+            return _RootHandlers().call(self._run_swapped, function, arguments)
+        return self._run_swapped(function, arguments) if self._saved else function(*arguments)
 
     def run_watched(self, function: Callable[..., T], *arguments: Any) -> T:
-        """Call the user's code, and look for every kind of side effect. This is for all but steps and resets."""
-        return self._run_watching((*_SWAPPED, _VARIABLES, *_UNDONE), function, arguments)
+        """Call any other code of the user's, and check for every kind of side effect."""
+        return _RootHandlers().call(self._run_comparing, (*_SWAPPED, _VARIABLES, *_REVERTED), function, arguments)
 
-    def _run_watching(self, parts: tuple[_Global, ...], function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
-        return _RootHandlers().call(self._run_comparing, (parts, function, arguments))
-
-    def _run_comparing(self, parts: tuple[_Global, ...], function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
-        ours = {part: part.read() for part in parts if part not in self._own}
+    def _run_comparing(
+        self, parts: Iterable[_GlobalState], function: Callable[..., T], arguments: tuple[Any, ...]
+    ) -> T:
+        """Like `_run_swapped`, but also detect changes to `parts`, so that later calls swap those too."""
+        ours = {part: part.read() for part in parts if part not in self._saved}
         generators = self._generators()
         try:
             return self._run_swapped(function, arguments)
         finally:
             self._used |= {part for part, state in self._generators().items() if state != generators[part]}
             for part, value in ours.items():
-                if (theirs := part.read()) != value:
+                if (user_value := part.read()) != value:
                     part.write(value)
-                    self._own |= {} if part in _UNDONE else {part: theirs}
+                    self._saved |= {} if part in _REVERTED else {part: user_value}
 
     def _run_swapped(self, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
-        own, ours = self._own, []
+        saved, ours = self._saved, []
         try:
-            for part, theirs in own.items():
+            for part, user_value in saved.items():
                 value = part.read()
-                part.write(theirs)
+                part.write(user_value)
                 ours.append((part, value))
             return function(*arguments)
         finally:
             for part, value in ours:
-                own[part] = part.read()
+                saved[part] = part.read()
                 part.write(value)
 
-    def _generators(self) -> dict[_Global, Any]:
-        # Reading `state` takes a hundred times as long.
-        numpy = ctypes.string_at(self._bits.ctypes.state_address, _MT19937_BYTES)
-        return {_NUMPY_RANDOM: numpy, _PYTHON_RANDOM: self._own.get(_PYTHON_RANDOM)}
+    def _generators(self) -> dict[_GlobalState, Any]:
+        # The raw bytes are read because the generator's `state` property is a hundred times slower.
+        numpy = ctypes.string_at(self._bit_generator.ctypes.state_address, _MT19937_BYTES)
+        return {_NUMPY_RANDOM: numpy, _PYTHON_RANDOM: self._saved.get(_PYTHON_RANDOM)}
 
 
 @contextmanager

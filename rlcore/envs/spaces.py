@@ -1,4 +1,4 @@
-"""Derives an interface from a Gymnasium environment's spaces and masks."""
+"""Derives the agent's interface (named states, actions and masks) from an environment's Gymnasium spaces."""
 
 import warnings
 from collections.abc import Iterator, Mapping
@@ -35,8 +35,8 @@ def _is_tensor(space: spaces.Space) -> bool:
     return isinstance(space, _TENSORS) and 0 not in (space.shape or ())
 
 
-def _name(path: Path, plain: str) -> str:
-    return "/".join(map(str, path)) or plain
+def _name(path: Path, default: str) -> str:
+    return "/".join(map(str, path)) or default
 
 
 def _convert(path: Path, space: Any, is_action: bool) -> tuple[Spec, Leaf]:
@@ -47,21 +47,23 @@ def _convert(path: Path, space: Any, is_action: bool) -> tuple[Spec, Leaf]:
         return Spec("int", shape, elementwise(space.nvec)), replace(leaf, start=elementwise(space.start))
     if isinstance(space, spaces.MultiBinary) or space.dtype == bool:
         return Spec("bool", shape), leaf
-    low, high, whole = space.low.astype(float), space.high.astype(float), space.dtype.kind in "iu"
-    if whole and is_action and (high - low).max() < MAX_BOX_CHOICES:
+    low, high, is_integer = space.low.astype(float), space.high.astype(float), space.dtype.kind in "iu"
+    if is_integer and is_action and (high - low).max() < MAX_BOX_CHOICES:
         counts = elementwise((high - low + 1).astype(int))
         return Spec("int", shape, counts), replace(leaf, start=elementwise(space.low))
-    if whole:
+    if is_integer:
         low, high = np.where(space.bounded_below, low, -np.inf), np.where(space.bounded_above, high, np.inf)
-    return Spec("int" if whole and not is_action else "float", shape, None, elementwise(low), elementwise(high)), leaf
+    return Spec(
+        "int" if is_integer and not is_action else "float", shape, None, elementwise(low), elementwise(high)
+    ), leaf
 
 
-def _named(found: list[tuple[Spec, Leaf]], plain: str) -> tuple[dict[str, Spec], dict[str, Leaf]]:
-    names = [_name(leaf.path, plain) for _, leaf in found]
+def _named(found: list[tuple[Spec, Leaf]], default: str) -> tuple[dict[str, Spec], dict[str, Leaf]]:
+    names = [_name(leaf.path, default) for _, leaf in found]
     if len(set(names)) < len(names):
-        raise InputError(f"Two parts of the {plain} space share a name: {sorted(names)}.")
-    pairs = dict(zip(names, found, strict=True))
-    return {name: pair[0] for name, pair in pairs.items()}, {name: pair[1] for name, pair in pairs.items()}
+        raise InputError(f"Two parts of the {default} space share a name: {sorted(names)}.")
+    pairs = list(zip(names, found, strict=True))
+    return {name: spec for name, (spec, _) in pairs}, {name: leaf for name, (_, leaf) in pairs}
 
 
 def _tree(space: spaces.Space, path: Path = ()) -> Tree:
@@ -72,7 +74,7 @@ def _tree(space: spaces.Space, path: Path = ()) -> Tree:
     return _name(path, "action")
 
 
-def _narrowed(actions: Specs, action_range: ActionRange) -> dict[str, Spec]:
+def _with_action_range(actions: Specs, action_range: ActionRange) -> dict[str, Spec]:
     if action_range is None:
         return dict(actions)
     floats = [name for name, spec in actions.items() if spec.type == "float"]
@@ -90,22 +92,18 @@ def _narrowed(actions: Specs, action_range: ActionRange) -> dict[str, Spec]:
 
 
 def _mask_sources(actions: Specs, paths: list[Path], places: Mapping[str, Any]) -> dict[str, MaskSource]:
-    """Each action's mask comes from the first place that has one: the observation, `info`, the method."""
+    """Where each action's mask is found. The observation is tried first, then `info`, then `action_masks()`."""
     discrete = [name for name, spec in actions.items() if spec.choices]
     keys = {_name(path[:end], ""): path[:end] for path in paths for end in range(1, len(path) + 1)}
     found = {n: MaskSource("observation", keys[f"{n}_mask"], False) for n in discrete if f"{n}_mask" in keys}
-    shared = (
-        MaskSource("observation", ("action_mask",)),
-        MaskSource("info", ("action_mask",)),
-        MaskSource("method"),
-    )
-    # The observation's `action_mask` may already belong to one action that is called `action`.
+    shared = MaskSource("observation", ("action_mask",)), MaskSource("info", ("action_mask",)), MaskSource("method")
+    # If an action is called `action`, the observation's `action_mask` is its own mask and not a shared one.
     for source in shared[1:] if "action" in found else shared:
         value = follow(places.get(source.place), source.path)
         if value is not None and len(found) < len(discrete):
             found = dict.fromkeys(read_masks(actions, value), source) | found
-            announced = [name for name in discrete if isinstance(value, Mapping) and value.get(name, ()) is None]
-            found = dict.fromkeys(announced, replace(source, optional=True)) | found
+            optional = [name for name in discrete if isinstance(value, Mapping) and value.get(name, ()) is None]
+            found = dict.fromkeys(optional, replace(source, optional=True)) | found
     return {name: found[name] for name in discrete if name in found}
 
 
@@ -115,7 +113,8 @@ def interface_of(
     places: Mapping[str, Any],
     action_range: ActionRange = None,
 ) -> Interface:
-    """The interface of an environment whose first `observation`, `info` and `method` result are `places`."""
+    """The interface for these spaces. `places` holds the results of a first reset, in which masks are looked for: the
+    `observation`, the `info`, and under `method` the result of `action_masks()`."""
     for path, space in _leaves(action_space):
         if not _is_tensor(space):
             raise InputError(f"The action {_name(path, 'action')!r} is {space}, which is no tensor.")
@@ -128,7 +127,7 @@ def interface_of(
     mask_paths = [source.path for source in masks.values() if source.place == "observation"]
     parts = [(path, space) for path, space in parts if not any(path[: len(at)] == at for at in mask_paths)]
     tensors = [(path, space) for path, space in parts if _is_tensor(space)]
-    # By its class: some print their address, and each process would then give a notice of its own.
+    # Name only the class. Some spaces print their address, which would make the warning differ in each process.
     others = ", ".join(
         f"{_name(at, 'state')!r} ({type(part).__name__})" for at, part in parts if at not in dict(tensors)
     )
@@ -138,4 +137,6 @@ def interface_of(
         warnings.warn(f"Left out of the observation, as no tensor: {others}.", RlcoreWarning, stacklevel=1)
     tensors.sort(key=lambda part: _name(part[0], "state"))
     states, state_leaves = _named([_convert(*part, False) for part in tensors], "state")
-    return Interface(states, _narrowed(actions, action_range), state_leaves, action_leaves, _tree(action_space), masks)
+    return Interface(
+        states, _with_action_range(actions, action_range), state_leaves, action_leaves, _tree(action_space), masks
+    )

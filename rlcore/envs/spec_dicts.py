@@ -1,4 +1,4 @@
-"""Spaces and interfaces from specs that are written as dicts, in Tensorforce's form."""
+"""Converts Tensorforce-style spec dicts, such as `{"type": "int", "num_values": 3}`, to spaces and interfaces."""
 
 import math
 from collections.abc import Mapping
@@ -19,12 +19,12 @@ _KINDS = {"b": "bool", "i": "int", "u": "int", "f": "float"}
 
 
 def is_one_spec(spec: Any) -> bool:
-    """Whether a dict describes one value. Otherwise its keys are names."""
+    """Whether a dict is a single spec, as opposed to a mapping from names to specs."""
     return isinstance(spec, Mapping) and any(not isinstance(spec.get(key, {}), Mapping) for key in _KEYS[:3])
 
 
 def space_of(spec: Any, where: str) -> spaces.Space:
-    """The space of a spec, or of specs by name. `where` is `states` or `actions`. A space stays as it is."""
+    """The space for a spec or a dict of specs. `where` is `states` or `actions`. A space is returned unchanged."""
     if isinstance(spec, spaces.Space):
         return spec
     if where.count("/") > MAX_DEPTH:
@@ -33,7 +33,7 @@ def space_of(spec: Any, where: str) -> spaces.Space:
         raise InputError(f"{where} must be a dict with a type and a shape, or such dicts by name, not {spec!r:.80}.")
     if is_one_spec(spec):
         try:
-            return _tensor(spec, is_action=where.startswith("actions"))
+            return _leaf_space(spec, is_action=where.startswith("actions"))
         except (TypeError, ValueError, OverflowError) as error:
             raise InputError(f"{where}: {error}.") from None
     nested: dict[str, Any] = {}
@@ -56,31 +56,31 @@ def _kind(given: Any) -> str:
         raise ValueError(f"the type must be bool, int or float, not {given!r}") from None
 
 
-def _whole(value: Any, key: str) -> int:
+def _positive_int(value: Any, key: str) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
         raise ValueError(f"{key} needs whole numbers of at least 1, not {value!r}")
     return int(value)
 
 
 def _bound(spec: Mapping[str, Any], key: str, default: float, shape: tuple[int, ...]) -> np.ndarray:
-    bound = np.array(default if spec.get(key) is None else spec[key], object).astype(float)  # this reads "Infinity"
+    bound = np.array(default if spec.get(key) is None else spec[key], object).astype(float)  # Accepts "Infinity".
     if np.isnan(bound).any() or bound.size not in (1, np.prod(shape), *shape[-1:]):
         raise ValueError(f"{key} must be one number, or one for each element of the shape {shape}")
     return np.resize(bound, shape)
 
 
-def _tensor(spec: Mapping[str, Any], is_action: bool) -> spaces.Space:
+def _leaf_space(spec: Mapping[str, Any], is_action: bool) -> spaces.Space:
     if unknown := [key for key in spec if key not in _KEYS]:
         raise ValueError(f"a spec has no {unknown[0]!r}; its keys are {', '.join(_KEYS)}")
     kind, given = _kind(spec.get("type", None if is_action else "float")), spec.get("shape")
-    shape = tuple(_whole(side, "shape") for side in (() if given is None else np.array(given, object).ravel()))
+    shape = tuple(_positive_int(side, "shape") for side in (() if given is None else np.array(given, object).ravel()))
     if math.prod(shape) > MAX_STATE_SIZE:
         raise ValueError(f"the shape {shape} has more elements than the limit of {MAX_STATE_SIZE:,}")
     bounded = any(spec.get(key) is not None for key in ("min_value", "max_value"))
     if spec.get("num_values") is not None:
         if kind != "int" or bounded:
             raise ValueError("num_values is for an int without min_value and max_value")
-        count = _whole(spec["num_values"], "num_values")
+        count = _positive_int(spec["num_values"], "num_values")
         return spaces.MultiDiscrete(np.full(shape, count)) if shape else spaces.Discrete(count)
     if kind == "bool":
         return spaces.Box(0, 1, shape, np.bool_)
@@ -96,14 +96,14 @@ def _tensor(spec: Mapping[str, Any], is_action: bool) -> spaces.Space:
 
 
 def interface_of_specs(states: Any, actions: Any) -> Interface:
-    """The interface of spec dicts or spaces. An action without axes is a scalar."""
+    """The interface for spec dicts or spaces. An action of shape () is passed to the user as a scalar."""
     interface = interface_of(space_of(states, "states"), space_of(actions, "actions"), {})
     leaves = {n: replace(leaf, scalar=not interface.actions[n].shape) for n, leaf in interface.action_leaves.items()}
     return replace(interface, action_leaves=leaves)
 
 
 def with_optional_masks(interface: Interface) -> Interface:
-    """The interface, in which every bool and int action may have a mask."""
+    """The same interface, but accepting an optional mask for every bool and int action."""
     masks = {
         name: interface.masks.get(name) or MaskSource("observation", (f"{name}_mask",), shared=False, optional=True)
         for name, spec in interface.actions.items()
@@ -113,7 +113,7 @@ def with_optional_masks(interface: Interface) -> Interface:
 
 
 def spec_dict(spec: Spec) -> dict[str, Any]:
-    """A spec as the dict that would give it. Elements with different numbers of values all get the most."""
+    """The dict form of a spec. If its elements differ in their number of values, `num_values` is the largest."""
     described: dict[str, Any] = {"type": spec.type, "shape": spec.shape}
     if spec.num_values:
         return described | {"num_values": spec.choices}

@@ -1,4 +1,4 @@
-"""The protocol of environments that are tensor code, and so can be compiled together with the agent."""
+"""The protocol of environments written in TensorFlow, which can be compiled together with the agent."""
 
 from typing import Any, Protocol, runtime_checkable
 
@@ -6,7 +6,7 @@ import gymnasium as gym
 
 from rlcore.policy.arrays import Array, Random
 
-MEMBERS = "observation_space", "action_space", "max_episode_steps", "reset", "step", "observe"
+TENSOR_ENV_MEMBERS = "observation_space", "action_space", "max_episode_steps", "reset", "step", "observe"
 
 
 @runtime_checkable

@@ -1,27 +1,34 @@
-"""A tensor environment as a Gymnasium one, for evaluation, wrappers and the host driver."""
+"""Validates a tensor environment, and gives it Gymnasium's API for evaluation, wrappers and the host driver."""
 
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from rlcore.envs.tensor import TensorEnv
+from rlcore.errors import InputError
 from rlcore.ops import tf
 from rlcore.ops.random import TensorRandom
 from rlcore.policy.arrays import Array
 
+_CHECK_COUNT = 7
+"""The batch size in `check_tensor_env`. It is unlikely to equal the size of another axis."""
 
-def batched(space: gym.Space, value: Any, count: int) -> Any:
-    """`count` rows of a value, as tensors in the structure and the dtypes of its space."""
+
+def _batched(space: gym.Space, value: Any, count: int) -> Any:
+    """Repeat a value `count` times along a new first axis, as tensors with the structure and dtypes of its space."""
     if isinstance(space, gym.spaces.Dict):
-        return {key: batched(part, value[key], count) for key, part in space.items()}
+        return {key: _batched(part, value[key], count) for key, part in space.items()}
     if isinstance(space, gym.spaces.Tuple):
-        return tuple(batched(part, item, count) for part, item in zip(space, value, strict=True))
+        return tuple(_batched(part, item, count) for part, item in zip(space, value, strict=True))
     return tf.constant(np.repeat(np.asarray(value, space.dtype)[None], count, 0))
 
 
 class TensorAsGymnasium(gym.Env):
-    """One copy, stepped through TensorFlow."""
+    """Runs a tensor environment with a batch size of one."""
 
     def __init__(self, tensor_env: TensorEnv) -> None:
         self.tensor_env = tensor_env
@@ -50,4 +57,52 @@ class TensorAsGymnasium(gym.Env):
         return *self._call(self._reset), {}
 
     def step(self, action: Any) -> Any:
-        return *self._call(self._step, self._state, batched(self.action_space, action, 1)), False, {}
+        return *self._call(self._step, self._state, _batched(self.action_space, action, 1)), False, {}
+
+
+def _signature(value: Any) -> Any:
+    def text(x: Any) -> str:
+        return f"{x.dtype.name}{x.shape.as_list() if x.shape.rank is not None else '[?]'}"
+
+    return tf.nest.map_structure(lambda x: text(x) if tf.is_tensor(x) else type(x).__name__, value)
+
+
+def _require_rows(what: str, value: Any) -> None:
+    for part in tf.nest.flatten(value):
+        if not (tf.is_tensor(part) and part.shape.is_fully_defined() and part.shape[:1] == [_CHECK_COUNT]):
+            raise ValueError(f"{what} must be tensors of fixed shape with a row for each copy, not {_signature(value)}")
+
+
+def check_tensor_env(env: TensorEnv, name: str) -> None:
+    """Trace `reset`, `observe` and `step` once, so that a mistake gets a clear message and not one from XLA."""
+
+    @contextmanager
+    def calling(method: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            reason = str(error).strip().partition("\n")[0]
+            if isinstance(error, tf.errors.OperatorNotAllowedInGraphError):
+                reason = "Python cannot branch on a tensor or loop over one. Use tf.where and tf.unstack."
+            raise InputError(f"{name} fails in {method}() with {_CHECK_COUNT} copies: {reason}") from error
+
+    def call_methods(key: Array) -> None:
+        random = TensorRandom(key)
+        with calling("reset"):
+            state = env.reset(_CHECK_COUNT, random)
+            _require_rows("the state", state)
+        with calling("observe"):
+            _require_rows("the observation", env.observe(state))
+        with calling("step"):
+            before, space = _signature(state), copy.deepcopy(env.action_space)
+            result = env.step(state, _batched(space, space.sample(), _CHECK_COUNT), random)
+            if not isinstance(result, tuple | list) or len(result) != 3:
+                raise ValueError("it must return (state, reward, terminated)")
+            if _signature(result[0]) != before:
+                raise ValueError(f"it must keep the state's form {before}, not make it {_signature(result[0])}")
+            for what, value in zip(("the reward", "terminated"), result[1:], strict=True):
+                if not tf.is_tensor(value) or value.shape != [_CHECK_COUNT]:
+                    raise ValueError(f"{what} must be a tensor of shape [{_CHECK_COUNT}], not {_signature(value)}")
+
+    if isinstance(env.action_space, gym.Space):
+        tf.function(call_methods, autograph=False).get_concrete_function(tf.TensorSpec((), tf.int64))

@@ -1,4 +1,7 @@
-"""Steps copies of a Gymnasium environment, and reads what they return into batches."""
+"""Vector envs: several copies of a Gymnasium environment that are stepped together, with results in batches.
+
+Each copy occupies a numbered env slot. Unlike Gymnasium's vector envs, these can step any subset of their slots.
+"""
 
 import contextlib
 import logging
@@ -8,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from rlcore.envs.copies import Copy, mask_method
+from rlcore.envs.copies import SandboxedEnv, mask_method
 from rlcore.envs.loading import EnvFactory, folder_hint
 from rlcore.envs.sandbox import working_in
 from rlcore.errors import InputError, RlcoreError, RlcoreWarning, TrainingError
@@ -18,45 +21,49 @@ from rlcore.policy.interface import Interface, follow
 Columns = dict[str, np.ndarray]
 logger = logging.getLogger("rlcore")
 
-FREE_ERRORS = 10
-"""Under `on_error: restart`, so many errors are allowed on top of `max_error_rate`."""
+_FREE_ERRORS = 10
+"""Under `on_error: restart`, this many errors are allowed in addition to `max_error_rate`."""
 IN_RESET = "in the reset"
-STEP_ORDER = "step() must return (observation, reward, terminated, truncated, info)"
+_STEP_ORDER = "step() must return (observation, reward, terminated, truncated, info)"
 
-_AS_IS = {"float32": "fd", "int64": "l", "uint8": "B", "bool": "?"}
-"""For a state's dtype, the codes of the arrays that need no check."""
-_FLAGS = bool, np.bool_
+_TRUSTED_DTYPE_CODES = {"float32": "fd", "int64": "l", "uint8": "B", "bool": "?"}
+"""For a state's dtype, the NumPy type codes of the arrays that can be copied without a range check."""
+_BOOLS = bool, np.bool_
 
 
 class Observations(NamedTuple):
-    """What some copies show, with one row for each."""
+    """A batch of states and action masks, by name, with one row for each env slot."""
 
     states: Columns
     masks: Columns
 
+    def rows(self, index: Any) -> "Observations":
+        return Observations(row_of(self.states, index), row_of(self.masks, index))
+
 
 class StepResult(NamedTuple):
-    """The result of a step. After an episode's last step, `seen` is its real last observation."""
+    """The result of a step, with a row for each env slot. `seen` is the next observation, also at an episode's end."""
 
     seen: Observations
     reward: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
     failed: np.ndarray
-    """Where the step raised an error under `on_error: restart`. The row means nothing, and the copy needs a reset."""
+    """True where the step raised an error under `on_error: restart`. That row is invalid, and its slot needs a
+    reset."""
 
 
 class VectorEnv(Protocol):
-    """Copies of an environment. They never reset by themselves, so the caller seeds every episode."""
+    """There is no autoreset: the caller resets each slot itself, and so chooses the seed of every episode."""
 
-    def reset(self, copies: Sequence[int], seeds: Sequence[int]) -> Observations:
-        """Start an episode in each of `copies`, which are in increasing order."""
+    def reset(self, slots: Sequence[int], seeds: Sequence[int]) -> Observations:
+        """Start an episode in each of `slots`, which must be in increasing order."""
 
-    def step(self, copies: Sequence[int], actions: Arrays) -> StepResult:
-        """Step `copies`, with one row of `actions`, in the environment's values, for each."""
+    def step(self, slots: Sequence[int], actions: Arrays) -> StepResult:
+        """Step each of `slots` with its row of `actions`, which are in the environment's units."""
 
     def errors(self) -> int:
-        """How often a copy has been built anew after an error."""
+        """How many times a copy has been rebuilt after an error."""
 
     def close(self) -> None: ...
 
@@ -65,11 +72,15 @@ def stack(rows: Sequence[Arrays]) -> Columns:
     return {name: np.array([row[name] for row in rows]) for name in rows[0]}
 
 
-class SyncVectorEnv:
-    """Copies in this process.
+def row_of(columns: Arrays, index: Any) -> Columns:
+    return {name: value[index] for name, value in columns.items()}
 
-    Copy i has the number `first` + i in messages, and is built under `seed` + that number. With `exact`, numbers are
-    read as float64.
+
+class SyncVectorEnv:
+    """A vector env whose copies all run in this process.
+
+    In a worker, `first_slot` is the number of slot 0 among the slots of all workers. That number appears in messages,
+    and is added to `seed` when a copy is built. With `float64`, float states are not rounded to float32.
     """
 
     def __init__(
@@ -79,153 +90,153 @@ class SyncVectorEnv:
         count: int,
         seed: int = 0,
         *,
-        first: int = 0,
+        first_slot: int = 0,
         render: bool = False,
-        exact: bool = False,
+        float64: bool = False,
     ) -> None:
         self.factory, self.interface = factory, interface
-        self._build_seed, self._first, self._render, self._exact = seed + first, first, render, exact
+        self._build_seed, self._first_slot, self._render, self._float64 = seed + first_slot, first_slot, render, float64
         self._folder = str(factory.folders[1])
-        self.copies: list[Copy] = []
+        self.copies: list[SandboxedEnv] = []
         self._seeds, self._episode_steps, self._resets = [0] * count, [0] * count, [0] * count
-        self._steps, self._errors, self._stepped = 0, 0, [False] * count
+        self._steps, self._errors, self._has_stepped = 0, 0, [False] * count
         try:
-            self.copies.extend(Copy(factory, self._build_seed + copy, render) for copy in range(count))
+            self.copies.extend(SandboxedEnv(factory, self._build_seed + slot, render) for slot in range(count))
             if len({id(copy.env.unwrapped) for copy in self.copies}) < count:
                 raise InputError(
-                    f"{factory.settings.id} gives the same object every time, so its copies would disturb each other. "
+                    f"{factory.settings.id} gives the same object every time, so its copies would share their state. "
                     "Use a class, or a function that builds a new environment."
                 )
         except BaseException:
             self.close(quietly=True)
             raise
         self._has_mask_method = any(source.place == "method" for source in interface.masks.values())
-        self._methods = [mask_method(copy.env) if self._has_mask_method else None for copy in self.copies]
+        self._mask_methods = [mask_method(copy.env) if self._has_mask_method else None for copy in self.copies]
         self._dtypes = {
-            name: "float64" if exact and spec.dtype == "float32" else spec.dtype
+            name: "float64" if float64 and spec.dtype == "float32" else spec.dtype
             for name, spec in interface.states.items()
         }
         self._readers = [
-            (name, leaf.path, spec.shape, "" if leaf.start or leaf.is_rescaled else _AS_IS[spec.dtype])
+            (name, leaf.path, spec.shape, "" if leaf.start or leaf.is_rescaled else _TRUSTED_DTYPE_CODES[spec.dtype])
             for name, spec in interface.states.items()
             for leaf in [interface.state_leaves[name]]
         ]
-        self._ends_when_empty = factory.settings.empty_mask == "terminate"
-        self._ignores_info = not interface.masks and any(spec.choices for spec in interface.actions.values())
+        self._terminates_on_empty_mask = factory.settings.empty_mask == "terminate"
+        self._warns_of_late_mask = not interface.masks and any(spec.choices for spec in interface.actions.values())
 
-    def _empty(self, rows: int) -> Columns:
+    def _allocate(self, rows: int) -> Columns:
         return {name: np.empty((rows, *spec.shape), self._dtypes[name]) for name, spec in self.interface.states.items()}
 
-    def _read(self, copy: int, observation: Any, info: Any, states: Columns, row: int) -> Columns:
-        """Writes the states to their `row`, and returns the masks."""
-        for name, path, shape, as_is in self._readers:
+    def _read(self, slot: int, observation: Any, info: Any, states: Columns, row: int) -> Columns:
+        """Write an observation into one `row` of `states`, and return its masks."""
+        for name, path, shape, trusted_codes in self._readers:
             value = follow(observation, path) if path else observation
-            fits = type(value) is np.ndarray and value.shape == shape and value.dtype.char in as_is
-            states[name][row] = value if fits else self.interface.read_state(name, value, exact=self._exact)
+            fits = type(value) is np.ndarray and value.shape == shape and value.dtype.char in trusted_codes
+            states[name][row] = value if fits else self.interface.read_state(name, value, exact=self._float64)
         if self.interface.masks:
-            method = self._methods[copy]
-            masks = method and self.copies[copy].sandbox.run(method)
+            method = self._mask_methods[slot]
+            masks = method and self.copies[slot].sandbox.run(method)
             return self.interface.read_masks({"observation": observation, "info": info, "method": masks})
-        if self._ignores_info and info and follow(info, ("action_mask",)) is not None:
-            self._ignores_info = False
+        if self._warns_of_late_mask and info and follow(info, ("action_mask",)) is not None:
+            self._warns_of_late_mask = False
             message = 'info["action_mask"] is ignored, because reset() does not return one too.'
             warnings.warn(message, RlcoreWarning, stacklevel=1)
         return {}
 
-    def reset(self, copies: Sequence[int], seeds: Sequence[int]) -> Observations:
-        states, pairs = self._empty(len(copies)), enumerate(zip(copies, seeds, strict=True))
+    def reset(self, slots: Sequence[int], seeds: Sequence[int]) -> Observations:
+        states, pairs = self._allocate(len(slots)), enumerate(zip(slots, seeds, strict=True))
         with working_in(self._folder):
-            masks = [self._read(copy, *self._reset(copy, int(seed)), states, row) for row, (copy, seed) in pairs]
+            masks = [self._read(slot, *self._reset(slot, int(seed)), states, row) for row, (slot, seed) in pairs]
         return Observations(states, stack(masks))
 
-    def _reset(self, copy: int, seed: int) -> tuple[Any, Any]:
+    def _reset(self, slot: int, seed: int) -> tuple[Any, Any]:
         while True:
-            self._seeds[copy], self._episode_steps[copy] = seed, 0
-            self._resets[copy] += 1
+            self._seeds[slot], self._episode_steps[slot] = seed, 0
+            self._resets[slot] += 1
             try:
-                return self.copies[copy].reset(seed)
+                return self.copies[slot].reset(seed)
             except (Exception, SystemExit) as error:
-                self._recover(copy, error, IN_RESET)
-                seed = (seed + 4) % 2**31  # another seed of the same stream
+                self._recover(slot, error, IN_RESET)
+                seed = (seed + 4) % 2**31  # The two lowest bits name the seed's stream, and must not change.
 
-    def step(self, copies: Sequence[int], actions: Arrays) -> StepResult:
-        states, rows = self._empty(len(copies)), []
-        self._steps += len(copies)
+    def step(self, slots: Sequence[int], actions: Arrays) -> StepResult:
+        states, rows = self._allocate(len(slots)), []
+        self._steps += len(slots)
         with working_in(self._folder):
-            for row, (copy, action) in enumerate(zip(copies, self.interface.each_action(actions), strict=True)):
-                own = self.copies[copy]
-                self._episode_steps[copy] += 1
-                self._stepped[copy] = True
+            for row, (slot, action) in enumerate(zip(slots, self.interface.each_action(actions), strict=True)):
+                copy = self.copies[slot]
+                self._episode_steps[slot] += 1
+                self._has_stepped[slot] = True
                 try:
-                    result = own.sandbox.run(own.env.step, action)
+                    result = copy.sandbox.run(copy.env.step, action)
                 except (Exception, SystemExit) as error:
-                    self._recover(copy, error, f"at step {self._episode_steps[copy]}")
+                    self._recover(slot, error, f"at step {self._episode_steps[slot]}")
                     for column in states.values():
                         column[row] = 0
                     rows.append((self.interface.completed({}), 0.0, False, True, True))
                     continue
-                observation, reward, terminated, truncated, info = _checked(result)
-                masks = self._read(copy, observation, info, states, row)
-                if self._ends_when_empty and not all(mask.any(-1).all() for mask in masks.values()):
+                observation, reward, terminated, truncated, info = _checked_step(result)
+                masks = self._read(slot, observation, info, states, row)
+                if self._terminates_on_empty_mask and not all(mask.any(-1).all() for mask in masks.values()):
                     terminated = True
                 rows.append((masks, reward, terminated, truncated, False))
         all_masks, *scalars = zip(*rows, strict=True)
         return StepResult(Observations(states, stack(all_masks)), *map(np.array, scalars))
 
-    def _recover(self, copy: int, error: BaseException, when: str) -> None:
-        """Build the copy anew, or raise an error that says where it failed."""
+    def _recover(self, slot: int, error: BaseException, when: str) -> None:
+        """Rebuild the slot's copy if `on_error` allows it. Otherwise raise an error that says where it failed."""
         settings = self.factory.settings
         if isinstance(error, RlcoreError):
             raise error
         problem = (
-            f"The environment failed in copy {self._first + copy}, {when} of the episode with seed "
-            f"{self._seeds[copy]}: {type(error).__name__}: {error}{folder_hint(error, self.factory.folders[1])}"
+            f"The environment failed in copy {self._first_slot + slot}, {when} of the episode with seed "
+            f"{self._seeds[slot]}: {type(error).__name__}: {error}{folder_hint(error, self.factory.folders[1])}"
         )
         if settings.on_error != "restart":
-            raise TrainingError(
-                f"{problem}\nWith environment.on_error: restart, such an episode is dropped."
-            ) from error
+            advice = "With environment.on_error: restart, such an episode is dropped."
+            raise TrainingError(f"{problem}\n{advice}") from error
         self._errors += 1
-        if self._errors > FREE_ERRORS + settings.max_error_rate * self._steps:
+        if self._errors > _FREE_ERRORS + settings.max_error_rate * self._steps:
             raise TrainingError(
                 f"{problem}\nThat makes {self._errors} errors in {self._steps:,} steps, which is beyond "
                 f"environment.max_error_rate, {settings.max_error_rate:g}."
             ) from error
         if self._errors == 1:
-            logger.warning(f"{problem}. Such episodes are dropped, and their copies are built anew.")
+            logger.warning(f"{problem}. Such episodes are dropped, and their copies are rebuilt.")
         if self.factory.is_instance:
             return
-        self._methods[copy] = None
-        self.copies[copy].close(quietly=True)
-        self.copies[copy] = new = Copy(self.factory, self._build_seed + copy, self._render)
-        self._methods[copy], self._stepped[copy] = mask_method(new.env) if self._has_mask_method else None, False
-        for _ in range(self._resets[copy] if self.factory.behavior.episodes == "by reset" else 0):
-            with contextlib.suppress(Exception):  # It goes on in the data from where the old copy failed.
-                new.reset(self._seeds[copy])
+        self._mask_methods[slot] = None
+        self.copies[slot].close()
+        self.copies[slot] = new = SandboxedEnv(self.factory, self._build_seed + slot, self._render)
+        self._mask_methods[slot] = mask_method(new.env) if self._has_mask_method else None
+        self._has_stepped[slot] = False
+        for _ in range(self._resets[slot] if self.factory.behavior.episodes == "by reset" else 0):
+            with contextlib.suppress(Exception):  # Skip ahead to the episode where the old copy failed.
+                new.reset(self._seeds[slot])
 
     def errors(self) -> int:
         return self._errors
 
     def close(self, quietly: bool = False) -> None:
-        """A copy that never took a step may well fail to close, as when it writes a report then."""
-        self._methods = []
+        """Log errors in closing, unless `quietly` is set or the copy never stepped and may have nothing to report
+        on."""
+        self._mask_methods = []
         while self.copies:
-            self.copies.pop().close(quietly or not self._stepped[len(self.copies)])
+            self.copies.pop().close(warn=not quietly and self._has_stepped[len(self.copies)])
 
 
-def _checked(result: Any) -> tuple[Any, float, bool, bool, Any]:
-    """What `step` returned, with a plain number and plain flags."""
+def _checked_step(result: Any) -> tuple[Any, float, bool, bool, Any]:
+    """Validate what `step` returned, and convert the reward to a float and the two flags to bools."""
     if not isinstance(result, tuple | list) or len(result) != 5:
-        raise InputError(f"The environment's {STEP_ORDER}.")
+        raise InputError(f"The environment's {_STEP_ORDER}.")
     observation, reward, terminated, truncated, info = result
-    if not (isinstance(terminated, _FLAGS) and isinstance(truncated, _FLAGS) and type(info) is dict):
-        if isinstance(reward, _FLAGS) and isinstance(terminated, float | np.floating):
-            raise InputError(
-                f"The environment gave {reward} as its reward and {terminated} as terminated. {STEP_ORDER}."
-            )
+    if not (isinstance(terminated, _BOOLS) and isinstance(truncated, _BOOLS) and type(info) is dict):
+        if isinstance(reward, _BOOLS) and isinstance(terminated, float | np.floating):
+            swapped = f"{reward} as its reward and {terminated} as terminated"
+            raise InputError(f"The environment gave {swapped}. {_STEP_ORDER}.")
         terminated, truncated = _flag("terminated", terminated), _flag("truncated", truncated)
-        if isinstance(info, (*_FLAGS, int, float, np.number)):
-            raise InputError(f"The environment gave {info!r} as info, which must be a dict. {STEP_ORDER}.")
+        if isinstance(info, (*_BOOLS, int, float, np.number)):
+            raise InputError(f"The environment gave {info!r} as info, which must be a dict. {_STEP_ORDER}.")
     try:
         number = reward if isinstance(reward, float) else float(np.asarray(reward).item())
     except (TypeError, ValueError):
@@ -238,34 +249,40 @@ def _flag(name: str, value: Any) -> bool:
         return False
     array = np.asarray(value, object if isinstance(value, list | tuple) else None)
     if array.size != 1 or array.item() not in (0, 1):
-        raise InputError(f"The environment gave {value!r:.80} as {name}, which must be true or false. {STEP_ORDER}.")
+        raise InputError(f"The environment gave {value!r:.80} as {name}, which must be true or false. {_STEP_ORDER}.")
     return bool(array.item())
 
 
-class InOrder:
-    """Copies that each move on through the same episodes at every reset, made to take turns.
+class VectorEnvWrapper:
+    """A base class that forwards every call to the wrapped vector env."""
 
-    Copy c plays the episodes `first` + c, `first` + c + `count` and so on, and is reset past the others. `played` says
-    how many turns each has had already.
-    """
+    def __init__(self, envs: VectorEnv) -> None:
+        self.envs = envs
 
-    def __init__(self, pool: VectorEnv, count: int, first: int, played: np.ndarray | int = 0) -> None:
-        self._pool, self._count = pool, count
-        self._behind = first + np.arange(count) + count * np.asarray(played)
-
-    def reset(self, copies: Sequence[int], seeds: Sequence[int]) -> Observations:
-        while pairs := [(copy, seed) for copy, seed in zip(copies, seeds, strict=True) if self._behind[copy]]:
-            skipping, their_seeds = map(list, zip(*pairs, strict=True))
-            self._pool.reset(skipping, their_seeds)
-            self._behind[skipping] -= 1
-        self._behind[list(copies)] = self._count - 1
-        return self._pool.reset(copies, seeds)
-
-    def step(self, copies: Sequence[int], actions: Arrays) -> StepResult:
-        return self._pool.step(copies, actions)
+    def step(self, slots: Sequence[int], actions: Arrays) -> StepResult:
+        return self.envs.step(slots, actions)
 
     def errors(self) -> int:
-        return self._pool.errors()
+        return self.envs.errors()
 
     def close(self) -> None:
-        self._pool.close()
+        self.envs.close()
+
+
+class InOrder(VectorEnvWrapper):
+    """Shares out the episodes of an environment that starts the next episode of a fixed sequence at every reset.
+
+    Slot i plays the episodes `first` + i, `first` + i + `count` and so on, and skips the others by extra resets.
+    `played` is the number of episodes that each slot has played already.
+    """
+
+    def __init__(self, envs: VectorEnv, count: int, first: int, played: np.ndarray | int = 0) -> None:
+        super().__init__(envs)
+        self._count, self._to_skip = count, first + np.arange(count) + count * np.asarray(played)
+
+    def reset(self, slots: Sequence[int], seeds: Sequence[int]) -> Observations:
+        while behind := {slot: seed for slot, seed in zip(slots, seeds, strict=True) if self._to_skip[slot]}:
+            self.envs.reset(list(behind), list(behind.values()))
+            self._to_skip[list(behind)] -= 1
+        self._to_skip[list(slots)] = self._count - 1
+        return self.envs.reset(slots, seeds)

@@ -1,4 +1,4 @@
-"""Copies of an environment that are spread over worker processes."""
+"""Runs copies of an environment in worker processes."""
 
 import contextlib
 import multiprocessing
@@ -24,8 +24,8 @@ import numpy as np
 import psutil
 
 from rlcore.envs.loading import EnvFactory
-from rlcore.envs.sources import users_file
-from rlcore.envs.vector import Observations, StepResult, SyncVectorEnv
+from rlcore.envs.source_files import user_file
+from rlcore.envs.vector import Observations, StepResult, SyncVectorEnv, VectorEnv, row_of
 from rlcore.errors import InputError, RlcoreError, TrainingError
 from rlcore.policy.arrays import Arrays
 from rlcore.policy.interface import Interface
@@ -36,37 +36,33 @@ STARTUP_SECONDS = 120.0
 """A worker has at least this long to import and build its environments."""
 
 
-def _serve(connection: Connection, parent: int, payload: bytes) -> None:
-    """A worker's life: build its object, then answer calls of its methods until the trainer hangs up or dies."""
-    # A signal to the whole process group is for the trainer, which may want to save first.
+def _worker_main(connection: Connection, parent: int, payload: bytes) -> None:
+    """Run the function in `payload`. If it returns a vector env, serve calls to that. Otherwise send its result."""
+    # Ignore signals sent to the whole process group. The trainer handles them, and may save a checkpoint first.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, lambda *_: None)  # Unlike SIG_IGN, this does not pass to a simulator's process.
-    threading.Thread(target=_end_with_parent, args=(parent,), daemon=True).start()
-    multiprocessing.current_process().daemon = False  # or an environment could start no process of its own
-    warnings.filterwarnings("ignore", ".*Overriding environment")  # importing its package registers an id again
-
-    def keep_waiting(seconds: float) -> None:
-        connection.send(_StillWorking(seconds))
-
+    signal.signal(signal.SIGTERM, lambda *_: None)  # SIG_IGN would be inherited by a simulator's subprocess.
+    threading.Thread(target=_exit_with_parent, args=(parent,), daemon=True).start()
+    multiprocessing.current_process().daemon = False  # This lets the environment start subprocesses.
+    warnings.filterwarnings("ignore", ".*Overriding environment")  # Imports may register the parent's ids again.
     try:
         registered, build = cloudpickle.loads(payload)
         for spec in registered:
-            with contextlib.suppress(Exception):  # It is an id that this run does not use, or building it will fail.
+            with contextlib.suppress(Exception):  # If this run needs the id, building it will report the error.
                 gym.registry.setdefault(*cloudpickle.loads(spec))
-        built = build(keep_waiting)
+        built = build(lambda seconds: connection.send(_TimeoutExtension(seconds)))
         if not isinstance(built, SyncVectorEnv):
             return connection.send(built)
-        with contextlib.closing(built) as pool:
+        with contextlib.closing(built) as envs:
             connection.send(None)
             while call := connection.recv():
-                connection.send(getattr(pool, call[0])(*call[1:]))
+                connection.send(getattr(envs, call[0])(*call[1:]))
     except Exception as error:
-        is_whole = isinstance(error, InputError) or (isinstance(error, RlcoreError) and not error.__cause__)
+        needs_no_traceback = isinstance(error, InputError) or (isinstance(error, RlcoreError) and not error.__cause__)
         with contextlib.suppress(OSError):
-            connection.send(error if is_whole else RuntimeError(traceback.format_exc()))
+            connection.send(error if needs_no_traceback else RuntimeError(traceback.format_exc()))
 
 
-def _end_with_parent(parent: int) -> None:
+def _exit_with_parent(parent: int) -> None:
     with contextlib.suppress(psutil.Error):
         process = psutil.Process(parent)
         while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
@@ -76,7 +72,7 @@ def _end_with_parent(parent: int) -> None:
 
 
 def _kill_descendants(pid: int) -> None:
-    """End what a worker's environments started, such as a simulator, when they get no chance to."""
+    """Kill the processes that a worker's environments started, such as simulators, when they cannot be closed."""
     with contextlib.suppress(psutil.Error):
         for process in psutil.Process(pid).children(recursive=True):
             with contextlib.suppress(psutil.Error):
@@ -84,26 +80,29 @@ def _kill_descendants(pid: int) -> None:
 
 
 @dataclass(frozen=True)
-class _StillWorking:
+class _TimeoutExtension:
     seconds: float
-    """How much longer the answer may take."""
+    """A worker sends this to say that its answer may take this much longer."""
 
 
 @dataclass(frozen=True)
 class _Worker:
     index: int
-    copies: range
+    slots: range
     process: BaseProcess
     connection: Any
 
     def __str__(self) -> str:
-        return f"Worker {self.index} (process {self.process.pid}, copies {self.copies[0]} to {self.copies[-1]})"
+        return f"Worker {self.index} (process {self.process.pid}, copies {self.slots[0]} to {self.slots[-1]})"
+
+    def send(self, message: Any) -> None:
+        with contextlib.suppress(OSError):  # If the worker has died, `_gather` reports that.
+            self.connection.send(message)
 
 
 def _stop(workers: list[_Worker]) -> None:
     for worker in workers:
-        with contextlib.suppress(OSError):
-            worker.connection.send(None)
+        worker.send(None)
     deadline = time.monotonic() + 2
     for worker in workers:
         worker.process.join(max(0, deadline - time.monotonic()))
@@ -117,7 +116,7 @@ def _stop(workers: list[_Worker]) -> None:
 
 
 def _pickled(factory: EnvFactory, build: Callable[..., Any]) -> bytes:
-    """`build`, and the ids that were registered in this process, which a new one does not know."""
+    """Pickle `build` together with the Gymnasium ids registered in this process, which a new process lacks."""
     specs = []
     for name, spec in gym.registry.items():
         if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
@@ -126,9 +125,9 @@ def _pickled(factory: EnvFactory, build: Callable[..., Any]) -> bytes:
             with contextlib.suppress(Exception):
                 specs.append(cloudpickle.dumps((name, spec)))
     module = sys.modules.get(getattr(factory.given, "__module__", None) or "")
-    by_value = module and users_file(module) and not PathFinder.find_spec(module.__name__.partition(".")[0])
+    by_value = module and user_file(module) and not PathFinder.find_spec(module.__name__.partition(".")[0])
     try:
-        if by_value:  # It was loaded from a file that the worker would not find.
+        if by_value:  # The worker could not import this module, so its code is sent along.
             cloudpickle.register_pickle_by_value(module)
         return bytes(cloudpickle.dumps((specs, build)))
     except Exception as error:
@@ -138,15 +137,15 @@ def _pickled(factory: EnvFactory, build: Callable[..., Any]) -> bytes:
             cloudpickle.unregister_pickle_by_value(module)
 
 
-def _start(index: int, copies: range, payload: bytes) -> _Worker:
-    # A fork would inherit TensorFlow's threads, and multiprocessing's spawn would run the user's script again.
+def _start(index: int, slots: range, payload: bytes) -> _Worker:
+    # Loky is used because forking is unsafe with TensorFlow, and multiprocessing's spawn reruns the user's script.
     from joblib.externals.loky.backend.process import LokyProcess
 
     ours, theirs = multiprocessing.Pipe()
-    process = LokyProcess(target=_serve, args=(theirs, os.getpid(), payload), daemon=True)
+    process = LokyProcess(target=_worker_main, args=(theirs, os.getpid(), payload), daemon=True)
     process.start()
     theirs.close()
-    return _Worker(index, copies, process, ours)
+    return _Worker(index, slots, process, ours)
 
 
 def _gather(workers: Sequence[_Worker], timeout: float) -> list[Any]:
@@ -160,7 +159,7 @@ def _gather(workers: Sequence[_Worker], timeout: float) -> list[Any]:
             except (EOFError, OSError):
                 worker.process.join(1)
                 raise TrainingError(f"{worker} died with exit code {worker.process.exitcode}.") from None
-            if not isinstance(answer, _StillWorking):
+            if not isinstance(answer, _TimeoutExtension):
                 break
             deadline, timeout = time.monotonic() + answer.seconds, answer.seconds
         if isinstance(answer, RlcoreError):
@@ -172,7 +171,7 @@ def _gather(workers: Sequence[_Worker], timeout: float) -> list[Any]:
 
 
 def run_in_worker(factory: EnvFactory, function: Callable[[Callable[[float], None]], T]) -> T:
-    """What `function` returns in a new process. It gets a function by which it asks for so many more seconds."""
+    """Call `function` in a new process. Its argument is a callback that extends the timeout by some seconds."""
     workers = [_start(0, range(1), _pickled(factory, function))]
     try:
         return _gather(workers, max(factory.settings.worker_timeout, STARTUP_SECONDS))[0]
@@ -180,12 +179,8 @@ def run_in_worker(factory: EnvFactory, function: Callable[[Callable[[float], Non
         _stop(workers)
 
 
-def _build_pool(arguments: tuple[Any, ...], options: dict[str, Any], _keep_waiting: object) -> SyncVectorEnv:
-    return SyncVectorEnv(*arguments, **options)
-
-
 class SubprocessVectorEnv:
-    """A pool whose `workers` each hold a run of the copies. A call that fails ends all of them."""
+    """A vector env whose slots are divided among `workers` processes. If a call fails, all workers are stopped."""
 
     def __init__(
         self,
@@ -195,18 +190,20 @@ class SubprocessVectorEnv:
         seed: int,
         workers: int,
         *,
-        exact: bool = False,
+        float64: bool = False,
         startup_seconds: float | None = None,
     ) -> None:
+        def build(slots: range, _extend_timeout: object) -> SyncVectorEnv:
+            return SyncVectorEnv(factory, interface, len(slots), seed, first_slot=slots.start, float64=float64)
+
         self._timeout = factory.settings.worker_timeout
         self._workers: list[_Worker] = []
-        # At exit, it runs before multiprocessing sends the workers SIGTERM and waits for them.
+        # At exit, this stops the workers before multiprocessing would send them SIGTERM, which they ignore, and wait.
         self._finalizer = Finalize(self, _stop, (self._workers,), exitpriority=0)
         with self._closing_on_error():
             for index, share in enumerate(np.array_split(np.arange(count), min(count, workers))):
-                first, last = int(share[0]), int(share[-1])
-                build = partial(_build_pool, (factory, interface, len(share), seed), {"first": first, "exact": exact})
-                self._workers.append(_start(index, range(first, last + 1), _pickled(factory, build)))
+                slots = range(share[0], share[-1] + 1)
+                self._workers.append(_start(index, slots, _pickled(factory, partial(build, slots))))
             _gather(self._workers, startup_seconds or max(self._timeout, STARTUP_SECONDS))
 
     @contextlib.contextmanager
@@ -217,45 +214,55 @@ class SubprocessVectorEnv:
             self.close()
             raise
 
+    def _call(self, method: str, slots: Sequence[int], select: Callable[[slice], Any]) -> Any:
+        """Call a method in the workers that hold `slots`. `select` gives its second argument for a range of rows."""
+        if not self._workers:
+            raise TrainingError("The environment's workers have stopped.")
+        called, wanted = [], np.asarray(slots)
+        with self._closing_on_error():
+            for worker in self._workers:
+                start, stop = np.searchsorted(wanted, (worker.slots.start, worker.slots.stop))
+                if start < stop:
+                    local_slots = (wanted[start:stop] - worker.slots.start).tolist()
+                    worker.send((method, local_slots, select(slice(start, stop))))
+                    called.append(worker)
+            return _concatenated(_gather(called, self._timeout))
+
+    def reset(self, slots: Sequence[int], seeds: Sequence[int]) -> Observations:
+        return self._call("reset", slots, lambda rows: seeds[rows])
+
+    def step(self, slots: Sequence[int], actions: Arrays) -> StepResult:
+        return self._call("step", slots, partial(row_of, actions))
+
     def errors(self) -> int:
         with self._closing_on_error():
             for worker in self._workers:
-                with contextlib.suppress(OSError):
-                    worker.connection.send(("errors",))
+                worker.send(("errors",))
             return sum(_gather(self._workers, self._timeout))
-
-    def _call(self, method: str, copies: Sequence[int], argument: Any) -> Any:
-        if not self._workers:
-            raise TrainingError("The environment's workers have stopped.")
-        asked, wanted = [], np.asarray(copies)
-        with self._closing_on_error():
-            for worker in self._workers:
-                start, stop = np.searchsorted(wanted, (worker.copies.start, worker.copies.stop))
-                if start < stop:
-                    local = (wanted[start:stop] - worker.copies.start).tolist()
-                    with contextlib.suppress(OSError):  # a dead worker is named when its answer is due
-                        worker.connection.send((method, local, _rows(argument, slice(start, stop))))
-                    asked.append(worker)
-            return _joined(_gather(asked, self._timeout))
-
-    def reset(self, copies: Sequence[int], seeds: Sequence[int]) -> Observations:
-        return self._call("reset", copies, list(seeds))
-
-    def step(self, copies: Sequence[int], actions: Arrays) -> StepResult:
-        return self._call("step", copies, dict(actions))
 
     def close(self) -> None:
         self._finalizer()
 
 
-def _rows(value: Any, rows: slice) -> Any:
-    return {name: part[rows] for name, part in value.items()} if isinstance(value, dict) else value[rows]
-
-
-def _joined(parts: Sequence[Any]) -> Any:
+def _concatenated(parts: Sequence[Any]) -> Any:
     first = parts[0]
     if isinstance(first, dict):
-        return {name: _joined([part[name] for part in parts]) for name in first}
+        return {name: _concatenated([part[name] for part in parts]) for name in first}
     if isinstance(first, tuple):
-        return type(first)(*map(_joined, zip(*parts, strict=True)))
+        return type(first)(*map(_concatenated, zip(*parts, strict=True)))
     return np.concatenate(parts)
+
+
+def make_vector_env(
+    factory: EnvFactory, interface: Interface, count: int, seed: int = 0, *, alone: bool = False
+) -> VectorEnv:
+    """`count` copies of an environment, here or in workers as its settings say. `seed` seeds their constructors.
+
+    Copies that interfere with each other get a worker each. A single one runs here if it is `alone` in this process.
+    """
+    workers = factory.settings.workers
+    if factory.behavior.copies == "one per process" and not (alone and count == 1):
+        workers = count
+    if workers and not factory.is_instance:
+        return SubprocessVectorEnv(factory, interface, count, seed, workers)
+    return SyncVectorEnv(factory, interface, count, seed)

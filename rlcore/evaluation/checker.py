@@ -1,4 +1,4 @@
-"""Reports what an environment offers and what simple policies score on it, before anything is trained."""
+"""`rlcore check`: reports an environment's spaces and behaviour, and the returns of random and constant actions."""
 
 import time
 from collections.abc import Mapping
@@ -23,8 +23,8 @@ from rlcore.training.settings import units_note
 
 MAX_STEPS = 2_000
 """An episode of the check is cut off after this many steps."""
-LEVELS = 5
-"""The most constant actions that are tried."""
+_CONSTANT_LEVELS = 5
+"""Constant actions are tried at this many evenly spaced points of the action range."""
 _SCORED = seeds.Stream.SCORED_EPISODES
 
 
@@ -39,20 +39,20 @@ class Report:
     driver: str
     """The driver that `auto` would choose."""
     steps_per_second: float
-    """Of one copy, with random actions."""
+    """The speed of one copy under random actions."""
     seeding_works: bool
     random_return: float
     constant_returns: dict[str, float]
-    """By action. Where a mask forbids the action, the lowest allowed value stands in."""
+    """The mean return of each constant action. Where a mask forbids it, the lowest allowed value is played."""
     notes: tuple[str, ...]
 
 
-def _random(interface: Interface, rng: np.random.Generator) -> Act:
+def _random_policy(interface: Interface, rng: np.random.Generator) -> Act:
     return lambda states, masks, internals: (random_actions(interface, masks, rng), internals)
 
 
-def _constant(interface: Interface, level: float) -> Act:
-    """Every element at the same share `level` of its range."""
+def _constant_policy(interface: Interface, level: float) -> Act:
+    """A policy that sets every action element to the fraction `level` of its range."""
 
     def value(spec: Spec) -> np.ndarray:
         wanted = np.rint(level * (spec.possible.sum(-1) - 1)) if spec.choices else 2 * level - 1
@@ -67,22 +67,22 @@ def _constant(interface: Interface, level: float) -> Act:
     return act
 
 
-def _constants(interface: Interface) -> dict[str, Act]:
-    """Constant policies across the range of the actions, each once, by description."""
+def _constant_policies(interface: Interface) -> dict[str, Act]:
+    """The distinct constant policies across the action range, keyed by a description such as `action=1`."""
 
     def text(value: np.ndarray) -> str:
         numbers = [f"{number:g}" for number in value.ravel().astype(float)]
         return numbers[0] if len(set(numbers)) == 1 else f"[{', '.join(numbers)}]"
 
     found = {}
-    for level in np.linspace(0, 1, LEVELS):
-        act = _constant(interface, level)
+    for level in np.linspace(0, 1, _CONSTANT_LEVELS):
+        act = _constant_policy(interface, level)
         found[", ".join(f"{name}={text(value)}" for name, value in act({}, {}, {})[0].items())] = act
     return found
 
 
 def _seeding_note(behavior: Behavior) -> str | None:
-    """What the seed does not fix, where no other note says so."""
+    """A note on seeding problems that `Behavior.notes` does not cover."""
     if behavior.episodes == "noisy":
         return (
             "The same seed and actions gave another episode. That is fine, but runs and scores will not repeat "
@@ -91,9 +91,7 @@ def _seeding_note(behavior: Behavior) -> str | None:
     if behavior.episodes == "fixed" and behavior.draws:
         return "Two seeds gave the same episode. If reset() always sets the same seed, a score rests on one episode."
     if behavior.copies_differ:
-        return (
-            f"Two copies differ under the same seed, as they draw something when built. {DIFFERING_COPIES} are scored."
-        )
+        return f"Two copies differ under the same seed, as the constructor is random. {DIFFERING_COPIES} are scored."
     return None
 
 
@@ -103,17 +101,15 @@ def check(environment: Source | Mapping[str, Any] | EnvironmentSettings, episode
     episodes, seed = settings.evaluation.episodes, settings.training.seed
     factory = factory_for(environment)
     inspection = inspect(factory, "auto", may_block=factory.settings.count == 1)
-    interface, behavior = inspection.interface, inspection.behavior
+    interface, behavior, units = inspection.interface, inspection.behavior, inspection.units
     with Evaluator(inspection, interface, settings.evaluation.model_copy(update={"count": 1}), seed) as evaluator:
-        play = partial(evaluator.play_function, start={}, stream=_SCORED, episodes=episodes, one_at_a_time=True)
-        constant = {name: play(act, max_steps=MAX_STEPS) for name, act in _constants(interface).items()}
+        play = partial(evaluator.play_function, internals={}, stream=_SCORED, episodes=episodes, one_at_a_time=True)
+        constant = {name: play(act, max_steps=MAX_STEPS) for name, act in _constant_policies(interface).items()}
         started, steps = time.perf_counter(), evaluator.steps
-        random = play(_random(interface, seeds.generator(seed, seeds.Stream.BASELINE)), max_steps=MAX_STEPS)
+        random = play(_random_policy(interface, seeds.generator(seed, seeds.Stream.BASELINE)), max_steps=MAX_STEPS)
         speed = (evaluator.steps - steps) / (time.perf_counter() - started)
-    notes = [
-        *inspection.notes,
-        *filter(None, [_seeding_note(behavior), units_note(inspection.units) if inspection.units else None]),
-    ]
+    seeding_note = _seeding_note(behavior)
+    notes = [*inspection.notes, *filter(None, [seeding_note, units_note(units) if units else None])]
     if any(result.cut_off for result in (random, *constant.values())):
         notes.append(
             f"Some episodes had not ended after {MAX_STEPS:,} steps, and were cut off there. "
@@ -130,9 +126,7 @@ def check(environment: Source | Mapping[str, Any] | EnvironmentSettings, episode
         masks={name: source.describe() for name, source in interface.masks.items()},
         driver="compiled" if inspection.compilable else "host",
         steps_per_second=speed,
-        seeding_works=behavior.repeats
-        and not behavior.copies_differ
-        and not (behavior.episodes == "fixed" and behavior.draws),
+        seeding_works=behavior.is_reproducible and not seeding_note,
         random_return=random.mean,
         constant_returns={name: result.mean for name, result in constant.items()},
         notes=tuple(notes),
@@ -142,10 +136,9 @@ def check(environment: Source | Mapping[str, Any] | EnvironmentSettings, episode
 def random_return(inspection: Inspection, max_steps: int, episodes: int, seconds: float) -> float:
     """The mean return of random allowed actions. It plays as many of `episodes` as fit in about `seconds`."""
     evaluation = EvaluationSettings(max_steps=max_steps, count=1)
-    act = _random(inspection.interface, seeds.generator(0, seeds.Stream.BASELINE))
+    act = _random_policy(inspection.interface, seeds.generator(0, seeds.Stream.BASELINE))
     with Evaluator(inspection, inspection.interface, evaluation, 0) as evaluator:
-        started, first = time.monotonic(), evaluator.play_function(act, {}, _SCORED, 1, one_at_a_time=True)
+        play = partial(evaluator.play_function, act, {}, _SCORED, one_at_a_time=True)
+        started, first = time.monotonic(), play(1)
         affordable = min(episodes, int(seconds / (time.monotonic() - started)))
-        return (
-            evaluator.play_function(act, {}, _SCORED, affordable, one_at_a_time=True) if affordable > 1 else first
-        ).mean
+        return (play(affordable) if affordable > 1 else first).mean

@@ -15,7 +15,7 @@ from rlcore import seeds
 from rlcore.backend.threads import one_blas_thread
 from rlcore.config import EnvironmentSettings, EvaluationSettings, Settings, resolve
 from rlcore.envs import Inspection, Source, factory_for, inspect, make_vector_env
-from rlcore.envs.vector import Columns, InOrder, Observations, VectorEnv
+from rlcore.envs.vector import Columns, InOrder, Observations, VectorEnv, row_of
 from rlcore.errors import InputError, TrainingError
 from rlcore.policy import Policy
 from rlcore.policy.faults import EMPTY_MASK_HINT, first_fault
@@ -25,11 +25,11 @@ from rlcore.seeds import Stream
 logger = logging.getLogger("rlcore")
 
 Act = Callable[[Columns, Columns, Columns], tuple[Columns, Columns]]
-"""From rows of states, masks and internals to rows of actions, in the environment's values, and internals."""
+"""Maps a batch of (states, masks, recurrent internals) to (actions in the environment's units, next internals)."""
 
 DIFFERING_COPIES = 10
-"""Where copies draw something when they are built, so many play, whatever `count` says."""
-_MOST_REPLACEMENTS = 20
+"""If copies differ because their constructor is random, this many are evaluated, whatever `count` says."""
+_MAX_ATTEMPTS = 20
 
 
 @dataclass(frozen=True)
@@ -41,13 +41,13 @@ class Evaluation:
     cut_off: int = 0
     """How many episodes were stopped at `max_steps`."""
     repeats: int = field(default=0, compare=False)
-    """How many of the last episodes only repeat earlier ones, as the environment has no others. They do not count."""
+    """How many of the last episodes repeat earlier ones because the environment ran out. Statistics omit them."""
     dropped: int = field(default=0, compare=False)
-    """How many more episodes ended in an error, under `environment.on_error: restart`."""
+    """How many episodes ended in an error and were replaced, under `environment.on_error: restart`."""
 
     @property
     def distinct_returns(self) -> tuple[float, ...]:
-        """Of the episodes that count."""
+        """The returns without the repeated episodes."""
         return self.returns[: len(self.returns) - self.repeats]
 
     @property
@@ -80,8 +80,8 @@ def evaluate(
 ) -> Evaluation:
     """Play `episodes` with the policy's most likely actions, on `count` copies at a time.
 
-    Episode i has a seed of its own, which no training episode and no choice of a checkpoint uses, so the
-    result does not depend on `count`.
+    Each episode has its own seed, so the result does not depend on `count`. These seeds are never used in training or
+    in selecting the best policy.
     """
     evaluation = {"episodes": episodes, "max_steps": max_steps, "count": count}
     settings = resolve(Settings, {"environment": "-", "training": {"seed": seed}, "evaluation": evaluation})
@@ -96,7 +96,7 @@ def evaluate(
 
 
 def fitting_interface(policy: Policy, interface: Interface, name: str) -> Interface:
-    """The interface of the environment `name`, in the policy's units, if the policy can act in it."""
+    """The environment's `interface` with the policy's observation scaling. Raises InputError if they do not match."""
     if mismatch := policy.interface.mismatch(interface):
         raise InputError(f"The policy does not fit {name}: {mismatch}.")
     return interface.with_units(policy.interface.units)
@@ -110,27 +110,27 @@ def play_policy(
     stream: Stream = Stream.SCORED_EPISODES,
     episodes: int | None = None,
 ) -> Evaluation:
-    """Play the episodes of a stream, by default those that score a policy, on new copies."""
+    """Evaluate a policy on new copies of the environment. `stream` selects the set of episode seeds."""
     interface = fitting_interface(policy, inspection.interface, inspection.factory.settings.id)
     with Evaluator(inspection, interface, settings, seed) as evaluator:
         return evaluator.play(policy, stream, episodes or settings.episodes)
 
 
 class _Episode(NamedTuple):
-    total: float
+    total_reward: float
     length: int
     is_cut_off: bool
     has_failed: bool
     identity: int
-    """A hash of its first and last observation, its return and its length."""
+    """A hash of the first and last observation, the return and the length, by which repeated episodes are found."""
 
 
 class Evaluator:
-    """Plays policies in the way that the environment's behaviour asks for.
+    """Plays evaluation episodes in a way that suits the environment's `Behavior`.
 
-    Where a seed fixes an episode, the copies stay open from one evaluation to the next. Where it does not, one new
-    copy plays the episodes in order: first those that choose a policy, then those that score it, then those that
-    judge it. `borrow` gives the training copy of an environment that can have no other.
+    If seeds reproduce episodes, one vector env stays open across evaluations. Otherwise each evaluation builds a new
+    one and plays the environment's episodes in order: selection uses the first ones, scoring the next, and the
+    promotion gate those after that. If only one copy can exist, `get_training_env` supplies the trainer's.
     """
 
     def __init__(
@@ -139,19 +139,20 @@ class Evaluator:
         interface: Interface,
         settings: EvaluationSettings,
         seed: int,
-        borrow: Callable[[], VectorEnv | None] = lambda: None,
+        get_training_env: Callable[[], VectorEnv | None] = lambda: None,
     ) -> None:
         self._factory, self._behavior, self._interface = inspection.factory, inspection.behavior, interface
-        self._settings, self._seed, self._borrow = settings, seed, borrow
-        self._kept: tuple[VectorEnv, int] | None = None
+        self._settings, self._seed, self._get_training_env = settings, seed, get_training_env
+        self._open_envs: VectorEnv | None = None
+        self._open_count = 0
         self.steps = 0
-        """All that it has played."""
+        """The number of environment steps played so far."""
 
     def play(self, policy: Policy, stream: Stream, episodes: int, max_steps: int | None = None) -> Evaluation:
-        """A caller who sets `max_steps` also deals with the episodes that are cut off there."""
+        """Evaluate a policy. Episodes that are cut off cause a warning, unless the caller has set `max_steps`."""
         rng = seeds.generator(self._seed, stream) if policy.actor.samples else None
-        act, start = partial(policy.act_batch, rng=rng), policy.initial_internals()
-        result = self.play_function(act, start, stream, episodes, max_steps, one_at_a_time=policy.actor.samples)
+        act, internals = partial(policy.act_batch, rng=rng), policy.initial_internals()
+        result = self.play_function(act, internals, stream, episodes, max_steps, one_at_a_time=policy.actor.samples)
         if result.cut_off and max_steps is None:
             logger.warning(
                 f"{result.cut_off} of {episodes} evaluation episodes had not ended after {self._settings.max_steps:,} "
@@ -168,99 +169,100 @@ class Evaluator:
     def play_function(
         self,
         act: Act,
-        start: Columns,
+        internals: Columns,
         stream: Stream,
         episodes: int,
         max_steps: int | None = None,
         one_at_a_time: bool = False,
     ) -> Evaluation:
-        """With `one_at_a_time`, a function that draws random numbers gives the same result for any `count`."""
-        play = partial(self._play, act, start, stream, episodes, max_steps or self._settings.max_steps, one_at_a_time)
-        behavior = self._behavior
+        """Play `act` from the initial `internals`. If it samples, `one_at_a_time` keeps `count` from mattering."""
+        play_batch = partial(_play_batch, act, internals, max_steps or self._settings.max_steps)
+        play, behavior = partial(self._play, play_batch, stream, episodes, one_at_a_time), self._behavior
         with one_blas_thread():
-            played, dropped, count = play(in_order=not behavior.repeats)
-            waves = [{each.identity for each in played[i : i + count]} for i in range(0, episodes, count)]
-            if behavior.episodes == "fixed" and count > 1 and max(map(len, waves)) == 1 < len(set.union(*waves)):
-                # All copies move on together, which shows only after a longer episode than the probe plays.
+            played, dropped, size = play(in_order=not behavior.is_reproducible)
+            batches = [{each.identity for each in played[i : i + size]} for i in range(0, episodes, size)]
+            if behavior.episodes == "fixed" and size > 1 and max(map(len, batches)) == 1 < len(set.union(*batches)):
+                # The episodes are equal within each batch but differ between batches. So steps do advance the
+                # environment through a sequence, and the probe's episodes were too short to notice that.
                 self._behavior = replace(behavior, episodes="by step")
                 self.close()
                 played, dropped, _ = play(in_order=True)
         returns, lengths, cut_off, _, identities = zip(*played, strict=True)
-        repeats = 0 if behavior.episodes == "seeded" else _repeats(identities, behavior.episodes == "noisy")
+        repeats = 0 if behavior.episodes == "seeded" else _count_repeats(identities, behavior.episodes == "noisy")
         return Evaluation(returns, lengths, sum(cut_off), repeats, dropped)
 
     def _play(
-        self, act: Act, start: Columns, stream: Stream, episodes: int, max_steps: int, singly: bool, in_order: bool
+        self, play_batch: Callable[..., list[_Episode]], stream: Stream, episodes: int, singly: bool, in_order: bool
     ) -> tuple[list[_Episode], int, int]:
-        """The episodes, how many more were dropped, and how many played at a time.
+        """The episodes, the number of failed episodes that were replaced, and the batch size.
 
-        They play in waves, so that short episodes count no more than long ones.
+        Each batch finishes before the next starts. Refilling slots as they finish would favour short episodes.
         """
         played: list[_Episode] = []
         dropped = 0
-        with self._pool(stream, 1 if singly and in_order else episodes, in_order) as (pool, count, skipped):
-            for first in range(-skipped, episodes, 1 if singly else count):
-                numbers = range(first, min(first + (1 if singly else count), episodes))
-                copies = {
-                    number % count if self._behavior.copies_differ or not singly else 0: number for number in numbers
-                }
-                wave: dict[int, _Episode] = {}
-                for attempt in range(_MOST_REPLACEMENTS):
-                    waiting = [copy for copy in copies if copy not in wave]
-                    counters = [(copies[copy], attempt) if attempt else (copies[copy],) for copy in waiting]
-                    episode_seeds = [seeds.episode_seed(self._seed, stream, *each) for each in counters]
-                    results = _wave(act, start, pool, waiting, episode_seeds, [copies[c] for c in waiting], max_steps)
+        with self._vector_env(stream, 1 if singly and in_order else episodes, in_order) as (envs, count, to_skip):
+            size = 1 if singly else count
+            slots_used = count if self._behavior.copies_differ else size
+            for first in range(-to_skip, episodes, size):  # Episodes with negative numbers are played and discarded.
+                numbers = {number % slots_used: number for number in range(first, min(first + size, episodes))}
+                finished: dict[int, _Episode] = {}
+                for attempt in range(_MAX_ATTEMPTS):
+                    pending = {slot: number for slot, number in numbers.items() if slot not in finished}
+                    retry = (attempt,) if attempt else ()
+                    reset_seeds = [seeds.episode_seed(self._seed, stream, n, *retry) for n in pending.values()]
+                    results = play_batch(envs, pending, reset_seeds)
                     self.steps += sum(each.length for each in results)
-                    wave |= {copy: each for copy, each in zip(waiting, results, strict=True) if not each.has_failed}
+                    finished |= {slot: each for slot, each in zip(pending, results, strict=True) if not each.has_failed}
                     dropped += sum(each.has_failed for each in results)
-                    if len(wave) == len(copies):
+                    if len(finished) == len(numbers):
                         break
                 else:
-                    raise TrainingError(f"{_MOST_REPLACEMENTS} evaluation episodes in a row have ended in an error.")
-                played += [wave[copy] for copy, number in copies.items() if number >= 0]
-        return played, dropped, 1 if singly else count
+                    raise TrainingError(f"{_MAX_ATTEMPTS} evaluation episodes in a row have ended in an error.")
+                played += [finished[slot] for slot, number in numbers.items() if number >= 0]
+        return played, dropped, size
 
     @contextlib.contextmanager
-    def _pool(self, stream: Stream, episodes: int, in_order: bool) -> Iterator[tuple[VectorEnv, int, int]]:
-        """The pool, its number of copies, and how many episodes it must first play to get to those of the stream."""
+    def _vector_env(self, stream: Stream, episodes: int, in_order: bool) -> Iterator[tuple[VectorEnv, int, int]]:
+        """A vector env, the number of slots to use, and how many episodes must be played to reach the stream's."""
         factory, behavior, settings = self._factory, self._behavior, self._settings
-        if behavior.copies == "only one" and (borrowed := self._borrow()):
-            yield borrowed, 1, 0
+        if behavior.copies == "only one" and (training_env := self._get_training_env()):
+            yield training_env, 1, 0
             return
         count = min(DIFFERING_COPIES if behavior.copies_differ else settings.count, episodes)
-        by_reset = behavior.episodes != "by step" and behavior.resets_twice
-        if behavior.copies == "only one" or (in_order and not by_reset):
+        can_skip_by_reset = behavior.episodes != "by step" and behavior.can_reset_twice
+        if behavior.copies == "only one" or (in_order and not can_skip_by_reset):
             count = 1
         elif in_order or behavior.copies == "one per process":
             count = min(count, factory.settings.workers or 1)
-        opening = partial(make_vector_env, factory, self._interface, alone=True)
         build_seed = seeds.key(self._seed, Stream.BUILDING, "evaluation")
+        build = partial(make_vector_env, factory, self._interface, seed=build_seed, alone=True)
         if not in_order and behavior.copies == "independent":
-            if self._kept is None or self._kept[1] < count:
+            if self._open_envs is None or self._open_count < count:
                 self.close()
+                # Selection is followed by scoring, so build enough copies for both at once.
                 most = max(settings.episodes, settings.selection_episodes) if stream is Stream.SELECTION_EPISODES else 0
                 size = DIFFERING_COPIES if behavior.copies_differ else max(count, min(settings.count, most))
-                self._kept = opening(size, build_seed), size
+                self._open_envs, self._open_count = build(size), size
             try:
-                yield self._kept[0], count, 0
+                yield self._open_envs, count, 0
             except BaseException:
                 self.close()
                 raise
             return
-        before = {
+        first_episode = {
             Stream.SCORED_EPISODES: settings.selection_episodes,
             Stream.JUDGED_EPISODES: settings.selection_episodes + settings.episodes,
         }.get(stream, 0) * (in_order and not factory.is_instance)
-        with contextlib.closing(opening(count, build_seed)) as pool:
-            if in_order and by_reset:
-                yield InOrder(pool, count, before), count, 0
+        with contextlib.closing(build(count)) as envs:
+            if in_order and can_skip_by_reset:
+                yield InOrder(envs, count, first_episode), count, 0
             else:
-                yield pool, count, before if behavior.episodes == "by step" else 0
+                yield envs, count, first_episode if behavior.episodes == "by step" else 0
 
     def close(self) -> None:
-        if self._kept:
-            (pool, _), self._kept = self._kept, None
-            pool.close()
+        envs, self._open_envs = self._open_envs, None
+        if envs:
+            envs.close()
 
     def __enter__(self) -> Self:
         return self
@@ -269,59 +271,51 @@ class Evaluator:
         self.close()
 
 
-def _repeats(identities: Sequence[int], is_noisy: bool) -> int:
-    """How many episodes came after the environment had gone through all that it has, and began again.
+def _count_repeats(identities: Sequence[int], is_noisy: bool) -> int:
+    """How many episodes were played after the environment had used up its distinct episodes and started over.
 
-    Episodes that are drawn at random may coincide too, and leaving those out would bias the mean. They do not come
-    as one full round and then as further ones.
+    Randomly drawn episodes can coincide too, and dropping those would bias the mean. So repeats count only if the
+    episodes form complete cycles. In a noisy environment, at least ten must also recur in exactly the same order.
     """
     counts = Counter(identities)
-    is_round = len(set(identities[: len(counts)])) == len(counts) and max(counts.values()) - min(counts.values()) <= 1
+    is_cyclic = len(set(identities[: len(counts)])) == len(counts) and max(counts.values()) - min(counts.values()) <= 1
     is_periodic = all(each == identities[index % len(counts)] for index, each in enumerate(identities))
-    is_sure = is_periodic and len(identities) >= len(counts) + 10 and len(counts) > 1 if is_noisy else is_round
+    is_sure = is_periodic and len(identities) >= len(counts) + 10 and len(counts) > 1 if is_noisy else is_cyclic
     return len(identities) - len(counts) if is_sure else 0
 
 
-def _wave(
-    act: Act,
-    start: Columns,
-    pool: VectorEnv,
-    copies: list[int],
-    episode_seeds: list[int],
-    numbers: list[int],
-    max_steps: int,
+def _play_batch(
+    act: Act, internals: Columns, max_steps: int, envs: VectorEnv, numbers: dict[int, int], reset_seeds: list[int]
 ) -> list[_Episode]:
-    running, size = np.arange(len(copies)), len(copies)
+    """Play one episode in each of some env slots. `numbers` maps each slot to its episode's number, for messages."""
+    slots, size = list(numbers), len(numbers)
+    running = np.arange(size)
     returns, lengths, failures = np.zeros(size), np.zeros(size, np.int64), np.zeros(size, bool)
-    internals = {name: np.repeat(value[None], size, 0) for name, value in start.items()}
-    seen = pool.reset(copies, episode_seeds)
-    shown = [[_bytes(seen, row)] for row in running]
+    internals = {name: np.repeat(value[None], size, 0) for name, value in internals.items()}
+    observations = envs.reset(slots, reset_seeds)
+    first_and_last = [[_bytes(observations, row)] for row in running]
     for step in range(max_steps):
-        if fault := first_fault(*seen):
+        if fault := first_fault(*observations):
             hint = EMPTY_MASK_HINT if fault.kind == "mask" and step else ""
-            raise TrainingError(f"{fault} in evaluation episode {numbers[running[fault.row]]} at step {step}.{hint}")
-        actions, internals = act(*seen, internals)
-        seen, reward, terminated, truncated, failed = pool.step(copies, actions)
+            raise TrainingError(f"{fault} in evaluation episode {numbers[slots[fault.row]]} at step {step}.{hint}")
+        actions, internals = act(*observations, internals)
+        observations, reward, terminated, truncated, failed = envs.step(slots, actions)
         if not np.isfinite(reward).all():
-            episode = numbers[running[np.isfinite(reward).argmin()]]
+            episode = numbers[slots[np.isfinite(reward).argmin()]]
             raise TrainingError(f"The reward is not finite in evaluation episode {episode} at step {step + 1}.")
         returns[running] += reward
         lengths[running] += 1
-        if not (going := ~(terminated | truncated)).all():
+        if (done := terminated | truncated).any():
             failures[running] = failed
-            for row in np.flatnonzero(~going):
-                shown[running[row]].append(_bytes(seen, row))
-            running, copies = running[going], np.array(copies)[going].tolist()
-            seen, internals = Observations(*(_rows(part, going) for part in seen)), _rows(internals, going)
-            if not copies:
+            for row in np.flatnonzero(done):
+                first_and_last[running[row]].append(_bytes(observations, row))
+            running, slots = running[~done], np.array(slots)[~done].tolist()
+            observations, internals = observations.rows(~done), row_of(internals, ~done)
+            if not slots:
                 break
-    rows = zip(returns.tolist(), lengths.tolist(), failures.tolist(), shown, strict=True)
+    rows = zip(returns.tolist(), lengths.tolist(), failures.tolist(), first_and_last, strict=True)
     return [_Episode(total, n, len(ends) == 1, failed, hash((total, n, *ends))) for total, n, failed, ends in rows]
 
 
-def _bytes(seen: Observations, row: Any) -> bytes:
-    return b"".join(value[row].tobytes() for value in seen.states.values())
-
-
-def _rows(columns: Columns, rows: Any) -> Columns:
-    return {name: value[rows] for name, value in columns.items()}
+def _bytes(observations: Observations, row: Any) -> bytes:
+    return b"".join(value[row].tobytes() for value in observations.states.values())

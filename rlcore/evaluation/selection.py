@@ -1,4 +1,4 @@
-"""Chooses a run's best policy, within a budget of environment steps."""
+"""Selects a run's best policy by evaluating after each round of training, within a budget of environment steps."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -7,27 +7,27 @@ import numpy as np
 
 from rlcore.evaluation.episodes import Evaluation
 
-FEWEST_EPISODES = 3
-"""A round whose share of the budget pays for fewer is passed over, and leaves its share to the later ones."""
+_MIN_EPISODES = 3
+"""If a round's share of the budget pays for fewer episodes, its evaluation is skipped and later rounds get more."""
 SAMPLING_SHARE = 0.1
-"""Of the budget, kept for finding out whether the best policy would do better if it sampled."""
+"""The fraction of the budget reserved for testing whether the best policy does better with sampled actions."""
 
 
 @dataclass(frozen=True)
 class Selection:
-    """What the choice rests on so far."""
+    """The state of the selection so far. It is saved in checkpoints."""
 
     steps: int = 0
-    """Spent on it."""
+    """The environment steps spent on selection."""
     best_returns: tuple[float, ...] = ()
-    """Of the best policy, on the first selection episodes."""
+    """The returns of the best policy on the first selection episodes."""
     longest: int = 0
-    """The longest episode of the latest evaluation."""
+    """The length of the longest episode in the latest evaluation."""
     sums: tuple[float, float, float] = (0.0, 0.0, 0.0)
-    """The count, return and length of the training episodes that have ended in this round."""
+    """The number, total return and total length of the training episodes that have ended in this round."""
     train_return: float | None = None
     train_length: float | None = None
-    """Their means in the latest round in which any ended."""
+    """The mean return and length of training episodes, from the latest round in which any ended."""
 
     def after_round(self) -> "Selection":
         count, total, length = self.sums
@@ -41,19 +41,19 @@ class Allowance(NamedTuple):
     max_steps: int
 
 
-def allowance(left: int, rounds: int, length: float, wanted: int) -> Allowance | None:
-    """What this round may play, of `left` steps for it and the other `rounds` - 1, if episodes have this `length`.
+def allowance(steps_left: int, rounds_left: int, length: float, max_episodes: int) -> Allowance | None:
+    """The evaluation that this round can afford if episodes have this `length`, or None to skip it.
 
-    Episodes may turn out longer. A round before the last spends at most half, so that the last can still be compared.
+    Episodes may turn out longer, so `max_steps` caps them: every round but the last leaves at least half of the steps.
     """
-    episodes = min(wanted, int(left / (rounds * max(length, 1))))
-    if episodes < (min(FEWEST_EPISODES, wanted) if rounds > 1 else 1):
+    episodes = min(max_episodes, int(steps_left / (rounds_left * max(length, 1))))
+    if episodes < (min(_MIN_EPISODES, max_episodes) if rounds_left > 1 else 1):
         return None
-    return Allowance(episodes, left // min(rounds, 2) // episodes)
+    return Allowance(episodes, steps_left // min(rounds_left, 2) // episodes)
 
 
 def is_as_good(result: Evaluation, best_returns: tuple[float, ...], best_return: float) -> bool:
-    """On the episodes that both have played. A checkpoint of format version 1 may have only the best one's mean."""
+    """Compare on the episodes that both policies have played. Format version 1 may have stored only the best mean."""
     if not (shared := min(len(result.distinct_returns), len(best_returns))):
         return result.mean >= best_return
     return bool(np.mean(result.distinct_returns[:shared]) >= np.mean(best_returns[:shared]))

@@ -1,4 +1,4 @@
-"""Records a policy at work as a short GIF."""
+"""Records a policy's episode as a short GIF."""
 
 import contextlib
 import time
@@ -13,7 +13,7 @@ from PIL import Image
 from rlcore import seeds
 from rlcore.config import EnvironmentSettings
 from rlcore.envs import Source, factory_for
-from rlcore.envs.copies import Copy
+from rlcore.envs.copies import SandboxedEnv
 from rlcore.envs.vector import SyncVectorEnv
 from rlcore.errors import InputError
 from rlcore.evaluation.episodes import fitting_interface
@@ -23,42 +23,39 @@ SECONDS = 6
 FRAME_RATE = 12
 WIDTH = 320
 MAX_RENDER_SECONDS = 5.0
-"""The recording stops after this long, for environments that plot each frame."""
+"""The recording stops after this much real time, since some environments render very slowly."""
 
 
 def may_draw(render_modes: Sequence[str], render_mode: str | None) -> bool:
-    """Whether a recording is worth a try, by the environment's attributes of these names."""
+    """Whether an environment with these attributes claims that it can render `rgb_array` frames."""
     return "rgb_array" in (*render_modes, render_mode)
 
 
 def record(policy: Policy, environment: Source | EnvironmentSettings, path: str | Path, seed: int = 0) -> bool:
-    """Write the start of the first scored episode to `path`. False if the environment draws no `rgb_array`."""
+    """Write the start of the first scoring episode to `path`. Returns False if the environment renders no frames."""
     factory = replace(factory_for(environment), drops_normalizers=True)
-    plain = Copy(factory)
-    try:
-        interface = fitting_interface(policy, plain.interface(), factory.settings.id)
-        metadata, draws = plain.env.metadata, plain.env.render_mode == "rgb_array"
-    finally:
-        plain.close(quietly=True)
-    if not draws and (factory.is_instance or not may_draw(metadata.get("render_modes", ()), None)):
+    with contextlib.closing(SandboxedEnv(factory)) as built:
+        interface = fitting_interface(policy, built.interface(), factory.settings.id)
+        metadata, renders_already = built.env.metadata, built.env.render_mode == "rgb_array"
+    if not renders_already and (factory.is_instance or not may_draw(metadata.get("render_modes", ()), None)):
         return False
     try:
-        pool = SyncVectorEnv(factory, interface, 1, render=not draws)
-    except InputError:  # it takes no render_mode
+        env = SyncVectorEnv(factory, interface, 1, render=not renders_already)
+    except InputError:  # The constructor does not accept `render_mode`.
         return False
     rate = metadata.get("render_fps") or 30
     stride, deadline = max(1, round(rate / FRAME_RATE)), time.monotonic() + MAX_RENDER_SECONDS
     frames: list[Image.Image] = []
-    with contextlib.closing(pool):
-        seen = pool.reset([0], [seeds.episode_seed(seed, seeds.Stream.SCORED_EPISODES, 0)])
+    with contextlib.closing(env):
+        observations = env.reset([0], [seeds.episode_seed(seed, seeds.Stream.SCORED_EPISODES, 0)])
         internals = {name: value[None] for name, value in policy.initial_internals().items()}
         for step in range(int(SECONDS * rate)):
             if step % stride == 0:
-                frames += _picture(pool.copies[0].call(pool.copies[0].env.render))
+                frames += _as_images(env.copies[0].call(env.copies[0].env.render))
             if time.monotonic() > deadline:
                 break
-            actions, internals = policy.act_batch(*seen, internals)
-            seen, _, terminated, truncated, _ = pool.step([0], actions)
+            actions, internals = policy.act_batch(*observations, internals)
+            observations, _, terminated, truncated, _ = env.step([0], actions)
             if terminated[0] or truncated[0]:
                 break
     if frames:
@@ -67,7 +64,7 @@ def record(policy: Policy, environment: Source | EnvironmentSettings, path: str 
     return bool(frames)
 
 
-def _picture(frame: Any) -> list[Image.Image]:
+def _as_images(frame: Any) -> list[Image.Image]:
     if not isinstance(frame, np.ndarray):
         return []
     image = Image.fromarray(frame.astype(np.uint8)).convert("RGB")

@@ -1,7 +1,7 @@
-"""Keeps the secrets among an environment's arguments in the home, so that stored settings hold only references.
+"""Moves the secrets in an environment's arguments to files in the home, so that stored settings hold only references.
 
-`${secret:NAME.ID}` stands for the file `secrets/NAME.ID` of the home or, where there is none, for the variable
-`RLCORE_SECRET_NAME`. `${env:NAME}` stands for a variable that the user has named.
+`${secret:NAME.ID}` refers to the file `secrets/NAME.ID` in the home or, if that is missing, to the environment variable
+`RLCORE_SECRET_NAME`. `${env:NAME}` refers to an environment variable of the user's choice.
 """
 
 import hmac
@@ -19,14 +19,14 @@ from rlcore.errors import InputError
 from rlcore.home import home, private_folder, random_key, write_private
 from rlcore.secrets.redaction import HIDDEN, REFERENCE, is_secret, remember, replace_secrets
 
-_JSON = ".json"
-"""Ends the reference to a number."""
+_JSON_SUFFIX = ".json"
+"""Marks a reference whose value is a number, which is stored as JSON."""
 
 logger = logging.getLogger("rlcore")
 
 
 def with_references(value: Any, name: str = "", is_all_secret: bool = False) -> Any:
-    """JSON data with a reference in place of each secret. `name` begins the names of the references."""
+    """JSON data with each secret stored and replaced by a reference. `name` is the prefix of the references' names."""
     if isinstance(value, Mapping | list | tuple):
         parts = {
             key: with_references(part, f"{name}_{key}", is_all_secret or is_secret(str(key), part))
@@ -38,12 +38,12 @@ def with_references(value: Any, name: str = "", is_all_secret: bool = False) -> 
         return replace_secrets(value, lambda secret: with_references(secret, next(names), True))
     if not is_all_secret or value in (None, "") or isinstance(value, bool) or REFERENCE.search(str(value)):
         return value
-    return _keep(re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")[-100:] or "value", value)
+    return _store(re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")[-100:] or "value", value)
 
 
-def _keep(name: str, value: Any) -> str:
-    """The same secret gets the same reference. Its id is keyed, so that nobody can test guesses against it."""
-    text, suffix = (value, "") if isinstance(value, str) else (json.dumps(value), _JSON)
+def _store(name: str, value: Any) -> str:
+    """Store a secret and return its reference. The id is an HMAC: stable, but useless for testing guesses."""
+    text, suffix = (value, "") if isinstance(value, str) else (json.dumps(value), _JSON_SUFFIX)
     try:
         folder = private_folder("secrets")
         key = random_key(folder / "key", secrets.token_hex(32))
@@ -62,7 +62,7 @@ def _variable(reference: str) -> str:
 
 
 def _exact_variable(reference: str) -> str:
-    """It tells apart two secrets of one name."""
+    """A variable name that includes the id, to distinguish two secrets with the same name."""
     return _variable(reference.replace(".", "_"))
 
 
@@ -74,25 +74,25 @@ def _look_up(kind: str, name: str) -> str | None:
     return os.environ.get(_exact_variable(name), os.environ.get(_variable(name)))
 
 
-def _each_text(value: Any, key: str, change: Callable[[str, str], Any]) -> Any:
+def _map_strings(value: Any, key: str, change: Callable[[str, str], Any]) -> Any:
     if isinstance(value, Mapping):
-        return {name: _each_text(part, f"{key}.{name}".lstrip("."), change) for name, part in value.items()}
+        return {name: _map_strings(part, f"{key}.{name}".lstrip("."), change) for name, part in value.items()}
     if isinstance(value, list | tuple):
-        return [_each_text(part, f"{key}[{index}]", change) for index, part in enumerate(value)]
+        return [_map_strings(part, f"{key}[{index}]", change) for index, part in enumerate(value)]
     return change(value, key) if isinstance(value, str) else value
 
 
 def resolved(value: Any, key: str = "", missing_ok: bool = False, hide: bool = True) -> Any:
-    """JSON data with the value of each reference. Raises InputError, which names its dotted `key`, if one has none.
+    """JSON data with each reference replaced by its value. With `hide`, later messages never show those values.
 
-    With `hide`, later messages show none of those values.
+    Unless `missing_ok` is set, a reference without a value raises an InputError that names its path below `key`.
     """
 
     def resolve(text: str, key: str) -> Any:
         def value_of(match: re.Match[str]) -> str:
             kind, name = match.groups()
             if (found := _look_up(kind, name)) is not None:
-                remember(found, is_all_secret=hide, shown=HIDDEN if kind == "secret" else match[0])
+                remember(found, is_all_secret=hide, placeholder=HIDDEN if kind == "secret" else match[0])
                 return found
             if missing_ok:
                 return match[0]
@@ -104,23 +104,23 @@ def resolved(value: Any, key: str = "", missing_ok: bool = False, hide: bool = T
             )
 
         result = REFERENCE.sub(value_of, text)
-        if result != text and text.startswith("${secret:") and text.endswith(_JSON + "}"):
+        if result != text and text.startswith("${secret:") and text.endswith(_JSON_SUFFIX + "}"):
             with suppress(ValueError):
                 return json.loads(result)
         return result
 
-    return _each_text(value, key, resolve)
+    return _map_strings(value, key, resolve)
 
 
 def _references(value: Any) -> list[tuple[str, str, str]]:
-    """The dotted key, the kind and the name of each."""
+    """The dotted key, the kind (`env` or `secret`) and the name of each reference in JSON data."""
     found: list[tuple[str, str, str]] = []
-    _each_text(value, "", lambda text, key: found.extend((key, m[1], m[2]) for m in REFERENCE.finditer(text)))
+    _map_strings(value, "", lambda text, key: found.extend((key, m[1], m[2]) for m in REFERENCE.finditer(text)))
     return found
 
 
 def named_variables(value: Any) -> dict[str, bool]:
-    """The variables that JSON data names as `${env:NAME}`, each with whether it is a secret."""
+    """Maps each variable that JSON data refers to as `${env:NAME}` to whether it is a secret."""
     return {
         name: is_secret(name, os.environ.get(name)) or is_secret(key, os.environ.get(name))
         for key, kind, name in _references(value)
@@ -129,7 +129,7 @@ def named_variables(value: Any) -> dict[str, bool]:
 
 
 def as_variables(value: Any) -> dict[str, str]:
-    """The variables under which a process without this home can resolve the references in JSON data."""
+    """The environment variables that a process without this home needs to resolve the references in JSON data."""
     found = {
         name if kind == "env" else _exact_variable(name): _look_up(kind, name) for _, kind, name in _references(value)
     }

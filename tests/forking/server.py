@@ -26,7 +26,7 @@ from importlib import import_module
 from importlib.machinery import ModuleSpec
 
 PRELOADED = """
-    rlcore.trainer rlcore.envs.twins rlcore.evaluation.video scipy.stats scipy.special optuna typer
+    rlcore.trainer rlcore.envs.tensor_versions rlcore.evaluation.video scipy.stats scipy.special optuna typer
     rich.progress jinja2 joblib
     matplotlib.figure matplotlib.backends.backend_agg uvicorn aiosqlite
     mlflow.pyfunc mlflow.store.tracking.sqlalchemy_store mlflow.store.model_registry.sqlalchemy_store

@@ -70,7 +70,7 @@ def test_the_probe_costs_a_few_hundred_steps_and_a_few_copies(length, monkeypatc
 
 
 @pytest.mark.parametrize("environment", [habits.SharedWorld, habits.OneEngine, habits.NoisySharedWorld])
-def test_copies_that_disturb_each_other_need_a_process_each(environment):
+def test_copies_that_interfere_need_a_process_each(environment):
     assert behavior(environment).copies == "one per process"
 
 
@@ -91,7 +91,7 @@ def test_a_licence_that_is_held_until_the_copy_is_gone_is_no_obstacle(tmp_path):
 
 def test_a_shared_simulator_is_scored_as_if_it_were_not(policy, caplog):
     assert evaluate(policy, habits.SharedWorld) == evaluate(policy, environments.Probe)
-    assert caplog.messages == ["Copies of this environment disturb each other in one process, so each gets its own."]
+    assert caplog.messages == ["Copies of this environment interfere with each other, so each runs in its own process."]
 
 
 @pytest.mark.quick
@@ -110,7 +110,7 @@ def test_days_under_unseeded_noise_are_different_too(policy):
     assert np.rint(returns).tolist() == list(range(10, 30))
 
 
-def test_workers_take_turns_at_the_days(policy):
+def test_workers_share_out_the_days(policy):
     assert evaluate(policy, section("Calendar") | {"workers": 2}, 7).returns == tuple(range(10, 17))
 
 
@@ -240,5 +240,5 @@ def test_restart_gives_up_beyond_its_rate(policy):
 
 
 def test_noisy_copies_that_share_a_world_are_found_every_time():
-    with mock.patch("rlcore.envs.probe._Prober._with_another_process", return_value="one per process"):
+    with mock.patch("rlcore.envs.probe._Prober._test_across_processes", return_value="one per process"):
         assert {behavior(habits.NoisySharedWorld).copies for _ in range(20)} == {"one per process"}

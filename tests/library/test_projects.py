@@ -199,7 +199,7 @@ def test_an_installed_environment_is_known_by_its_packages_version(name, package
 
 def test_of_the_running_script_only_the_environment_counts(project):
     def digest(script):
-        tail = "from rlcore.envs import inspect, recipe_for\nprint(inspect(recipe_for(Plant)).fingerprint.digest)"
+        tail = "from rlcore.envs import inspect, factory_for\nprint(inspect(factory_for(Plant)).fingerprint.digest)"
         (project / "train.py").write_text(f"{script}\n{tail}")
         return subprocess.check_output([sys.executable, "train.py"])
 

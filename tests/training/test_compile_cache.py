@@ -5,10 +5,12 @@ import os
 import subprocess
 import sys
 import zipfile
+from collections import Counter
 
+import pytest
 from forks import fork_variables
 
-from rlcore.backend import compile_cache
+from rlcore.backend import compile_cache, functions
 from rlcore.backend.functions import Function
 from rlcore.ops import tf
 
@@ -48,6 +50,27 @@ def test_later_processes_reuse_the_code_learn_the_same_and_heal_a_damaged_entry(
     assert weights(start(tmp_path)) == expected
     with zipfile.ZipFile(entry) as archive:
         assert archive.testzip() is None
+
+
+@pytest.mark.quick
+def test_tensorflow_still_names_traced_functions_by_the_counter_that_rlcore_replaces(monkeypatch):
+    def loop_with_gradient(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            (y,) = tf.while_loop(lambda y: y < 9, lambda y: [tf.cond(y < 2, lambda: 2 * y, lambda: y * y)], [x])
+        return {"gradient": tape.gradient(y, x)}
+
+    def traced_as_in_a_new_process():
+        monkeypatch.setattr(functions, "_trace_counts", Counter())
+        concrete = Function(loop_with_gradient, xla=False).trace(tf.ones(()))
+        return concrete.name, concrete.graph.as_graph_def()
+
+    first = traced_as_in_a_new_process()
+    tf.function(lambda x: x + 1).get_concrete_function(tf.ones(()))  # This advances TensorFlow's own counter.
+    assert traced_as_in_a_new_process() == first, (
+        f"TensorFlow {tf.__version__} no longer takes all its names from `ops.uid`, so the compile cache would miss. "
+        "Adapt `_stable_names` in rlcore/backend/functions.py, or keep the upper pin on tensorflow."
+    )
 
 
 def call(factor):

@@ -31,12 +31,12 @@ def project(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("environment", "agent"), [(habits.SharedWorld, "ppo"), (habits.OneEngine, "dqn")])
-def test_copies_that_disturb_each_other_learn_as_independent_ones_do(environment, agent, caplog):
+def test_copies_that_interfere_learn_as_independent_ones_do(environment, agent, caplog):
     with trainer_on(environment, agent, 3000) as trainer, trainer_on(Probe, agent, 3000) as plain:
         assert trainer.fit() == plain.fit()
         assert not differences(trainer.policy().params, plain.policy().params)
         assert rlcore.evaluate(trainer.best_policy(), Probe).mean == 7
-    assert caplog.messages == ["Copies of this environment disturb each other in one process, so each gets its own."]
+    assert caplog.messages == ["Copies of this environment interfere with each other, so each runs in its own process."]
 
 
 def test_an_environment_of_which_one_copy_can_exist_trains_and_is_scored_on_that(tmp_path):
@@ -153,11 +153,11 @@ def test_an_agent_of_ones_own_loop_takes_its_units_from_the_environment_the_boun
     Loop(learner, far()).run(3000)
     learner.save_learned(tmp_path)
     bounded = {"type": "float", "shape": 3, "min_value": 1.7e9 - 1, "max_value": 1.7e9 + 7}
-    heir = create(states=bounded, actions={"type": "int", "num_values": 2}, normalize_observations=True)
-    assert heir.interface.units["state"][0] == pytest.approx(1.7e9, abs=64)  # Bounds are kept as float32.
-    heir.warm_start(tmp_path)
-    assert heir.interface.units == learner.interface.units
-    assert [heir.act(1.7e9 + np.array([cue, 0, 0.5]), independent=True) for cue in (-1, 1)] == [0, 1]
+    successor = create(states=bounded, actions={"type": "int", "num_values": 2}, normalize_observations=True)
+    assert successor.interface.units["state"][0] == pytest.approx(1.7e9, abs=64)  # Bounds are kept as float32.
+    successor.warm_start(tmp_path)
+    assert successor.interface.units == learner.interface.units
+    assert [successor.act(1.7e9 + np.array([cue, 0, 0.5]), independent=True) for cue in (-1, 1)] == [0, 1]
 
 
 def test_a_warm_start_an_export_and_a_trace_keep_the_units(tmp_path):

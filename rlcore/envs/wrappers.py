@@ -1,4 +1,4 @@
-"""Takes wrappers with running statistics out of an environment. Their statistics would be no part of the policy."""
+"""Removes or refuses wrappers that normalise by running statistics, which would not be saved with the policy."""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -11,26 +11,30 @@ import numpy as np
 from rlcore.errors import InputError
 
 _NORMALIZERS = {"NormalizeObservation": "observations", "NormalizeReward": "rewards"}
-"""By the name of a class, which the legacy `gym` and copies of Gymnasium's code share."""
-_KEEP_UNITS = gym.wrappers.FlattenObservation, gym.wrappers.FrameStackObservation, gym.wrappers.TimeAwareObservation
-_DEVIATIONS = 0.5, -0.5, 1.0, -1.0, -0.25, 0.25, -0.75, 0.75
-_WAY_OUT = "Remove it. The agent normalises observations and rewards itself, and saves its statistics with the policy."
+"""Matched by class name, so that the legacy `gym`'s wrappers and pasted copies of Gymnasium's are found too."""
+_RESHAPING_WRAPPERS = (
+    gym.wrappers.FlattenObservation,
+    gym.wrappers.FrameStackObservation,
+    gym.wrappers.TimeAwareObservation,
+)
+_TEST_VALUES = 0.5, -0.5, 1.0, -1.0, -0.25, 0.25, -0.75, 0.75
+_ADVICE = "Remove it. The agent normalises observations and rewards itself, and saves its statistics with the policy."
 
 
-def layers(env: Any) -> Iterator[Any]:
-    """The wrappers from the outside in, and last the environment itself."""
+def wrapper_chain(env: Any) -> Iterator[Any]:
+    """The wrappers from the outermost to the innermost, and then the environment itself."""
     yield env
     if isinstance(env, gym.Wrapper):
-        yield from layers(env.env)
+        yield from wrapper_chain(env.env)
 
 
 def without_normalizers(env: gym.Env) -> tuple[gym.Env, dict[str, str]]:
-    """The environment in its own units, and the wrapper that was left out for `observations` and for `rewards`.
+    """The environment without normalising wrappers, and their names under the keys `observations` and `rewards`.
 
-    Clipping that follows such a wrapper goes with it, as the agent's normalisers clip too. The wrappers that were
-    given are not changed.
+    A wrapper that clips the normalised values is removed too, since the agent's own normalisers clip. The other
+    wrappers are copied where necessary, so `env` is not modified.
     """
-    *wrappers, result = layers(env)
+    *wrappers, result = wrapper_chain(env)
     removed: dict[str, str] = {}
     for wrapper in reversed(wrappers):
         if normalized := _normalized_by(wrapper):
@@ -50,13 +54,13 @@ def _normalized_by(wrapper: gym.Wrapper) -> str | None:
 
 
 def _clips_normalized_values(wrapper: gym.Wrapper, removed: dict[str, str]) -> bool:
-    """Raises InputError if the wrapper does anything else to them, as that is meant for normalised values."""
+    """Whether a wrapper clips a removed normaliser's output. Raises InputError if it transforms that otherwise."""
     function: Callable[[Any], Any]
     shape: tuple[int, ...]
     if isinstance(wrapper, gym.RewardWrapper) and "rewards" in removed:
         values, function, shape = "rewards", wrapper.reward, ()
     elif isinstance(wrapper, gym.ObservationWrapper) and "observations" in removed:
-        if isinstance(wrapper, _KEEP_UNITS):
+        if isinstance(wrapper, _RESHAPING_WRAPPERS):
             return False
         values, function, shape = "observations", wrapper.observation, wrapper.env.observation_space.shape or ()
     else:
@@ -65,7 +69,7 @@ def _clips_normalized_values(wrapper: gym.Wrapper, removed: dict[str, str]) -> b
         return True
     raise InputError(
         f"{removed[values]} keeps running statistics that would not be saved with the policy, and it cannot be left "
-        f"out for you, as {type(wrapper).__name__} works on its {values}. {_WAY_OUT}"
+        f"out for you, as {type(wrapper).__name__} works on its {values}. {_ADVICE}"
     )
 
 
@@ -78,56 +82,57 @@ def _is_clip(function: Callable[[Any], Any], shape: tuple[int, ...]) -> bool:
     return bool(np.allclose(got, np.clip(given[:, None], got[0], got[-1])) and np.allclose(got[1:4].T, given[1:4]))
 
 
-class _Scripted(gym.Wrapper):
-    """Stands in for all that lies inside a wrapper, and answers its steps from a list."""
+class _ScriptedEnv(gym.Wrapper):
+    """Replaces the environment inside a wrapper under test, and returns observations and rewards from a list."""
 
-    answers: list[tuple[Any, float]]
+    script: list[tuple[Any, float]]
     info: dict[str, Any]
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        return self.answers[0][0], dict(self.info)
+        return self.script[0][0], dict(self.info)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        return *self.answers.pop(0), False, False, dict(self.info)
+        return *self.script.pop(0), False, False, dict(self.info)
 
 
 def refuse_running_statistics(env: gym.Env) -> None:
-    """Raise InputError if a wrapper of the user's own scales by running statistics. The copy is spoiled afterwards."""
-    for wrapper in list(layers(env))[:-1]:
+    """Raise InputError if one of the user's wrappers scales by running statistics. `env` is unusable afterwards."""
+    for wrapper in list(wrapper_chain(env))[:-1]:
         if not type(wrapper).__module__.startswith(("gymnasium.", "shimmy.")):
             try:
                 values = _rescaled_by(wrapper)
-            except Exception:  # It needs more of the real environment than a script gives it.
+            except Exception:  # The wrapper cannot run on a scripted environment, so it goes unchecked.
                 continue
             if values:
                 raise InputError(
                     f"The wrapper {type(wrapper).__name__} scales {values} by running statistics. They would not be "
-                    f"saved with the policy, and the score would be in no fixed unit. {_WAY_OUT}"
+                    f"saved with the policy, and the score would be in no fixed unit. {_ADVICE}"
                 )
 
 
 def _rescaled_by(wrapper: gym.Wrapper) -> str | None:
-    """The wrapper gets an episode, then one of huge values, then the first again.
+    """Which of `observations` and `rewards` a wrapper scales by running statistics, if any.
 
-    Running statistics show as outputs that have shrunk to nearly nothing, or have moved far away.
+    It is fed an ordinary episode, then one of huge values, and then the first again. With running statistics, the
+    outputs of the third episode are far smaller than those of the first, or far away from them.
     """
     inner = wrapper.env
-    scripted = _Scripted(inner)
+    scripted = _ScriptedEnv(inner)
     observation, scripted.info = inner.reset(seed=0)
     action = copy.deepcopy(wrapper.action_space).sample()
 
     def script(size: float, shift: float) -> list[tuple[Any, float]]:
-        return [(_mapped(observation, partial(np.add, size * x + shift)), size * x + shift) for x in _DEVIATIONS]
+        return [(_map_floats(observation, partial(np.add, size * x + shift)), size * x + shift) for x in _TEST_VALUES]
 
     def outputs(size: float = 1, shift: float = 0) -> list[np.ndarray]:
-        scripted.answers = script(size, shift)
+        scripted.script = script(size, shift)
         wrapper.reset(seed=0)
-        return _columns([wrapper.step(action)[:2] for _ in _DEVIATIONS])
+        return _as_arrays([wrapper.step(action)[:2] for _ in _TEST_VALUES])
 
     wrapper.env = scripted
     try:
         before = outputs()
-        if all(map(np.array_equal, before, _columns(script(1, 0)))):
+        if all(map(np.array_equal, before, _as_arrays(script(1, 0)))):
             return None
         outputs(size=1e6, shift=1e4)
         after = outputs()
@@ -141,21 +146,24 @@ def _rescaled_by(wrapper: gym.Wrapper) -> str | None:
     return None
 
 
-def _mapped(value: Any, function: Callable[[np.ndarray], np.ndarray]) -> Any:
-    """An observation with its float arrays changed."""
+def _map_floats(value: Any, function: Callable[[np.ndarray], np.ndarray]) -> Any:
+    """Apply `function` to each float array in a nested observation."""
     if isinstance(value, dict):
-        return {key: _mapped(part, function) for key, part in value.items()}
+        return {key: _map_floats(part, function) for key, part in value.items()}
     if isinstance(value, tuple):
-        return tuple(_mapped(part, function) for part in value)
+        return tuple(_map_floats(part, function) for part in value)
     return function(value).astype(value.dtype) if isinstance(value, np.ndarray) and value.dtype.kind == "f" else value
 
 
-def _columns(steps: list[Any]) -> list[np.ndarray]:
-    """The numbers of the observations' float arrays, and the rewards, with a row for each step."""
+def _as_arrays(steps: list[Any]) -> list[np.ndarray]:
+    """The float values of the observations, and the rewards, as two arrays with a row for each step."""
 
     def numbers(observation: Any) -> np.ndarray:
         found = [np.zeros(0)]
-        _mapped(observation, lambda x: found.append(x.ravel()) or x)  # type: ignore[func-returns-value]
+        _map_floats(observation, lambda x: found.append(x.ravel()) or x)  # type: ignore[func-returns-value]
         return np.concatenate(found)
 
-    return [np.array([numbers(shown) for shown, _ in steps]), np.array([[float(reward)] for _, reward in steps])]
+    return [
+        np.array([numbers(observation) for observation, _ in steps]),
+        np.array([[float(reward)] for _, reward in steps]),
+    ]

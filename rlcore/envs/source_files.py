@@ -1,4 +1,4 @@
-"""Reads the user's source files without running them: which other files of theirs they import, and what they say."""
+"""Parses the user's source files, without running them, to find their imports, their data files and their digest."""
 
 import ast
 import hashlib
@@ -15,23 +15,23 @@ from pathlib import Path
 from typing import Any
 
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
-_OURS = tuple(Path(__file__).resolve().parents[2] / package for package in ("rlcore", "flows"))
-_READERS = "read", "load", "scan_", "from_", "genfromtxt"
-"""How the names of functions begin that read the file which they are given."""
-_LONGEST_PATH = 255
+_RLCORE_FOLDERS = tuple(Path(__file__).resolve().parents[2] / package for package in ("rlcore", "flows"))
+_READER_PREFIXES = "read", "load", "scan_", "from_", "genfromtxt"
+"""A function whose name starts with one of these is assumed to read the file that it is given."""
+_MAX_PATH_BYTES = 255
 _NUMPY_RANDOM = re.compile(r"\b(np|numpy)\.random\.(?!default_rng)[a-z]")
 
 
 @dataclass(frozen=True)
 class SourceFile:
     digest: str = ""
-    """Of the code alone. Comments, docstrings, layout and the block under `if __name__ == "__main__"` have no part."""
+    """A hash of the code without its comments, docstrings, layout and `if __name__ == "__main__"` block."""
     imports: tuple[tuple[int, str], ...] = ()
-    """The number of leading dots and the dotted name of all that may be an imported module."""
+    """The number of leading dots and the dotted name of each import. In `from a import b`, `a.b` may be no module."""
     strings: frozenset[str] = frozenset()
-    """The literals that may be paths."""
+    """The string literals that could be paths."""
     loaded: frozenset[str] = frozenset()
-    """Those among them that are given to a function such as `read_csv` or `load`."""
+    """The strings that are passed to a function such as `read_csv` or `load`."""
     uses_numpy_random: bool = False
     """Whether it calls a function of NumPy's global generator, such as `np.random.normal`."""
 
@@ -39,11 +39,11 @@ class SourceFile:
 def is_installed(path: Path) -> bool:
     """Whether a file belongs to Python, to an installed package or to rlcore. An editable install is the user's."""
     in_packages = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
-    return in_packages or any(path.is_relative_to(folder) for folder in (_STANDARD_LIBRARY, *_OURS))
+    return in_packages or any(path.is_relative_to(folder) for folder in (_STANDARD_LIBRARY, *_RLCORE_FOLDERS))
 
 
-def users_file(module: Any) -> Path | None:
-    """A loaded module's source file, if that is the user's own."""
+def user_file(module: Any) -> Path | None:
+    """The source file of a loaded module, or None if it is not the user's own code."""
     name = vars(module).get("__file__") if inspect.ismodule(module) else None
     if not (isinstance(name, str) and name.endswith(".py")) or "-packages" in name:
         return None
@@ -52,25 +52,30 @@ def users_file(module: Any) -> Path | None:
 
 
 def defining_file(value: Any) -> Path | None:
-    """The user's file in which a class or a function is written, or an instance's class."""
+    """The user's file that defines a class, a function, or the class of an instance."""
     while isinstance(value, partial):
         value = value.func
     owner = value if inspect.isclass(value) or inspect.isroutine(value) else type(value)
-    if known := users_file(sys.modules.get(getattr(owner, "__module__", None) or "")):
+    if known := user_file(sys.modules.get(getattr(owner, "__module__", None) or "")):
         return known
-    for member in vars(owner).values() if inspect.isclass(owner) else [owner]:  # Its module is not in `sys.modules`.
+    for member in vars(owner).values() if inspect.isclass(owner) else [owner]:  # For modules not in `sys.modules`.
         if inspect.isfunction(member) and (file := Path(member.__code__.co_filename).resolve()).is_file():
             return None if is_installed(file) else file
     return None
 
 
-def module_files(name: str, folders: Sequence[Path], anywhere: bool = True) -> list[Path]:
-    """The user's files that importing a dotted name would run, outermost first.
+def names_used_by(maker: Any) -> frozenset[str]:
+    """The name of an environment's class or function, and the global names that the function refers to."""
+    return frozenset({getattr(maker, "__name__", ""), *getattr(getattr(maker, "__code__", None), "co_names", ())})
 
-    They are looked for in `folders`, and with `anywhere` also where Python finds the package.
+
+def module_files(name: str, folders: Sequence[Path], on_sys_path: bool = True) -> list[Path]:
+    """The user's files that importing a dotted name would run, outermost package first.
+
+    They are looked for in `folders`, and with `on_sys_path` also wherever Python would find the package.
     """
     parts = name.split(".")
-    for folder in _searched(parts[0], folders, anywhere):
+    for folder in _search_folders(parts[0], folders, on_sys_path):
         stems = [folder.joinpath(*parts[:end]) for end in range(1, len(parts) + 1)]
         files = [file for stem in stems for file in (stem / "__init__.py", stem.with_suffix(".py")) if file.is_file()]
         if own := [file for file in map(Path.resolve, files) if not is_installed(file)]:
@@ -78,41 +83,43 @@ def module_files(name: str, folders: Sequence[Path], anywhere: bool = True) -> l
     return []
 
 
-def _searched(top: str, folders: Sequence[Path], anywhere: bool) -> Iterator[Path]:
-    if not top.isidentifier() or (anywhere and top in sys.stdlib_module_names):
+def _search_folders(top: str, folders: Sequence[Path], on_sys_path: bool) -> Iterator[Path]:
+    if not top.isidentifier() or (on_sys_path and top in sys.stdlib_module_names):
         return
     yield from folders
     with suppress(ImportError, ValueError):
-        if anywhere and (spec := importlib.util.find_spec(top)):
+        if on_sys_path and (spec := importlib.util.find_spec(top)):
             places = spec.submodule_search_locations or ([spec.origin] if spec.origin else [])
             yield from (Path(place).parent for place in places)
 
 
-def with_imports(files: Iterable[Path], project: Path, names: frozenset[str] = frozenset()) -> dict[Path, SourceFile]:
-    """These files, and all of the user's that they import, also inside functions.
+def read_with_imports(
+    files: Iterable[Path], project: Path, names: frozenset[str] = frozenset()
+) -> dict[Path, SourceFile]:
+    """Parse `files` and all of the user's files that they import, including imports inside functions.
 
-    Of the script that is running, only what `names` depend on counts. The rest of it sets up the training.
+    In the running script only the definitions that `names` depend on count, since the rest sets up the training.
     """
     found: dict[Path, SourceFile] = {}
-    waiting, script = list(files), users_file(sys.modules.get("__main__"))
-    folders = [*dict.fromkeys(file.parent for file in waiting), project]
-    while waiting:
-        if (file := waiting.pop()) in found:
+    pending, script = list(files), user_file(sys.modules.get("__main__"))
+    folders = [*dict.fromkeys(file.parent for file in pending), project]
+    while pending:
+        if (file := pending.pop()) in found:
             continue
         found[file] = read_source(file, names if file == script else None)
         for level, name in found[file].imports:
             if not level:
-                waiting += module_files(name, folders)
+                pending += module_files(name, folders)
             elif level <= len(file.parents):
-                waiting += module_files(name, [file.parents[level - 1]], anywhere=False)
+                pending += module_files(name, [file.parents[level - 1]], on_sys_path=False)
     return found
 
 
 def read_source(file: Path, names: frozenset[str] | None = None) -> SourceFile:
-    """With `names`, of the statements that those depend on. A file that cannot be read has no content."""
+    """Parse a file, or only the statements that `names` depend on. An unreadable file counts as empty."""
     try:
         return _parsed(file.read_bytes(), names)
-    except (OSError, SyntaxError, ValueError, RecursionError):  # Importing it will say what is wrong.
+    except (OSError, SyntaxError, ValueError, RecursionError):  # The import will report the error.
         return SourceFile()
 
 
@@ -122,7 +129,7 @@ def _parsed(content: bytes, names: frozenset[str] | None) -> SourceFile:
     if names is None:
         tree.body = [each for each in tree.body if not (_is_main_block(each) and not each.orelse)]  # type: ignore[attr-defined]
     else:
-        tree.body = _needed([part for each in tree.body for part in _unguarded(each)], names)
+        tree.body = _dependencies([part for each in tree.body for part in _unguarded(each)], names)
     imports, loaded = [], set()
     for node in ast.walk(tree):
         if isinstance(body := getattr(node, "body", None), list):
@@ -135,7 +142,7 @@ def _parsed(content: bytes, names: frozenset[str] | None) -> SourceFile:
             imports += [(node.level, f"{package}{alias.name}".removesuffix(".*")) for alias in node.names]
         elif isinstance(node, ast.Call):
             function = getattr(node.func, "attr", getattr(node.func, "id", ""))
-            if function.startswith(_READERS):
+            if function.startswith(_READER_PREFIXES):
                 loaded |= set(_strings(node))
             if function == "import_module":
                 imports += [(0, name) for name in _strings(node)]
@@ -146,12 +153,12 @@ def _parsed(content: bytes, names: frozenset[str] | None) -> SourceFile:
 
 def _strings(tree: ast.AST) -> Iterator[str]:
     for node in ast.walk(tree):
-        if isinstance(node, ast.Constant) and may_be_path(node.value):
+        if isinstance(node, ast.Constant) and could_be_path(node.value):
             yield str(node.value)
 
 
-def may_be_path(value: Any) -> bool:
-    return isinstance(value, str) and 0 < len(value.encode(errors="replace")) <= _LONGEST_PATH and value.isprintable()
+def could_be_path(value: Any) -> bool:
+    return isinstance(value, str) and 0 < len(value.encode(errors="replace")) <= _MAX_PATH_BYTES and value.isprintable()
 
 
 def _is_docstring(node: ast.AST) -> bool:
@@ -166,16 +173,16 @@ def _unguarded(node: Any) -> list[ast.stmt]:
     return node.body if _is_main_block(node) else [node]
 
 
-def _needed(statements: list[ast.stmt], names: frozenset[str]) -> list[ast.stmt]:
-    """The statements that define `names`, and those that define what these use."""
+def _dependencies(statements: list[ast.stmt], names: frozenset[str]) -> list[ast.stmt]:
+    """The statements that define `names`, and recursively those that define the names they use."""
     wanted, kept = set(names), set[int]()
-    while new := {i for i, each in enumerate(statements) if i not in kept and _defined(each) & wanted}:
+    while new := {i for i, each in enumerate(statements) if i not in kept and _defined_names(each) & wanted}:
         kept |= new
         wanted |= {node.id for i in new for node in ast.walk(statements[i]) if isinstance(node, ast.Name)}
     return [statements[index] for index in sorted(kept)]
 
 
-def _defined(node: ast.stmt) -> set[str]:
+def _defined_names(node: ast.stmt) -> set[str]:
     if isinstance(node, ast.ClassDef | ast.FunctionDef):
         return {node.name}
     if isinstance(node, ast.Import | ast.ImportFrom):

@@ -1,4 +1,4 @@
-"""The tensor twins against Gymnasium, and the choice between a twin and the real environment."""
+"""The tensor versions of Gymnasium's environments, and when one is used in place of the real environment."""
 
 import gymnasium as gym
 import numpy as np
@@ -7,8 +7,8 @@ from gymnasium.envs.classic_control import CartPoleEnv
 from scipy import stats
 
 from rlcore import InputError
-from rlcore.envs import factory_for, inspect_with_driver
-from rlcore.envs.twins import twin_of
+from rlcore.envs import factory_for, inspect
+from rlcore.envs.matching import Compilable
 from rlcore.ops import tf
 from rlcore.ops.random import TensorRandom
 
@@ -85,8 +85,12 @@ EPISODES = {
 }
 
 
+def tensor_version_of(env):
+    return Compilable(env, None).tensor_env()
+
+
 @pytest.mark.parametrize(("name", "kwargs", "attributes", "control", "reached"), EPISODES.values(), ids=EPISODES)
-def test_twin_takes_every_step_of_an_episode_as_gymnasium_does(name, kwargs, attributes, control, reached):
+def test_tensor_version_takes_every_step_of_an_episode_as_gymnasium_does(name, kwargs, attributes, control, reached):
     env = gym.make(name, disable_env_checker=True, **kwargs)
     core = env.unwrapped
     vars(core).update(attributes)
@@ -99,12 +103,12 @@ def test_twin_takes_every_step_of_an_episode_as_gymnasium_does(name, kwargs, att
         done = terminated or truncated
     before, actions, observations, rewards, ends, after = map(np.array, zip(*rows, strict=True))
     assert reached(after, ends[-1])
-    twin = twin_of(core)
+    tensor_env = tensor_version_of(core)
 
     @tf.function(jit_compile=True, autograph=False)
     def step(state, action):
-        state, reward, terminated = twin.step(state, action, TensorRandom(0))
-        return twin.observe(state), reward, terminated
+        state, reward, terminated = tensor_env.step(state, action, TensorRandom(0))
+        return tensor_env.observe(state), reward, terminated
 
     observation, reward, terminated = step(before.astype(np.float32), actions)
     np.testing.assert_allclose(observation, observations, atol=3e-5, rtol=1e-5)
@@ -113,25 +117,25 @@ def test_twin_takes_every_step_of_an_episode_as_gymnasium_does(name, kwargs, att
 
 
 @pytest.mark.parametrize("name", IDS)
-def test_twin_left_to_its_own_state_stays_with_gymnasium(name):
+def test_tensor_version_left_to_its_own_state_stays_with_gymnasium(name):
     env = gym.make(name)
     env.reset(seed=0)
     env.action_space.seed(0)
-    twin, state = twin_of(env.unwrapped), tf.constant([np.float32(env.unwrapped.state)])
+    tensor_env, state = tensor_version_of(env.unwrapped), tf.constant([np.float32(env.unwrapped.state)])
     for _ in range(15):
         observation, _, terminated, _, _ = env.step(action := env.action_space.sample())
-        state, _, _ = twin.step(state, tf.constant(np.array([action])), TensorRandom(0))
-        np.testing.assert_allclose(twin.observe(state)[0], observation, atol=1e-4)
+        state, _, _ = tensor_env.step(state, tf.constant(np.array([action])), TensorRandom(0))
+        np.testing.assert_allclose(tensor_env.observe(state)[0], observation, atol=1e-4)
         if terminated:
             break
 
 
 @pytest.mark.parametrize("name", IDS)
-def test_twin_starts_episodes_where_gymnasium_does(name):
+def test_tensor_version_starts_episodes_where_gymnasium_does(name):
     core = gym.make(name).unwrapped
     core.reset(seed=0)
     real = np.array([(core.reset(), core.state)[1] for _ in range(2000)], float)
-    states = twin_of(core).reset(2000, TensorRandom(0)).numpy()
+    states = tensor_version_of(core).reset(2000, TensorRandom(0)).numpy()
     assert states.shape == real.shape
     for ours, theirs in zip(states.T, real.T, strict=True):
         assert stats.ks_2samp(ours, theirs).pvalue > 1e-5
@@ -140,7 +144,7 @@ def test_twin_starts_episodes_where_gymnasium_does(name):
     assert np.abs(np.corrcoef(varying.T) - np.eye(varying.shape[1])).max() < 0.1
 
 
-def test_acrobot_twin_has_the_same_torque_noise():
+def test_acrobot_tensor_version_has_the_same_torque_noise():
     core = gym.make("Acrobot-v1").unwrapped
     core.torque_noise_max = 0.5
     core.reset(seed=0)
@@ -148,7 +152,7 @@ def test_acrobot_twin_has_the_same_torque_noise():
     for _ in range(500):
         core.state = np.zeros(4)
         real.append(core.step(2)[0][-1])
-    states, _, _ = twin_of(core).step(tf.zeros((500, 4)), tf.fill([500], np.int64(2)), TensorRandom(0))
+    states, _, _ = tensor_version_of(core).step(tf.zeros((500, 4)), tf.fill([500], np.int64(2)), TensorRandom(0))
     assert stats.ks_2samp(states[:, -1], real).pvalue > 1e-5
 
 
@@ -157,16 +161,16 @@ class Windy(CartPoleEnv):
 
 
 def match(environment, driver="auto", **settings):
-    return inspect_with_driver(factory_for(environment, **settings), driver)[1]
+    return inspect(factory_for(environment, **settings), driver).compilable
 
 
 @pytest.mark.parametrize("name", IDS)
-def test_registered_environment_has_a_twin_with_its_time_limit(name):
+def test_registered_environment_has_a_tensor_version_with_its_time_limit(name):
     assert match(name).limit == gym.spec(name).max_episode_steps
     assert match(name, "host") is None
 
 
-def test_twin_follows_arguments_and_time_limits():
+def test_tensor_version_follows_arguments_and_time_limits():
     assert match("Pendulum-v1", kwargs={"g": 3.7}).tensor_env().g == 3.7
     assert match("Pendulum-v1", kwargs={"g": 3.7}).tensor_env() != match("Pendulum-v1").tensor_env()
     assert match("CartPole-v1").tensor_env() != match(NO_VELOCITY).tensor_env()
@@ -178,19 +182,19 @@ def test_twin_follows_arguments_and_time_limits():
 @pytest.mark.parametrize(
     ("environment", "settings", "reason"),
     [
-        ("FrozenLake-v1", {}, "has no twin"),
-        (Windy, {}, "has no twin"),
+        ("FrozenLake-v1", {}, "has no tensor version"),
+        (Windy, {}, "has no tensor version"),
         ("CartPole-v1", {"wrappers": ["TimeAwareObservation"]}, "has the wrapper TimeAwareObservation"),
         ("CartPole-v1", {"empty_mask": "terminate"}, "empty_mask"),
     ],
 )
-def test_environment_that_may_behave_otherwise_gets_no_twin(environment, settings, reason):
+def test_environment_that_may_behave_otherwise_gets_no_tensor_version(environment, settings, reason):
     assert match(environment, **settings) is None
     with pytest.raises(InputError, match=reason):
         match(environment, "compiled", **settings)
 
 
 @pytest.mark.parametrize(("environment", "settings"), [(CartPoleEnv, {}), ("CartPole-v1", {"workers": 2})])
-def test_own_objects_and_workers_give_way_to_a_twin_only_on_request(environment, settings):
+def test_own_objects_and_workers_give_way_to_a_tensor_version_only_on_request(environment, settings):
     assert match(environment, **settings) is None
     assert match(environment, "compiled", **settings) is not None

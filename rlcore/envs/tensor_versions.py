@@ -1,39 +1,37 @@
-"""Gymnasium's classic control environments as tensor code, in float32.
+"""Tensor versions of Gymnasium's classic control environments: the same dynamics in TensorFlow, in float32.
 
-Each twin's fields are attributes of the Gymnasium environment, from which `twin_of` reads their values.
+The fields of each class are named after attributes of the Gymnasium environment, and are copied from there.
 """
 
 import math
 from dataclasses import dataclass, field, fields
-from typing import Any
 
 import gymnasium as gym
 
-from rlcore.envs.matching import TWINS
 from rlcore.envs.tensor import TensorEnv
 from rlcore.ops import tf
 from rlcore.policy.arrays import Array, Random
 
 
 @dataclass(frozen=True)
-class _Twin:
-    """The state is `[copies, variables]`, in the order of the Gymnasium environment's `state`."""
+class _ClassicControl:
+    """The state has the shape `[copies, variables]`, with the variables ordered as in Gymnasium's `state`."""
 
     observation_space: gym.Space = field(compare=False)
     action_space: gym.Space = field(compare=False)
-    max_episode_steps = None  # the limit comes from the Gymnasium environment's wrapper
+    max_episode_steps = None  # The limit is read from the Gymnasium environment's `TimeLimit` wrapper.
 
     def observe(self, state: Array) -> Array:
         return state
 
 
-def _wrap(angle: Array) -> Array:
+def _wrap_angle(angle: Array) -> Array:
     """The same angle between -pi and pi."""
     return angle - 2 * math.pi * tf.round(angle / (2 * math.pi))
 
 
 @dataclass(frozen=True)
-class CartPole(_Twin):
+class CartPole(_ClassicControl):
     gravity: float
     masspole: float
     total_mass: float
@@ -67,13 +65,13 @@ class CartPole(_Twin):
 
 
 @dataclass(frozen=True)
-class CartPolePositions(CartPole):
+class CartPoleNoVelocity(CartPole):
     def observe(self, state: Array) -> Array:
         return state[:, ::2]
 
 
 @dataclass(frozen=True)
-class Pendulum(_Twin):
+class Pendulum(_ClassicControl):
     max_speed: float
     max_torque: float
     dt: float
@@ -87,10 +85,10 @@ class Pendulum(_Twin):
     def step(self, state: Array, action: Array, random: Random) -> tuple[Array, Array, Array]:
         angle, spin = tf.unstack(state, axis=1)
         torque = tf.clip_by_value(action[:, 0], -self.max_torque, self.max_torque)
-        cost = tf.square(_wrap(angle)) + 0.1 * spin * spin + 0.001 * torque * torque
+        cost = tf.square(_wrap_angle(angle)) + 0.1 * spin * spin + 0.001 * torque * torque
         spin += self.dt * (1.5 * self.g / self.l * tf.sin(angle) + 3 / (self.m * self.l**2) * torque)
         spin = tf.clip_by_value(spin, -self.max_speed, self.max_speed)
-        return tf.stack([_wrap(angle + self.dt * spin), spin], 1), -cost, tf.zeros_like(cost, tf.bool)
+        return tf.stack([_wrap_angle(angle + self.dt * spin), spin], 1), -cost, tf.zeros_like(cost, tf.bool)
 
     def observe(self, state: Array) -> Array:
         angle, spin = tf.unstack(state, axis=1)
@@ -98,7 +96,7 @@ class Pendulum(_Twin):
 
 
 @dataclass(frozen=True)
-class Acrobot(_Twin):
+class Acrobot(_ClassicControl):
     dt: float
     LINK_LENGTH_1: float
     LINK_MASS_1: float
@@ -144,7 +142,7 @@ class Acrobot(_Twin):
         angles, spins = tf.split(state + self.dt / 6 * (k1 + 2 * k2 + 2 * k3 + k4), 2, 1)
         limit = tf.constant([self.MAX_VEL_1, self.MAX_VEL_2], tf.float32)
         raised = -tf.cos(angles[:, 0]) - tf.cos(angles[:, 0] + angles[:, 1]) > 1
-        state = tf.concat([_wrap(angles), tf.clip_by_value(spins, -limit, limit)], 1)
+        state = tf.concat([_wrap_angle(angles), tf.clip_by_value(spins, -limit, limit)], 1)
         return state, tf.cast(raised, tf.float32) - 1, raised
 
     def observe(self, state: Array) -> Array:
@@ -153,7 +151,7 @@ class Acrobot(_Twin):
 
 
 @dataclass(frozen=True)
-class _Hill(_Twin):
+class _MountainCarBase(_ClassicControl):
     min_position: float
     max_position: float
     max_speed: float
@@ -172,7 +170,7 @@ class _Hill(_Twin):
 
 
 @dataclass(frozen=True)
-class MountainCar(_Hill):
+class MountainCar(_MountainCarBase):
     force: float
     gravity: float
 
@@ -182,7 +180,7 @@ class MountainCar(_Hill):
 
 
 @dataclass(frozen=True)
-class MountainCarContinuous(_Hill):
+class MountainCarContinuous(_MountainCarBase):
     min_action: float
     max_action: float
     power: float
@@ -193,8 +191,8 @@ class MountainCarContinuous(_Hill):
         return state, 100 * tf.cast(arrived, tf.float32) - 0.1 * tf.square(action[:, 0]), arrived
 
 
-def twin_of(env: gym.Env) -> TensorEnv:
-    """The twin of an unwrapped environment for which `rlcore.envs.matching` has found one."""
-    twin: Any = globals()[TWINS[type(env)]]
-    values = {f.name: getattr(env, f.name) for f in fields(twin)}
-    return twin(**{name: tuple(v) if isinstance(v, list) else v for name, v in values.items()})
+def from_gymnasium(name: str, env: gym.Env) -> TensorEnv:
+    """An instance of this module's class `name`, with the parameters of the unwrapped Gymnasium environment."""
+    tensor_class = globals()[name]
+    values = {f.name: getattr(env, f.name) for f in fields(tensor_class)}
+    return tensor_class(**{key: tuple(v) if isinstance(v, list) else v for key, v in values.items()})
