@@ -44,16 +44,16 @@ class TraceWriter:
     ) -> None:
         """Add one transition, as arrays of one row. The actions are in the environment's units."""
         scalars: Columns = {"reward": np.array([reward], np.float32), "terminal": np.array([terminal], np.int64)}
-        self._running[slot].append({**prefixed(**self._observation_arrays(before), actions=actions), **scalars})
+        self._running[slot].append(self._observation_arrays(before) | prefixed(actions=actions) | scalars)
         if terminal:
             self._end(slot, after or before)
 
-    def _observation_arrays(self, before: Observations) -> dict[str, Arrays]:
-        return {"states": self._interface.environment_states(before.states), "masks": before.masks}
+    def _observation_arrays(self, observations: Observations) -> Columns:
+        return prefixed(states=self._interface.environment_states(observations.states), masks=observations.masks)
 
     def _end(self, slot: int, last: Observations | None) -> None:
         steps = self._running.pop(slot)
-        arrays = prefixed(**self._observation_arrays(last)) if last else steps[-1]
+        arrays = self._observation_arrays(last) if last else steps[-1]
         if not all(np.isfinite(x).all() for row in (*steps, arrays) for x in row.values() if x.dtype.kind == "f"):
             return  # A NaN or infinity would make the whole file unusable. Training reports it as an error.
         self._episodes += 1
@@ -73,7 +73,7 @@ class TraceWriter:
     def drop(self, slot: int) -> None:
         self._running.pop(slot, None)
 
-    def _concatenated(self, rows: Sequence[Columns], masks: Sequence[str]) -> Columns:
+    def _concat(self, rows: Sequence[Columns], masks: Sequence[str]) -> Columns:
         """Join rows into arrays. A row that lacks one of `masks` gets a mask that allows every action."""
         allow_all = {key: self._interface.actions[key.removeprefix("masks/")].possible[None] for key in masks}
         return {key: np.concatenate([row.get(key, allow_all.get(key)) for row in rows]) for key in allow_all | rows[0]}
@@ -85,9 +85,7 @@ class TraceWriter:
             first, taken = self._episodes - len(self._ended), self._ended[:size]
             steps, finals = [step for episode, _ in taken for step in episode], [last for _, last in taken]
             masks = _mask_keys([*steps, *finals])
-            arrays = self._concatenated(steps, masks) | {
-                f"last_{k}": v for k, v in self._concatenated(finals, masks).items()
-            }
+            arrays = self._concat(steps, masks) | {f"last_{k}": v for k, v in self._concat(finals, masks).items()}
             path = self._path(first)
             try:
                 traces.write(path, arrays)
@@ -111,9 +109,7 @@ class TraceWriter:
     def position(self) -> Columns:
         """Write all ended episodes, and return the running ones and the counters for a checkpoint."""
         self.write(everything=True)
-        running = {
-            str(slot): self._concatenated(rows, _mask_keys(rows)) for slot, rows in self._running.items() if rows
-        }
+        running = {str(slot): self._concat(rows, _mask_keys(rows)) for slot, rows in self._running.items() if rows}
         return prefixed(**running) | {"counters": np.array([self._token, self._episodes], np.int64)}
 
     def restore(self, position: Arrays) -> None:

@@ -1,5 +1,4 @@
-"""Validates the arguments that the user's own loop passes to `Agent` and `Recorder`, before any of them takes
-effect."""
+"""Validates all arguments that the user's own loop passes to `Agent` or `Recorder`, before a call takes effect."""
 
 import copy
 import math

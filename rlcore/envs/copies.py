@@ -4,6 +4,7 @@ import logging
 import random
 import sys
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, TypeVar
 
 import gymnasium as gym
@@ -31,7 +32,7 @@ class SandboxedEnv:
     def __init__(self, factory: EnvFactory, seed: int = 0, render: bool = False) -> None:
         self.factory, self.folder = factory, str(factory.folders[1])
         self.modules, imports = factory.import_modules()
-        self.sandbox = Sandbox(seed, *imports)
+        self.sandbox, self.has_stepped = Sandbox(seed, *imports), False
         with recording_files() as self.build_files, tracking_imports():
             self.env: gym.Env = self.call(factory.build, render, self.modules)
         self.normalizers: dict[str, str] = {}
@@ -54,6 +55,10 @@ class SandboxedEnv:
         self.sandbox.seed(seed)
         return self.sandbox.run(reset, self.env, seed)
 
+    @cached_property
+    def action_masks(self) -> Callable[[], Any] | None:
+        return mask_method(self.env)
+
     def interface(self) -> Interface:
         """The states, actions and masks. This resets the environment."""
         return self.call(inspect_copy, self.env, self.factory)
@@ -66,7 +71,8 @@ class SandboxedEnv:
             except Exception as error:
                 if warn:
                     logger.warning(f"Closing {self.factory.settings.id} failed: {type(error).__name__}: {error}")
-        vars(self).pop("env", None)  # An environment without `close` may hold a licence until it is collected.
+        for name in ("env", "action_masks"):  # An environment without `close` may hold a licence until it is collected.
+            vars(self).pop(name, None)
 
 
 def _global_generators_in_source(env: gym.Env) -> dict[str, bool]:

@@ -17,14 +17,7 @@ from rlcore.envs.copies import SandboxedEnv
 from rlcore.envs.file_access import OpenedFiles, opened_on_import
 from rlcore.envs.folders import argument_strings, code_files
 from rlcore.envs.importing import file_version
-from rlcore.envs.source_files import (
-    SourceFile,
-    defining_file,
-    is_installed,
-    names_used_by,
-    read_with_imports,
-    user_file,
-)
+from rlcore.envs.source_files import SourceFile, defining_file, is_installed, names_in, read_with_imports, user_file
 from rlcore.envs.wrappers import wrapper_chain
 from rlcore.secrets.redaction import redact
 from rlcore.secrets.store import named_variables
@@ -96,13 +89,13 @@ def code_of(built: SandboxedEnv) -> EnvCode:
     # rlcore's and shimmy's adapters keep the real environment in one of these attributes.
     core = next((vars(core)[name] for name in ("tensor_env", "inner", "gym_env") if name in vars(core)), core)
     core = getattr(core, "unwrapped", core)
-    classes = [each for layer in (core, *wrappers) for each in type(layer).__mro__]
+    classes = [cls for layer in (core, *wrappers) for cls in type(layer).__mro__]
     files = [*code_files(factory.settings, factory.given), *map(defining_file, classes)]
     files += map(user_file, built.modules.values())
-    names = names_used_by(factory.given) | {each.__name__ for each in classes}
+    names = names_in(factory.given) | {cls.__name__ for cls in classes}
     sources = read_with_imports(filter(None, files), project, names)
     # Every environment uses Gymnasium's base class, so Gymnasium's version counts only for those that it provides.
-    modules = [each.__module__ for each in classes if not each.__module__.startswith(("gymnasium.", "gym.", "shimmy."))]
+    modules = [cls.__module__ for cls in classes if not cls.__module__.startswith(("gymnasium.", "gym.", "shimmy."))]
     modules += [type(core).__module__, getattr(factory.given, "__module__", None) or "", *built.modules]
     packages = dict(filter(None, map(_package, {name.partition(".")[0] for name in modules})))
     core_package = type(core).__module__.partition(".")[0]
@@ -121,11 +114,7 @@ def code_of(built: SandboxedEnv) -> EnvCode:
 def fingerprint(code: EnvCode, while_building: OpenedFiles, while_playing: OpenedFiles, project: Path) -> Fingerprint:
     """Combine the code with the files that the environment has opened. Files that it writes are left out."""
     opened = OpenedFiles()
-    for files in (
-        while_building,
-        while_playing,
-        *(opened_on_import[file] for file in code.sources if file in opened_on_import),
-    ):
+    for files in (while_building, while_playing, *(opened_on_import[file] for file in code.sources)):
         opened.add(files)
     written = opened.written | {path for path, version in code.named_files.items() if file_version(path) != version}
     code_folders = {project, *(file.parent for file in code.sources)}

@@ -7,14 +7,7 @@ from typing import Any
 
 from rlcore.config.run import EnvironmentSettings
 from rlcore.envs.importing import COPY_VARIABLE, is_found_in, project_folder
-from rlcore.envs.source_files import (
-    could_be_path,
-    defining_file,
-    is_installed,
-    module_files,
-    names_used_by,
-    read_with_imports,
-)
+from rlcore.envs.source_files import defining_file, is_installed, is_pathlike, module_files, names_in, read_with_imports
 from rlcore.secrets.store import resolved
 
 
@@ -76,7 +69,7 @@ def argument_strings(environment: EnvironmentSettings) -> Iterator[tuple[str, st
         elif isinstance(value, list):
             for part in value:
                 yield from walk(key, part)
-        elif could_be_path(value):
+        elif is_pathlike(value):
             yield key, value
 
     return walk("", resolved(environment.arguments, missing_ok=True))
@@ -95,7 +88,7 @@ def _default_working_folder(environment: EnvironmentSettings, folders: Sequence[
     candidates = [project] * bool(environment.path) + [*folders, *code_folders]
     if match := next((folder for folder in candidates if _existing(arguments, folder)), None):
         return match
-    sources = read_with_imports(files, project, names_used_by(given))
+    sources = read_with_imports(files, project, names_in(given))
     literals = {text for source in sources.values() for text in source.strings}
     nearest = next((folder for folder in (project, *folders) if _existing(literals, folder)), None)
     needed = _existing(literals, nearest) if nearest else set()

@@ -54,8 +54,8 @@ class EnvFactory:
 
     @property
     def is_instance(self) -> bool:
-        """Whether the caller passed a built environment. rlcore can neither copy nor close it."""
-        return _is_instance(self.given) and (isinstance(self.given, gym.Env) or not isinstance(self.given, TensorEnv))
+        """Whether the caller passed a built environment with state of its own. rlcore neither copies nor closes it."""
+        return _is_built(self.given) and (isinstance(self.given, gym.Env) or not isinstance(self.given, TensorEnv))
 
     def import_modules(self) -> tuple[dict[str, ModuleType], list[Sandbox]]:
         """Import the modules of the environment and its wrappers. The sandboxes hold the imports' side effects."""
@@ -97,7 +97,7 @@ class EnvFactory:
                     hint = _did_you_mean(name, dir(module))
                     raise InputError(f"{where} has no class {name!r} and registers no such id.{hint}")
                 return gym.make(name, max_episode_steps=limit, disable_env_checker=True, **kwargs)
-        built = _is_instance(maker)
+        built = _is_built(maker)
         if built and settings.kwargs:
             raise InputError("environment.kwargs cannot apply to an environment that is already built.")
         env, limit = as_gymnasium(maker if built else maker(**kwargs), limit)
@@ -115,7 +115,7 @@ class EnvFactory:
         return env if limit is None else gym.wrappers.TimeLimit(env, limit)
 
 
-def _is_instance(given: Any) -> bool:
+def _is_built(given: Any) -> bool:
     kinds = isinstance(given, gym.Env | TensorEnv), is_tensorforce(given), is_legacy_gym(given)
     return not isinstance(given, type) and any(kinds)
 
@@ -143,7 +143,7 @@ def source_name(environment: Source) -> str:
     if isinstance(environment, gym.Env):
         spec = environment.unwrapped.spec
         return f"<{spec.id if spec else type(environment.unwrapped).__name__}>"
-    if not callable(environment) and not _is_instance(environment):
+    if not callable(environment) and not _is_built(environment):
         raise InputError(f"An environment is an id, a class, a factory or an instance, not {environment!r}.")
     return f"<{getattr(environment, '__name__', type(environment).__name__).strip('<>')}>"
 

@@ -174,7 +174,7 @@ class Sandbox:
         if self._watched_calls_left:
             self._watched_calls_left -= 1
             try:
-                return _RootHandlers().call(self._run_comparing, _SWAPPED, function, arguments)
+                return _RootHandlers().call(self._run_comparing, _SWAPPED, function, *arguments)
             finally:
                 if not self._watched_calls_left:  # Stop swapping the generators that the code does not use.
                     for part in {_NUMPY_RANDOM, _PYTHON_RANDOM} - self._used - self._expected:
@@ -185,11 +185,9 @@ class Sandbox:
 
     def run_watched(self, function: Callable[..., T], *arguments: Any) -> T:
         """Call any other code of the user's, and check for every kind of side effect."""
-        return _RootHandlers().call(self._run_comparing, (*_SWAPPED, _VARIABLES, *_REVERTED), function, arguments)
+        return _RootHandlers().call(self._run_comparing, (*_SWAPPED, _VARIABLES, *_REVERTED), function, *arguments)
 
-    def _run_comparing(
-        self, parts: Iterable[_GlobalState], function: Callable[..., T], arguments: tuple[Any, ...]
-    ) -> T:
+    def _run_comparing(self, parts: Iterable[_GlobalState], function: Callable[..., T], *arguments: Any) -> T:
         """Like `_run_swapped`, but also detect changes to `parts`, so that later calls swap those too."""
         ours = {part: part.read() for part in parts if part not in self._saved}
         generators = self._generators()
@@ -223,7 +221,7 @@ class Sandbox:
 
 @contextmanager
 def working_in(folder: str) -> Iterator[None]:
-    """Make `folder` the current one for a block."""
+    """Like `contextlib.chdir`, but twice as fast if `folder` is current already. It runs at every step."""
     if (before := os.getcwd()) == folder:  # noqa: PTH109
         yield
         return

@@ -64,7 +64,7 @@ def defining_file(value: Any) -> Path | None:
     return None
 
 
-def names_used_by(maker: Any) -> frozenset[str]:
+def names_in(maker: Any) -> frozenset[str]:
     """The name of an environment's class or function, and the global names that the function refers to."""
     return frozenset({getattr(maker, "__name__", ""), *getattr(getattr(maker, "__code__", None), "co_names", ())})
 
@@ -153,11 +153,12 @@ def _parsed(content: bytes, names: frozenset[str] | None) -> SourceFile:
 
 def _strings(tree: ast.AST) -> Iterator[str]:
     for node in ast.walk(tree):
-        if isinstance(node, ast.Constant) and could_be_path(node.value):
+        if isinstance(node, ast.Constant) and is_pathlike(node.value):
             yield str(node.value)
 
 
-def could_be_path(value: Any) -> bool:
+def is_pathlike(value: Any) -> bool:
+    """Whether a value is a string that could be a path."""
     return isinstance(value, str) and 0 < len(value.encode(errors="replace")) <= _MAX_PATH_BYTES and value.isprintable()
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from rlcore.envs.copies import SandboxedEnv, mask_method
+from rlcore.envs.copies import SandboxedEnv
 from rlcore.envs.loading import EnvFactory, folder_hint
 from rlcore.envs.sandbox import working_in
 from rlcore.errors import InputError, RlcoreError, RlcoreWarning, TrainingError
@@ -49,8 +49,7 @@ class StepResult(NamedTuple):
     terminated: np.ndarray
     truncated: np.ndarray
     failed: np.ndarray
-    """True where the step raised an error under `on_error: restart`. That row is invalid, and its slot needs a
-    reset."""
+    """True where the step raised under `on_error: restart`. That row is invalid, and its slot needs a reset."""
 
 
 class VectorEnv(Protocol):
@@ -99,7 +98,7 @@ class SyncVectorEnv:
         self._folder = str(factory.folders[1])
         self.copies: list[SandboxedEnv] = []
         self._seeds, self._episode_steps, self._resets = [0] * count, [0] * count, [0] * count
-        self._steps, self._errors, self._has_stepped = 0, 0, [False] * count
+        self._steps, self._errors = 0, 0
         try:
             self.copies.extend(SandboxedEnv(factory, self._build_seed + slot, render) for slot in range(count))
             if len({id(copy.env.unwrapped) for copy in self.copies}) < count:
@@ -111,7 +110,6 @@ class SyncVectorEnv:
             self.close(quietly=True)
             raise
         self._has_mask_method = any(source.place == "method" for source in interface.masks.values())
-        self._mask_methods = [mask_method(copy.env) if self._has_mask_method else None for copy in self.copies]
         self._dtypes = {
             name: "float64" if float64 and spec.dtype == "float32" else spec.dtype
             for name, spec in interface.states.items()
@@ -134,7 +132,7 @@ class SyncVectorEnv:
             fits = type(value) is np.ndarray and value.shape == shape and value.dtype.char in trusted_codes
             states[name][row] = value if fits else self.interface.read_state(name, value, exact=self._float64)
         if self.interface.masks:
-            method = self._mask_methods[slot]
+            method = self.copies[slot].action_masks if self._has_mask_method else None
             masks = method and self.copies[slot].sandbox.run(method)
             return self.interface.read_masks({"observation": observation, "info": info, "method": masks})
         if self._warns_of_late_mask and info and follow(info, ("action_mask",)) is not None:
@@ -166,7 +164,7 @@ class SyncVectorEnv:
             for row, (slot, action) in enumerate(zip(slots, self.interface.each_action(actions), strict=True)):
                 copy = self.copies[slot]
                 self._episode_steps[slot] += 1
-                self._has_stepped[slot] = True
+                copy.has_stepped = True
                 try:
                     result = copy.sandbox.run(copy.env.step, action)
                 except (Exception, SystemExit) as error:
@@ -205,11 +203,8 @@ class SyncVectorEnv:
             logger.warning(f"{problem}. Such episodes are dropped, and their copies are rebuilt.")
         if self.factory.is_instance:
             return
-        self._mask_methods[slot] = None
         self.copies[slot].close()
         self.copies[slot] = new = SandboxedEnv(self.factory, self._build_seed + slot, self._render)
-        self._mask_methods[slot] = mask_method(new.env) if self._has_mask_method else None
-        self._has_stepped[slot] = False
         for _ in range(self._resets[slot] if self.factory.behavior.episodes == "by reset" else 0):
             with contextlib.suppress(Exception):  # Skip ahead to the episode where the old copy failed.
                 new.reset(self._seeds[slot])
@@ -218,11 +213,10 @@ class SyncVectorEnv:
         return self._errors
 
     def close(self, quietly: bool = False) -> None:
-        """Log errors in closing, unless `quietly` is set or the copy never stepped and may have nothing to report
-        on."""
-        self._mask_methods = []
+        """Errors are logged, except with `quietly` and for unused copies, whose `close` may expect an episode."""
         while self.copies:
-            self.copies.pop().close(warn=not quietly and self._has_stepped[len(self.copies)])
+            copy = self.copies.pop()
+            copy.close(warn=copy.has_stepped and not quietly)
 
 
 def _checked_step(result: Any) -> tuple[Any, float, bool, bool, Any]:

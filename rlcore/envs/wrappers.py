@@ -12,11 +12,7 @@ from rlcore.errors import InputError
 
 _NORMALIZERS = {"NormalizeObservation": "observations", "NormalizeReward": "rewards"}
 """Matched by class name, so that the legacy `gym`'s wrappers and pasted copies of Gymnasium's are found too."""
-_RESHAPING_WRAPPERS = (
-    gym.wrappers.FlattenObservation,
-    gym.wrappers.FrameStackObservation,
-    gym.wrappers.TimeAwareObservation,
-)
+_RESHAPING = gym.wrappers.FlattenObservation, gym.wrappers.FrameStackObservation, gym.wrappers.TimeAwareObservation
 _TEST_VALUES = 0.5, -0.5, 1.0, -1.0, -0.25, 0.25, -0.75, 0.75
 _ADVICE = "Remove it. The agent normalises observations and rewards itself, and saves its statistics with the policy."
 
@@ -60,7 +56,7 @@ def _clips_normalized_values(wrapper: gym.Wrapper, removed: dict[str, str]) -> b
     if isinstance(wrapper, gym.RewardWrapper) and "rewards" in removed:
         values, function, shape = "rewards", wrapper.reward, ()
     elif isinstance(wrapper, gym.ObservationWrapper) and "observations" in removed:
-        if isinstance(wrapper, _RESHAPING_WRAPPERS):
+        if isinstance(wrapper, _RESHAPING):
             return False
         values, function, shape = "observations", wrapper.observation, wrapper.env.observation_space.shape or ()
     else:
@@ -85,14 +81,14 @@ def _is_clip(function: Callable[[Any], Any], shape: tuple[int, ...]) -> bool:
 class _ScriptedEnv(gym.Wrapper):
     """Replaces the environment inside a wrapper under test, and returns observations and rewards from a list."""
 
-    script: list[tuple[Any, float]]
+    results: list[tuple[Any, float]]
     info: dict[str, Any]
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        return self.script[0][0], dict(self.info)
+        return self.results[0][0], dict(self.info)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        return *self.script.pop(0), False, False, dict(self.info)
+        return *self.results.pop(0), False, False, dict(self.info)
 
 
 def refuse_running_statistics(env: gym.Env) -> None:
@@ -125,7 +121,7 @@ def _rescaled_by(wrapper: gym.Wrapper) -> str | None:
         return [(_map_floats(observation, partial(np.add, size * x + shift)), size * x + shift) for x in _TEST_VALUES]
 
     def outputs(size: float = 1, shift: float = 0) -> list[np.ndarray]:
-        scripted.script = script(size, shift)
+        scripted.results = script(size, shift)
         wrapper.reset(seed=0)
         return _as_arrays([wrapper.step(action)[:2] for _ in _TEST_VALUES])
 
@@ -163,7 +159,4 @@ def _as_arrays(steps: list[Any]) -> list[np.ndarray]:
         _map_floats(observation, lambda x: found.append(x.ravel()) or x)  # type: ignore[func-returns-value]
         return np.concatenate(found)
 
-    return [
-        np.array([numbers(observation) for observation, _ in steps]),
-        np.array([[float(reward)] for _, reward in steps]),
-    ]
+    return [np.array([numbers(obs) for obs, _ in steps]), np.array([[float(reward)] for _, reward in steps])]
