@@ -1,4 +1,4 @@
-"""What a flow tells whoever is watching it. A flow's parameters are JSON, so they cannot hold a callback."""
+"""A flow's progress events. They go through a context variable, as a flow's JSON parameters cannot hold a callback."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Started:
-    """The MLflow run exists, and training is about to begin or go on."""
+    """The MLflow run exists, and training is about to start or resume."""
 
     run_id: str
     name: str
@@ -27,16 +27,16 @@ class Started:
 
 @dataclass(frozen=True)
 class Evaluated:
-    """A round has ended."""
+    """A round of training and its evaluation have ended."""
 
     steps: int
     return_mean: float | None
-    """None if `evaluation.selection_share` left no room for an evaluation."""
+    """None if `evaluation.selection_share` did not allow an evaluation."""
 
 
 @dataclass(frozen=True)
 class TrainingResult:
-    """What a finished run delivers."""
+    """The result of a finished run."""
 
     run_id: str
     name: str
@@ -60,14 +60,14 @@ class TrainingResult:
 class RetrainingResult:
     name: str
     run_id: str | None
-    """The challenger's."""
+    """The challenger's MLflow run."""
     decision: "Decision"
     training: TrainingResult | None = None
-    """Unless an earlier flow run had finished that."""
+    """None if an earlier flow run had already finished the training."""
 
 
 @dataclass(frozen=True)
-class Missing:
+class UnfinishedSeed:
     """A seed that has no result."""
 
     seed: int
@@ -79,19 +79,19 @@ class Missing:
 class GroupResult:
     runs: dict[int, TrainingResult]
     """By seed, in rising order."""
-    failed: list[Missing]
-    stopped: list[Missing]
+    failed: list[UnfinishedSeed]
+    stopped: list[UnfinishedSeed]
 
 
 @dataclass(frozen=True)
 class Tally:
-    """How far a flow of many runs has come."""
+    """The progress of a flow that has many runs."""
 
     done: float
     total: int
     unit: str
     line: str = ""
-    """What has just happened, if that is worth a line."""
+    """A line to print about what has just happened, or empty."""
 
 
 Event = Started | Progress | Evaluated | TrainingResult | RetrainingResult | GroupResult | Tally
@@ -110,6 +110,6 @@ def watching(watcher: Callable[[Event], None]) -> Iterator[None]:
 
 
 def announce(event: Event) -> None:
-    """Tell the watcher, if there is one."""
+    """Pass the event to the watcher, if there is one."""
     if watcher := _watcher.get():
         watcher(event)

@@ -1,4 +1,4 @@
-"""Records how a flow run ends where nobody is watching, for `rlcore status` and `rlcore history`."""
+"""Prefect hooks that record the failures of unattended flow runs, for `rlcore status` and `rlcore history`."""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -20,12 +20,12 @@ def _subject(run: FlowRun) -> str:
 
 
 def record_failure(flow: str, run: FlowRun, message: str) -> None:
-    """A retraining's failure also joins its model's history, which other machines can read."""
+    """A failed retraining is also written to its model's history in MLflow, where other machines can see it."""
     now, reason = datetime.now(UTC).isoformat(timespec="seconds"), str(run.parameters.get("reason") or "")[:200]
     error = redact_text(message.removeprefix("Flow run encountered an exception: "))[:1000]
     failure = failures.Failure(flow, redact_text(_subject(run)), now, error, reason, str(run.id))
     if run.deployment_id:
-        failures.note(failure)
+        failures.save(failure)
     if flow == "retrain":
         decisions.write_failure(open_store(), model_name(failure.name), failure)
 
@@ -42,4 +42,4 @@ def _completed(flow: Flow[..., Any], run: FlowRun, state: State[Any]) -> None:
 
 
 HOOKS: dict[str, Any] = {"on_failure": [_failed], "on_completion": [_completed]}
-"""Options of `prefect.flow`."""
+"""Keyword arguments for `prefect.flow`."""

@@ -1,4 +1,4 @@
-"""The event that asks for a retraining."""
+"""The Prefect event that triggers a retraining."""
 
 import uuid
 from contextlib import suppress
@@ -13,11 +13,11 @@ from flows.services.record import POOL
 
 EVENT = "rlcore.retrain"
 RESOURCE = "rlcore.model."
-"""An event's resource is this, followed by the model's name."""
+"""An event's resource id is this prefix followed by the model's name."""
 
 
 def why_unheard() -> str | None:
-    """Why no automation would act on the event."""
+    """Why no automation would act on the event, or None if one would."""
     with get_client(sync_client=True) as client:
         waiting = [each for each in client.read_automations() if EVENT in getattr(each.trigger, "expect", ())]
     if not waiting:
@@ -37,7 +37,7 @@ def pool_is_paused() -> bool:
 
 
 def raise_event(name: str, overrides: list[str], **payload: Any) -> str:
-    """Returns the event's id, once the server has it. `payload` holds further parameters of the retrain flow."""
+    """Send the event and return its id. `payload` holds further parameters of the retrain flow."""
     event_id = str(uuid.uuid4())
     event = {
         "id": event_id,

@@ -90,9 +90,9 @@ def schedule(
             server.wait_until_ready()
         require_server()
         created = schedules.create(flow, target, parameters, when, pool) if target and when else None
-        for each in schedules.named(changed) if (changed := pause or resume or remove) else ():
+        for each in schedules.find(changed) if (changed := pause or resume or remove) else ():
             schedules.remove(each) if remove else schedules.set_paused(each, bool(pause))
-        listed = schedules.listed()
+        listed = schedules.list_all()
     if server and listed and not record.running():
         output.notice("Schedules run only while the services are up. Start them with `rlcore up`.")
     rows = [(each.id, each.when + (", paused" if each.paused else "")) for each in listed]

@@ -22,44 +22,48 @@ def up(
     _json: Json = False,
 ) -> None:
     """Start a Prefect server, an MLflow server and a worker in the background, on this machine only."""
-    from joblib import cpu_count  # It knows affinities and containers' quotas.
+    from joblib import cpu_count  # It respects CPU affinity and container quotas.
 
     from flows.operations import control
 
     with output.console.status("Starting Prefect, MLflow and the worker"):
-        control.up({"prefect": prefect_port, "mlflow": mlflow_port}, limit or cpu_count() + 1)
+        control.up(prefect_port, mlflow_port, limit or cpu_count() + 1)
     status()
 
 
 def status(_json: Json = False) -> None:
-    """Show whether the services are up, their addresses, and what has failed while nobody watched."""
-    from flows.operations import control, health
-    from flows.services import record
+    """Show whether the services are up, their addresses, and which unattended flows have failed."""
+    from flows.operations import health
+    from flows.services import access, record
     from flows.support import failures, presence
 
     services = record.running()
-    problems, where = health.problems(services), control.describe(services)
-    if any(not mark.process.is_alive() for mark in presence.marks("mlflow")) and not services:
+    problems = health.problems(services)
+    if not services and any(not file.process.is_alive() for file in presence.marks("mlflow")):
         from flows.tracking.abandoned import close_abandoned
         from flows.tracking.store import open_store
 
         close_abandoned(open_store())
-    runs, failed = sum(mark.process.is_alive() for mark in presence.marks("flow")), failures.latest()
+    runs, failed = sum(file.process.is_alive() for file in presence.marks("flow")), failures.latest()
+    prefect_url = mlflow_url = password_file = None
     rows = [("Services", "down; `rlcore up` starts them")]
     if services is None and record.read():
         rows = [("Services", "ended without `rlcore down`; `up` or `down` clears away what is left")]
     elif services:
-        shown = {name: f"{where[f'{name}_url']} ({problems[name]})" for name in control.PORTS}
+        prefect_url, mlflow_url = redact_text(services.prefect_url), redact_text(services.mlflow_url)
+        mlflow_link = mlflow_url if problems["mlflow"] else redact_text(health.mlflow_link(services))
         rows = [
-            ("Prefect", shown["prefect"] if problems["prefect"] else str(where["prefect_url"])),
-            ("MLflow", shown["mlflow"] if problems["mlflow"] else redact_text(health.mlflow_link(services))),
+            ("Prefect", f"{prefect_url} ({problems['prefect']})" if problems["prefect"] else prefect_url),
+            ("MLflow", f"{mlflow_link} ({problems['mlflow']})" if problems["mlflow"] else mlflow_link),
             ("Worker", "restarting" if problems["worker"] else "running"),
         ]
-        if where["password_file"]:
-            rows.append(("Log in", f"with the whole line in {where['password_file']}"))
+        if services.prefect_port or services.mlflow_port:
+            password_file = str(access.password_file())
+            rows.append(("Log in", f"with the whole line in {password_file}"))
     rows.append(("Flow runs", str(runs)))
     rows += [("Failed", f"{each.flow} {each.name}, {minute(each.time)}. {each.error}") for each in failed]
     healthy = {part: not problem for part, problem in problems.items()}
+    where = {"prefect_url": prefect_url, "mlflow_url": mlflow_url, "password_file": password_file}
     data = {"running": all(healthy.values()), **where, **healthy, "flow_runs": runs}
     output.result(data | {"failures": [asdict(each) for each in failed]}, rows)
 

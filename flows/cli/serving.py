@@ -31,11 +31,11 @@ def serve(
         import uvicorn
 
         from flows.serving.app import create_app
-        from flows.serving.models import Follower
+        from flows.serving.models import AliasFollower
         from flows.tracking.store import open_store
         from rlcore.backend.threads import one_blas_thread
 
-        follower = Follower(open_store(), model)
+        follower = AliasFollower(open_store(), model)
     token, token_file = os.environ.get("RLCORE_SERVE_TOKEN", "").strip() or None, None
     if token is None and host not in _THIS_MACHINE:
         token_file = home_folder("secrets") / "serve-token"
@@ -50,17 +50,17 @@ def serve(
     config = uvicorn.Config(
         app, log_level="warning", access_log=False, proxy_headers=False, lifespan="off", timeout_graceful_shutdown=5
     )
-    with one_blas_thread(), suppress(KeyboardInterrupt):  # That is how it is meant to end.
+    with one_blas_thread(), suppress(KeyboardInterrupt):  # Ctrl-C is the normal way to stop.
         uvicorn.Server(config).run([listener])
 
 
 def _listen(host: str, port: int) -> socket.socket:
-    """Clients that come while the model loads wait for their answer."""
+    """Open the port before the model loads, so that early clients wait and are not refused."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family)
     except OSError as error:
         problem = str(error.strerror).partition(" (")[0].lower()
         raise InputError(f"port {port} is taken or not allowed on {host} ({problem}); see --port and --host") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Otherwise each response is 40 ms late.
     return listener

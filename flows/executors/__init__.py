@@ -1,1 +1,1 @@
-"""Carries out many runs side by side, in processes of this machine or on a Ray cluster."""
+"""Executes many runs in parallel, in processes on this machine or on a Ray cluster."""

@@ -1,4 +1,4 @@
-"""Workers on a Ray cluster that is already running. Nothing here may let Ray start one."""
+"""Executes runs on a Ray cluster that is already running. Nothing here may let Ray start a cluster."""
 
 import logging
 import os
@@ -25,7 +25,7 @@ from prefect_ray.context import remote_options
 
 from flows import NO_TELEMETRY
 from flows.executors.machine import cpus_for, fitting, gpus_for
-from flows.executors.orders import Lost, Order, Outcome, Unfinished, or_raise
+from flows.executors.orders import Order, Outcome, RunUnfinished, WorkerLost, require_finished
 from flows.executors.shipping import copy_project
 from flows.experiment import Experiment
 from flows.recovery import MAX_RESUMES
@@ -39,18 +39,20 @@ from rlcore.home import home
 from rlcore.secrets.store import as_variables
 
 _PROJECT = "project"
-"""Ray puts the top of what it is sent first on `sys.path`, where the user's modules would hide installed ones."""
+"""The user's code is sent in this subfolder. Ray puts the top folder first on `sys.path`, where the user's modules
+would hide installed ones."""
 _SHARED_HOME = "RLCORE_SHARED_HOME"
-"""Set where the store needs this machine's folders, which will do for a cluster on this machine."""
-_SHRUNK_SECONDS = 300
+"""Names the home folder if the MLflow store needs local folders. That works only for a cluster on this machine."""
+_NO_NODE_SECONDS = 300
+"""How long a run waits while no node is large enough for it."""
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
-@task(name="run", task_run_name="{order.label}", cache_policy=NO_CACHE, persist_result=False)
-def _run(order: Order, variables: dict[str, str]) -> Outcome:
-    """On a worker, in a home that is gone afterwards: all that counts goes through the MLflow server.
+@task(name="run", task_run_name="{request.label}", cache_policy=NO_CACHE, persist_result=False)
+def _run(request: Order, variables: dict[str, str]) -> Outcome:
+    """Runs on a Ray worker, with a temporary home folder. All results go to the MLflow server.
 
-    `variables` hold the secrets and the credentials. Ray would write those of its runtime environment to its logs.
+    Secrets and credentials come in `variables`, because Ray writes its runtime environment to its logs.
     """
     os.environ.update(variables)
     from flows.executors.work import work
@@ -59,27 +61,31 @@ def _run(order: Order, variables: dict[str, str]) -> Outcome:
         raise TrainingError(f"{socket.gethostname()} cannot see {shared}, so MLFLOW_TRACKING_URI must name a server")
     with stop_on_signals() as stop, tempfile.TemporaryDirectory(prefix="rlcore-") as scratch:
         os.environ.update({"RLCORE_HOME": shared or scratch, COPY_VARIABLE: str(Path(_PROJECT).absolute())})
-        return or_raise(work(order, stop))
+        return require_finished(work(request, stop))
 
 
-class RayCrew:
+class RayExecutor:
     attempts = MAX_RESUMES + 1
 
     def __init__(self, experiment: Experiment) -> None:
         self._needs = {"CPU": cpus_for(experiment), "GPU": gpus_for(experiment, 0)}
-        self._halted = False
-        self._endings: dict[UUID, State[Any]] = {}
+        self._stopped = False
+        self._final_states: dict[UUID, State[Any]] = {}
         address = str(experiment.resources.ray)
         needs_folders = why_folders_are_needed(open_store(), experiment.name)
         _require_listener(address)
         with ExitStack() as stack:
-            parcel = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            (parcel / _PROJECT).mkdir()
-            (parcel / _PROJECT / "rlcore-parcel").touch()  # Ray drops empty folders.
+            upload = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            (upload / _PROJECT).mkdir()
+            (upload / _PROJECT / "rlcore-placeholder").touch()  # Ray drops empty folders.
             if experiment.environment.path:
-                copy_project(Path(experiment.environment.path), parcel / _PROJECT, home())
+                copy_project(Path(experiment.environment.path), upload / _PROJECT, home())
             shared = {_SHARED_HOME: str(home_folder())} if needs_folders else {}
-            runtime = {"working_dir": str(parcel), "env_vars": self._variables() | shared}
+            # Ray lets a task that asks for no GPU see all of them.
+            variables = NO_TELEMETRY | shared | ({} if self._needs["GPU"] else {"CUDA_VISIBLE_DEVICES": ""})
+            if artifact_root := os.environ.get(locations.VARIABLE):
+                variables[locations.VARIABLE] = artifact_root
+            runtime = {"working_dir": str(upload), "env_vars": variables}
             options = {"runtime_env": runtime, "log_to_driver": False, "logging_level": logging.ERROR}
             try:
                 self._runner: Any = stack.enter_context(RayTaskRunner(address, options))
@@ -88,68 +94,61 @@ class RayCrew:
             machines = {node["NodeManagerHostname"] for node in ray.nodes() if node["Alive"]}
             if machines != {socket.gethostname()}:
                 require_servers(open_store(), needs_folders)
-            if not (room := self._room()):
-                nodes = "; ".join(_described(node["Resources"]) for node in ray.nodes() if node["Alive"])
-                raise InputError(
-                    f"a run needs {_described(self._needs)}, and no node has that much. They have: {nodes}"
-                )
-            self.slots = min(room, experiment.resources.parallel or room)
+            if not (capacity := self._capacity()):
+                nodes = "; ".join(_describe(node["Resources"]) for node in ray.nodes() if node["Alive"])
+                raise InputError(f"a run needs {_describe(self._needs)}, and no node has that much. They have: {nodes}")
+            self.slots = min(capacity, experiment.resources.parallel or capacity)
             self._stack = stack.pop_all()
 
-    def _variables(self) -> dict[str, str]:
-        hidden = {} if self._needs["GPU"] else {"CUDA_VISIBLE_DEVICES": ""}  # A task that asks for none sees them all.
-        return (
-            NO_TELEMETRY | hidden | ({locations.VARIABLE: root} if (root := os.environ.get(locations.VARIABLE)) else {})
-        )
-
-    def _room(self) -> int:
+    def _capacity(self) -> int:
+        """How many runs the live nodes can hold at once."""
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         return int(sum(min(fitting(node.get(kind, 0), need) for kind, need in self._needs.items()) for node in nodes))
 
-    def attempt(self, order: Order, on_progress: Callable[[float], None]) -> Outcome:
+    def execute(self, request: Order, on_progress: Callable[[float], None]) -> Outcome:
         variables = {name: value for name, value in os.environ.items() if name.startswith("MLFLOW_TRACKING_")}
-        variables |= as_variables(order.experiment["environment"]) | {"MLFLOW_TRACKING_URI": open_store().uri}
+        variables |= as_variables(request.experiment["environment"]) | {"MLFLOW_TRACKING_URI": open_store().uri}
         with remote_options(num_cpus=self._needs["CPU"], num_gpus=self._needs["GPU"], max_retries=0):
-            future = self._runner.submit(_run, {"order": order, "variables": variables})
+            future = self._runner.submit(_run, {"request": request, "variables": variables})
         try:
             self._wait_for(future.wrapped_future)
             outcome: Outcome = future.result()
-        except Unfinished as unfinished:
-            self._endings[future.task_run_id] = Failed(message=str(unfinished))
+        except RunUnfinished as unfinished:
+            self._final_states[future.task_run_id] = Failed(message=str(unfinished))
             raise
         except Exception as error:
-            self._endings[future.task_run_id] = Crashed(message=type(error).__name__)
+            self._final_states[future.task_run_id] = Crashed(message=type(error).__name__)
             if isinstance(error, ray.exceptions.RayError):
-                raise Lost(_cause(error)) from None
+                raise WorkerLost(_cause(error)) from None
             raise
-        self._endings[future.task_run_id] = Completed()
+        self._final_states[future.task_run_id] = Completed()
         return outcome
 
     def _wait_for(self, reference: Any) -> None:
-        cancelled, had_room = False, time.monotonic()
+        cancelled, last_fitted = False, time.monotonic()
         while not ray.wait([reference], timeout=1)[0]:
-            if self._halted and not cancelled:
-                ray.cancel(reference)  # It arrives as Ctrl-C.
+            if self._stopped and not cancelled:
+                ray.cancel(reference)  # The worker receives this as Ctrl-C.
                 cancelled = True
-            if self._room():
-                had_room = time.monotonic()
-            elif time.monotonic() - had_room > _SHRUNK_SECONDS:
-                raise TrainingError(f"for {_SHRUNK_SECONDS} seconds, no node has had {_described(self._needs)}")
+            if self._capacity():
+                last_fitted = time.monotonic()
+            elif time.monotonic() - last_fitted > _NO_NODE_SECONDS:
+                raise TrainingError(f"for {_NO_NODE_SECONDS} seconds, no node has had {_describe(self._needs)}")
 
-    def halt(self) -> None:
-        self._halted = True
+    def request_stop(self) -> None:
+        self._stopped = True
 
     def close(self) -> None:
-        """Leaving the cluster ends the workers, perhaps before they have told Prefect how their tasks ended."""
-        self._halted = True
+        """Disconnecting ends the workers, so first give Prefect the final task states that they have not yet sent."""
+        self._stopped = True
         with self._stack, get_client(sync_client=True) as client:
-            for task_run_id, state in self._endings.copy().items():
+            for task_run_id, state in self._final_states.copy().items():
                 with suppress(ObjectNotFound):
                     if not ((known := client.read_task_run(task_run_id).state) and known.is_final()):
                         client.set_task_run_state(task_run_id, state, force=True)
 
 
-def _described(resources: dict[str, float]) -> str:
+def _describe(resources: dict[str, float]) -> str:
     return f"{resources.get('CPU', 0):g} CPUs and {resources.get('GPU', 0):g} GPUs"
 
 
@@ -160,7 +159,7 @@ def _cause(error: Exception) -> str:
 
 
 def _require_listener(address: str) -> None:
-    """Ray would try for minutes."""
+    """Fail at once if nothing listens. Ray itself would retry for minutes."""
     host, _, port = address.removeprefix("ray://").rpartition(":")
     try:
         socket.create_connection((host, int(port)), timeout=10).close()
@@ -169,7 +168,7 @@ def _require_listener(address: str) -> None:
 
 
 def why_folders_are_needed(store: Store, name: str) -> str | None:
-    """What keeps another machine from logging to this store."""
+    """Why another machine could not log to this store, or None if it could."""
     if not store.is_server:
         return "MLFLOW_TRACKING_URI must name an MLflow server"
     experiment = store.client.get_experiment_by_name(name) or store.client.get_experiment("0")
@@ -182,7 +181,7 @@ def why_folders_are_needed(store: Store, name: str) -> str | None:
 
 
 def require_servers(store: Store, needs_folders: str | None) -> None:
-    """For a cluster that has other machines."""
+    """Raises InputError unless other machines can reach both MLflow and Prefect."""
     if needs_folders:
         raise InputError(f"the cluster's machines share no folder, so {needs_folders}")
     servers = {"MLFLOW_TRACKING_URI": store.uri, "PREFECT_API_URL": get_current_settings().api.url or ""}

@@ -1,108 +1,107 @@
-"""Workers on this machine. Each lives for many runs, and one that dies takes no other with it."""
+"""Executes runs in worker processes on this machine. A worker is reused for many runs, to keep its compiled programs.
+
+Each worker is a loky process of its own, because in a process pool one killed worker fails the runs of all the others.
+"""
 
 import logging
 import os
-import pickle
 import queue
-import subprocess
-import sys
+import threading
 from collections.abc import Callable
 from contextlib import suppress
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
 
-from flows.executors import reservations
-from flows.executors.machine import BYTES_FOR_A_RUN, Machine, cpus_for, gpus_for, places
-from flows.executors.orders import Lost, Order, Outcome, or_raise
+from joblib.externals.loky.backend.process import LokyProcess
+from joblib.externals.loky.backend.utils import kill_process_tree
+
+from flows.executors import reservations, worker
+from flows.executors.machine import BYTES_PER_RUN, Machine, cpus_for, gpus_for, places
+from flows.executors.orders import Order, Outcome, WorkerLost, require_finished
 from flows.experiment import Experiment
-from flows.support import processes
 from flows.tasks.base import step
 
 logger = logging.getLogger(__name__)
 
+_environment_lock = threading.Lock()
+
 
 class _Worker:
-    """It starts with its first order."""
+    """Its process starts with the first request, and again after it has died."""
 
-    def __init__(self, gpus: str | None) -> None:
-        self.gpus = gpus
-        self._variables = {} if gpus is None else {"CUDA_VISIBLE_DEVICES": gpus}
-        self._process: subprocess.Popen[bytes] | None = None
-        self._halted = False
+    def __init__(self, gpus: str | None, stop_pipe: Connection) -> None:
+        self.gpus, self._stop_pipe = gpus, stop_pipe
+        self._process: LokyProcess | None = None
 
-    def give(self, order: Order, on_progress: Callable[[float], None]) -> Outcome:
-        if self._process is None or self._process.poll() is not None:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "flows.executors.worker"],
-                env=os.environ | self._variables,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                start_new_session=True,  # Ctrl-C reaches it once, through the flow.
-            )
-        process = self._process
-        assert process.stdin and process.stdout
-        with suppress(EOFError, OSError, ValueError, pickle.UnpicklingError):
-            if not self._halted:
-                process.stdin.write(pickle.dumps(pickle.dumps(order)))
-                process.stdin.flush()
-                while not isinstance(message := pickle.load(process.stdout), Outcome):
-                    logger.warning("%s", message) if isinstance(message, str) else on_progress(message)
-                if message.status == "stopped":
-                    self.close()
-                return message
-        self.close()
-        raise Lost(f"its process ended with code {process.wait()}")
+    def _start(self) -> LokyProcess:
+        self._connection, workers_end = Pipe()
+        variables = {} if self.gpus is None else {"CUDA_VISIBLE_DEVICES": self.gpus}
+        with _environment_lock, workers_end:
+            # loky starts Python without -P, so a `signal.py` in the user's folder would hide the standard library's.
+            safe_path, os.environ["PYTHONSAFEPATH"] = os.environ.get("PYTHONSAFEPATH", ""), "1"
+            try:
+                arguments = workers_end, self._stop_pipe, safe_path
+                process = LokyProcess(target=worker.main, name=worker.__name__, args=arguments, env=variables)
+                process.start()
+            finally:
+                os.environ["PYTHONSAFEPATH"] = safe_path
+        return process
 
-    def halt(self) -> None:
-        self._halted = True
-        with suppress(OSError):
-            if self._process and self._process.stdin:
-                self._process.stdin.close()
+    def execute(self, request: Order, on_progress: Callable[[float], None]) -> Outcome:
+        if not (self._process and self._process.is_alive()):
+            self._process = self._start()
+        with suppress(EOFError, OSError):
+            self._connection.send(request)
+            while not isinstance(message := self._connection.recv(), Outcome):
+                logger.warning("%s", message) if isinstance(message, str) else on_progress(message)
+            if message.status == "stopped":
+                self.kill()
+            return message
+        self.kill()
+        raise WorkerLost(f"its process ended with code {self._process.exitcode}")
 
-    def close(self) -> None:
-        if (process := self._process) and process.poll() is None:
-            with suppress(Exception):  # It has just ended.
-                processes.stop([processes.identify(process.pid)], 0)
-            process.wait()
+    def kill(self) -> None:
+        if self._process and self._process.is_alive():
+            kill_process_tree(self._process)
 
 
-@step("run", task_run_name="{order.label}")
-def _run(order: Order, worker: _Worker, on_progress: Callable[[float], None]) -> Outcome:
-    return or_raise(worker.give(order, on_progress))
+@step("run", task_run_name="{request.label}")
+def _run(request: Order, worker: _Worker, on_progress: Callable[[float], None]) -> Outcome:
+    return require_finished(worker.execute(request, on_progress))
 
 
-class LocalCrew:
+class LocalExecutor:
     attempts = 2
-    """The system may have ended a process for want of memory. A second death is the run's own doing."""
+    """The system may kill a worker when memory runs low. If that happens twice, the run itself is the likely cause."""
 
     def __init__(self, experiment: Experiment, machine: Machine) -> None:
-        self._workers, self._halted = [_Worker(gpus) for gpus in places(experiment, machine)], False
-        self.slots, self._share = len(self._workers), gpus_for(experiment, float(bool(machine.gpus)))
-        self._needs = {"cores": cpus_for(experiment), "bytes": BYTES_FOR_A_RUN}
-        # The runs of other commands have taken their memory already.
-        self._capacity = {
-            "cores": machine.cores,
-            "bytes": machine.free_bytes + reservations.granted() * BYTES_FOR_A_RUN,
-        }
-        self._idle: queue.LifoQueue[_Worker] = queue.LifoQueue()  # The one that has just worked has compiled.
-        for worker in reversed(self._workers):
-            self._idle.put(worker)
+        stop_pipe, self._running = Pipe(duplex=False)  # Workers stop when `_running` is closed or this process dies.
+        self._workers = [_Worker(gpus, stop_pipe) for gpus in places(experiment, machine)]
+        self.slots, self._gpu_share = len(self._workers), gpus_for(experiment, float(bool(machine.gpus)))
+        self._needs = {"cores": cpus_for(experiment), "bytes": BYTES_PER_RUN}
+        # Other commands' runs count against the capacity, so the memory that they already use is added back.
+        memory = machine.free_bytes + reservations.count_granted() * BYTES_PER_RUN
+        self._capacity = {"cores": machine.cores, "bytes": memory}
+        self._idle: queue.LifoQueue[_Worker] = queue.LifoQueue()  # Prefer the last one used, which has compiled.
+        for each in reversed(self._workers):
+            self._idle.put(each)
 
-    def attempt(self, order: Order, on_progress: Callable[[float], None]) -> Outcome:
-        worker = self._idle.get()
+    def execute(self, request: Order, on_progress: Callable[[float], None]) -> Outcome:
+        chosen = self._idle.get()
         try:
-            needs = self._needs | ({f"gpu {worker.gpus}": self._share} if self._share else {})
-            # A worker that waited would keep its memory, and that of its GPU.
-            with reservations.reserving(needs, self._capacity, lambda: self._halted, before_waiting=worker.close):
-                return _run(order, worker, on_progress)
+            needs = self._needs | ({f"gpu {chosen.gpus}": self._gpu_share} if self._gpu_share else {})
+            # An idle worker is killed before a wait, to free its memory and its GPU's for the other command.
+            with reservations.reserving(needs, self._capacity, lambda: self._running.closed, chosen.kill):
+                if self._running.closed:
+                    raise WorkerLost("it was asked to stop")
+                return _run(request, chosen, on_progress)
         finally:
-            self._idle.put(worker)
+            self._idle.put(chosen)
 
-    def halt(self) -> None:
-        self._halted = True
-        for worker in self._workers:
-            worker.halt()
+    def request_stop(self) -> None:
+        self._running.close()
 
     def close(self) -> None:
-        self._halted = True
-        for worker in self._workers:
-            worker.halt()
-            worker.close()
+        self.request_stop()
+        for each in self._workers:
+            each.kill()

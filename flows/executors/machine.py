@@ -11,7 +11,7 @@ from flows.experiment import Experiment
 from rlcore.backend.ram import shared_room
 from rlcore.errors import InputError
 
-BYTES_FOR_A_RUN = 1.5e9
+BYTES_PER_RUN = 1.5e9
 _COUNT_GPUS = "from rlcore.ops import tf; print(len(tf.config.list_physical_devices('GPU')))"
 
 
@@ -24,20 +24,20 @@ class Machine:
 
     @classmethod
     def this(cls) -> Self:
-        from joblib import cpu_count  # It knows affinities and containers' quotas.
+        from joblib import cpu_count  # It respects CPU affinity and container quotas.
 
         return cls(cpu_count(), _gpus(), shared_room().free)
 
 
 def _gpus() -> tuple[str, ...]:
-    """Those that TensorFlow can use. It is asked in another process, and only if the driver has found any."""
-    if not (cards := _cards()):
+    """The GPUs that TensorFlow can use. Importing it is slow, so it is asked only if the driver finds any."""
+    if not (cards := _nvidia_gpus()):
         return ()
     counted = subprocess.run([sys.executable, "-P", "-c", _COUNT_GPUS], capture_output=True, text=True)
     return cards if counted.returncode == 0 and counted.stdout.split()[-1] != "0" else ()
 
 
-def _cards() -> tuple[str, ...]:
+def _nvidia_gpus() -> tuple[str, ...]:
     try:
         command = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
         found = subprocess.run(command, capture_output=True, text=True, check=True, timeout=30).stdout.split()
@@ -52,7 +52,7 @@ def cpus_for(experiment: Experiment) -> float:
 
 
 def gpus_for(experiment: Experiment, default: float) -> float:
-    """The share of a GPU that a run gets, if `training.device` leaves that open."""
+    """The share of a GPU that a run needs. It is `default` if neither `resources.gpus` nor `training.device` says."""
     device, share = experiment.training.device, experiment.resources.gpus
     if (device.startswith("gpu") and share == 0) or (device.startswith("cpu") and share):
         raise InputError(f"training.device is {device}, which does not go with resources.gpus: {share:g}")
@@ -60,11 +60,12 @@ def gpus_for(experiment: Experiment, default: float) -> float:
 
 
 def fitting(have: float, need: float) -> float:
+    """How many times `need` fits into `have`."""
     return math.floor(have / need + 1e-9) if need else math.inf
 
 
 def places(experiment: Experiment, machine: Machine) -> list[str | None]:
-    """A worker's `CUDA_VISIBLE_DEVICES`, or None to leave them, for each run that fits beside the others."""
+    """One entry for each run that fits at the same time: its `CUDA_VISIBLE_DEVICES`, or None to leave that as it is."""
     resources, share = experiment.resources, gpus_for(experiment, float(bool(machine.gpus)))
     if resources.cpus and resources.cpus > machine.cores:
         raise InputError(f"resources.cpus is {resources.cpus:g}, and this machine has {machine.cores} cores")
@@ -72,9 +73,9 @@ def places(experiment: Experiment, machine: Machine) -> list[str | None]:
         raise InputError(
             "the runs ask for a GPU, and TensorFlow finds none. That takes an NVIDIA driver and the `gpu` extra"
         )
-    count = min(fitting(machine.cores, cpus_for(experiment)), fitting(machine.free_bytes, BYTES_FOR_A_RUN))
+    count = min(fitting(machine.cores, cpus_for(experiment)), fitting(machine.free_bytes, BYTES_PER_RUN))
     count = max(1, int(min(count, resources.parallel or math.inf)))
     if not share:
         return [""] * count
-    gpus = (None,) if experiment.training.device.startswith("gpu:") else machine.gpus  # The user has chosen.
+    gpus = (None,) if experiment.training.device.startswith("gpu:") else machine.gpus  # `gpu:N` chooses by itself.
     return [*gpus * int(fitting(1, share))][:count]

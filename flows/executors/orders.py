@@ -1,4 +1,4 @@
-"""What a flow asks of a worker, and what it gets back."""
+"""A run request, its outcome, and the interface of the executors that turn one into the other."""
 
 import json
 from collections.abc import Callable
@@ -17,22 +17,22 @@ OUTCOME_TAG = "mlflow.rlcore.outcome"
 
 @dataclass(frozen=True)
 class Order:
-    """One run. However often it is given, MLflow gets one run for its `key`."""
+    """A request for one training run. All attempts with the same `key` continue the same MLflow run."""
 
     key: str
     label: str
     experiment: dict[str, Any]
     tags: dict[str, str] = field(default_factory=dict)
     is_trial: bool = False
-    """It is only scored, and registers nothing."""
+    """A trial of a search is only scored. It registers no model."""
     bar: float | None = None
-    """A trial's run ends half way unless an evaluation has reached this."""
+    """A trial is pruned half way through its steps unless an evaluation has reached this return."""
 
 
 @dataclass(frozen=True)
 class Outcome:
     status: Literal["finished", "pruned", "stopped", "failed", "refused"]
-    """A `refused` order was bad input, and has no run."""
+    """`refused` means that the request was invalid, so no MLflow run was created."""
     run_id: str | None = None
     score: float | None = None
     halfway: float | None = None
@@ -44,8 +44,8 @@ class Outcome:
         return json.dumps(asdict(self))
 
 
-class Unfinished(Exception):
-    """Carries the outcome of a run that Prefect is to show as failed."""
+class RunUnfinished(Exception):
+    """Raised with the outcome of a run that did not finish, so that Prefect shows its task as failed."""
 
     def __init__(self, outcome: Outcome) -> None:
         super().__init__(outcome)
@@ -55,42 +55,42 @@ class Unfinished(Exception):
         return self.outcome.error or "It was asked to stop."
 
 
-class Lost(Exception):
-    """The process or the machine has gone. Another may go on from the run's checkpoint."""
+class WorkerLost(Exception):
+    """The worker's process or machine has died. Another worker can resume the run from its checkpoint."""
 
 
-class Crew(Protocol):
-    """Some workers."""
+class Executor(Protocol):
+    """A set of workers that execute run requests."""
 
     slots: int
-    """Runs at a time."""
+    """How many runs can execute at once."""
     attempts: int
-    """How often an order is given while its workers get lost."""
+    """How often a request is tried before it fails, if its worker is lost each time."""
 
-    def attempt(self, order: Order, on_progress: Callable[[float], None]) -> Outcome:
-        """Wait for a worker to carry out the order, as a Prefect task. Raises Unfinished or Lost."""
+    def execute(self, request: Order, on_progress: Callable[[float], None]) -> Outcome:
+        """Execute the request as a Prefect task, and wait for it. Raises RunUnfinished or WorkerLost."""
 
-    def halt(self) -> None:
-        """Ask every run to save itself and stop."""
+    def request_stop(self) -> None:
+        """Ask every run to save a checkpoint and stop."""
 
     def close(self) -> None:
         """End the workers."""
 
 
-def or_raise(outcome: Outcome) -> Outcome:
+def require_finished(outcome: Outcome) -> Outcome:
     if outcome.status not in ("finished", "pruned"):
-        raise Unfinished(outcome)
+        raise RunUnfinished(outcome)
     return outcome
 
 
-def run_of(store: Store, order: Order) -> Run | None:
-    experiment = store.client.get_experiment_by_name(order.experiment["name"])
-    wanted = f"tags.`{ORDER_TAG}` = '{order.key}'"
+def find_run(store: Store, request: Order) -> Run | None:
+    experiment = store.client.get_experiment_by_name(request.experiment["name"])
+    wanted = f"tags.`{ORDER_TAG}` = '{request.key}'"
     found = store.client.search_runs([experiment.experiment_id], wanted, max_results=1) if experiment else ()
     return found[0] if found else None
 
 
-def outcome_of(run: Run | None) -> Outcome | None:
-    """How the run ended, if nothing is left to do for it."""
+def stored_outcome(run: Run | None) -> Outcome | None:
+    """The outcome that a worker has stored on the run, or None if the run still has work to do."""
     text = run.data.tags.get(OUTCOME_TAG) if run else None
     return TypeAdapter(Outcome).validate_python(json.loads(text)) if text else None

@@ -1,4 +1,4 @@
-"""Shares the machine's cores, memory and GPUs between the commands of a home, first come, first served."""
+"""Shares the machine's cores, memory and GPUs between the commands of a home folder, first come, first served."""
 
 import json
 import logging
@@ -27,10 +27,10 @@ class _Reservation:
 
 
 def _queue(folder: Path) -> dict[Path, _Reservation]:
-    """Oldest first. Those of processes that have died are cleared away."""
+    """The reservations, oldest first. Those of dead processes are deleted."""
     found = {}
     for file in sorted(folder.glob("*.json")):
-        with suppress(OSError):  # It has just been given up.
+        with suppress(OSError):  # The reservation was released in the meantime.
             reservation = TypeAdapter(_Reservation).validate_json(file.read_bytes())
             if reservation.process.is_alive():
                 found[file] = reservation
@@ -39,7 +39,7 @@ def _queue(folder: Path) -> dict[Path, _Reservation]:
     return found
 
 
-def granted() -> int:
+def count_granted() -> int:
     return sum(each.is_granted for each in _queue(home_folder("running", "reservations")).values())
 
 
@@ -50,7 +50,7 @@ def reserving(
     give_up: Callable[[], bool],
     before_waiting: Callable[[], None] = lambda: None,
 ) -> Iterator[None]:
-    """Wait until `needs` fit beside all that was asked for earlier. What `capacity` does not name has a size of 1."""
+    """Wait until `needs` fit beside all earlier reservations. A resource that `capacity` omits has a capacity of 1."""
     folder = home_folder("running", "reservations")
     with FileLock(folder / "queue.lock"):
         number = 1 + max((int(file.name.partition("-")[0]) for file in folder.glob("*.json")), default=0)

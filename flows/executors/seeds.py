@@ -1,4 +1,4 @@
-"""Trains one experiment on several seeds, side by side."""
+"""Trains one experiment on several seeds, in parallel."""
 
 import math
 from dataclasses import replace
@@ -6,7 +6,7 @@ from typing import Any
 
 from prefect.runtime import flow_run
 
-from flows.events import GroupResult, Missing, Tally, announce
+from flows.events import GroupResult, Tally, UnfinishedSeed, announce
 from flows.executors.dispatcher import dispatching
 from flows.executors.orders import Order, Outcome
 from flows.executors.shipping import portable
@@ -27,7 +27,7 @@ MAX_SEEDS = 1000
 
 
 def pinned(experiment: Experiment, inspection: Inspection) -> Experiment:
-    """The experiment as all runs of a flow share it. A champion that changes meanwhile must not split them."""
+    """Prepare the experiment for many runs. `warm_start` is resolved to a version, as its alias may move meanwhile."""
     warm_start = experiment.warm_start and resolve_model(open_store(), experiment.warm_start)
     experiment = portable(experiment) if experiment.resources.ray else experiment
     if inspection.behavior.copies == "only one":
@@ -36,13 +36,13 @@ def pinned(experiment: Experiment, inspection: Inspection) -> Experiment:
 
 
 def with_seed(experiment: Experiment, seed: int, video: bool = False) -> dict[str, Any]:
-    """The sections of one run, which may later be resumed or retrained anywhere."""
+    """The settings of one run. They omit `resources`, so that it can later be resumed or retrained on any machine."""
     own = changed(experiment, training={"seed": seed}, tracking={"video": video and experiment.tracking.video})
     return own.model_copy(update={"resources": ResourceSettings()}).model_dump(mode="json")
 
 
 def train_seeds(experiment: Experiment, count: int, scope: Scope) -> GroupResult:
-    """The experiment's seed and those after it. Only the first records a video."""
+    """Train on `count` consecutive seeds, starting with the experiment's own. Only the first run records a video."""
     experiment, first = pinned(experiment, inspect_run(experiment)), experiment.training.seed
     if not 1 <= count <= MAX_SEEDS or first + count > 2**63:
         raise InputError(f"seeds must be from 1 to {MAX_SEEDS:,}, and end below 2**63, not {count}")
@@ -52,18 +52,18 @@ def train_seeds(experiment: Experiment, count: int, scope: Scope) -> GroupResult
         announce(Tally(0, count, "runs", f"Training {experiment.name} with {experiment.agent.type} on {count} seeds"))
         for key, seed in seeds.items():
             dispatcher.submit(Order(key, f"seed {seed}", with_seed(experiment, seed, video=seed == first)))
-        for order, outcome in dispatcher.outcomes(lambda part: announce(Tally(len(ended) + part, count, "runs"))):
+        for request, outcome in dispatcher.outcomes(lambda part: announce(Tally(len(ended) + part, count, "runs"))):
             if outcome.status == "refused" and not any(each.run_id for each in ended.values()):
                 raise InputError(outcome.error)
-            ended[seeds[order.key]] = outcome
+            ended[seeds[request.key]] = outcome
             detail = f"scores {outcome.score:.6g}" if outcome.result else f"{outcome.status}. {outcome.error}".strip()
-            announce(Tally(len(ended), count, "runs", f"{order.label} {detail}" if outcome.run_id else ""))
-    return _concluded(experiment, dict(sorted(ended.items())))
+            announce(Tally(len(ended), count, "runs", f"{request.label} {detail}" if outcome.run_id else ""))
+    return _group_result(experiment, dict(sorted(ended.items())))
 
 
-def _concluded(experiment: Experiment, ended: dict[int, Outcome]) -> GroupResult:
+def _group_result(experiment: Experiment, ended: dict[int, Outcome]) -> GroupResult:
     runs = {seed: outcome.result for seed, outcome in ended.items() if outcome.result}
-    missing = {seed: Missing(seed, each.run_id, each.error) for seed, each in ended.items() if not each.result}
+    missing = {seed: UnfinishedSeed(seed, each.run_id, each.error) for seed, each in ended.items() if not each.result}
     stopped = [each for seed, each in missing.items() if ended[seed].status == "stopped"]
     if runs:
         best = sorted((run for run in runs.values() if math.isfinite(run.return_mean)), key=lambda r: -r.return_mean)

@@ -12,7 +12,7 @@ _LEFT_OUT = ("__pycache__", "node_modules", "mlruns", "mlartifacts")
 
 
 def portable(experiment: Experiment) -> Experiment:
-    """The experiment with its files named from `environment.path`. Raises InputError if it needs other folders."""
+    """The experiment with its file paths relative to `environment.path`. Raises InputError if some lie outside it."""
     for key in ("demonstrations", "recorder"):
         if getattr(experiment.training, key):
             raise InputError(f"training.{key} names a folder of this machine, which Ray's workers do not share")
@@ -31,7 +31,7 @@ def portable(experiment: Experiment) -> Experiment:
 
 
 def copy_project(project: Path, copy: Path, home: Path) -> None:
-    """Everything but hidden files, virtual environments and rlcore's home."""
+    """Copy everything except hidden files, caches, virtual environments and rlcore's home folder."""
     size = 0
     for folder, folders, files in os.walk(project):
         here = Path(folder)

@@ -1,10 +1,10 @@
-"""Carries out an order in this process, which keeps its compiled programs for the next."""
+"""Executes a run request in this process. Both local and Ray workers call this."""
 
 import math
 import threading
 from contextlib import suppress
 
-from flows.executors.orders import OUTCOME_TAG, Order, Outcome, run_of
+from flows.executors.orders import OUTCOME_TAG, Order, Outcome, find_run
 from flows.experiment import Experiment
 from flows.tasks.base import Job, Scope, as_one_task
 from flows.tasks.environment import restore, set_up
@@ -17,20 +17,20 @@ from rlcore.errors import InputError, RlcoreError
 from rlcore.secrets.redaction import redact_text
 
 
-def work(order: Order, stop: threading.Event) -> Outcome:
-    """Begin the order's run, or go on with it. An error is an outcome too."""
+def work(request: Order, stop: threading.Event) -> Outcome:
+    """Start the requested run, or resume it from its checkpoint. An error is returned as an outcome, not raised."""
     run_id = None
     try:
-        with as_one_task(), Scope(stop, order.tags | {ORDER_TAG: order.key}) as scope:
+        with as_one_task(), Scope(stop, request.tags | {ORDER_TAG: request.key}) as scope:
             store = open_store()
-            run_id = earlier.info.run_id if (earlier := run_of(store, order)) else None
+            run_id = earlier.info.run_id if (earlier := find_run(store, request)) else None
             if run_id and is_resumable(store, run_id):
                 job = restore(run_id, None, scope)
             else:
-                job = set_up(Experiment.model_validate(order.experiment), scope, run_id)
+                job = set_up(Experiment.model_validate(request.experiment), scope, run_id)
             run_id = job.run.id
             with ending_on_error(job):
-                outcome = _try_out(job, order.bar) if order.is_trial else _train(job)
+                outcome = _run_trial(job, request.bar) if request.is_trial else _train(job)
             if outcome.status != "stopped":
                 job.run.set_tag(OUTCOME_TAG, outcome.to_tag())
             job.run.end("FINISHED" if outcome.status == "finished" else "KILLED")
@@ -38,20 +38,20 @@ def work(order: Order, stop: threading.Event) -> Outcome:
         text = str(error) if isinstance(error, RlcoreError) else f"{type(error).__name__}: {error}"
         is_refusal = isinstance(error, InputError) and run_id is None
         return Outcome("refused" if is_refusal else "failed", run_id, error=redact_text(text)[:1000])
-    if order.is_trial and outcome.status != "stopped":
-        with suppress(Exception):  # It costs only space.
+    if request.is_trial and outcome.status != "stopped":
+        with suppress(Exception):  # A checkpoint that is left behind only wastes space.
             drop_checkpoint(store, run_id)
     return outcome
 
 
 def _train(job: Job) -> Outcome:
-    result = deliver(train_in_rounds(job), alone=False)
-    return (
-        Outcome("finished", job.run.id, result.return_mean, result=result) if result else Outcome("stopped", job.run.id)
-    )
+    if result := deliver(train_in_rounds(job), alone=False):
+        return Outcome("finished", job.run.id, result.return_mean, result=result)
+    return Outcome("stopped", job.run.id)
 
 
-def _try_out(job: Job, bar: float | None) -> Outcome:
+def _run_trial(job: Job, bar: float | None) -> Outcome:
+    """Train for half of the steps, prune if the best evaluation is below `bar`, and otherwise finish and score."""
     trainer, run, stop = job.trainer, job.run, job.scope.stop
     every = trainer.settings.evaluation.every or trainer.budget
     middle = min(math.ceil(trainer.budget / 2 / every) * every, trainer.budget)
@@ -59,7 +59,7 @@ def _try_out(job: Job, bar: float | None) -> Outcome:
     if stop.is_set():
         return Outcome("stopped", run.id)
     early = [value for step, value in run.metrics.history.get("evaluation/return", {}).items() if step <= middle]
-    halfway = max(early, default=None)  # With long episodes, a small budget pays only for late evaluations.
+    halfway = max(early, default=None)  # With long episodes and few steps, there may be no evaluation yet.
     if bar is not None and halfway is not None and halfway < bar and trainer.next_round:
         run.set_tag("pruned", f"Its best return in {middle:,} steps was {halfway:.6g}, and the median is {bar:.6g}.")
         outcome = Outcome("pruned", run.id, halfway=halfway)

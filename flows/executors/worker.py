@@ -1,16 +1,16 @@
-"""A worker process of this machine. Orders come on its standard input, and the end of that asks it to stop."""
+"""The main function of a local worker process, which executes run requests one after another."""
 
 import gc
 import logging
+import multiprocessing
 import os
-import pickle
-import queue
 import threading
 import time
 import warnings
 from contextlib import suppress
 from importlib import import_module
-from typing import IO, Any
+from multiprocessing.connection import Connection
+from typing import Any
 
 from flows.events import Event, watching
 from flows.support.interrupts import stop_on_signals
@@ -18,20 +18,19 @@ from rlcore.errors import RlcoreWarning
 from rlcore.progress import Progress
 
 GRACE_SECONDS = 50
-"""From the request to stop until the worker ends, whatever it is doing."""
+"""How long a worker may take to save a checkpoint after it was asked to stop. It then exits regardless."""
 
 
 class _Reporter(logging.Handler):
-    """Sends the flow an outcome, the share of a run that is done, or the text of a notice."""
+    """Sends the flow a run's progress (a float from 0 to 1), its warnings (strings) and finally its `Outcome`."""
 
-    def __init__(self, pipe: IO[bytes]) -> None:
+    def __init__(self, connection: Connection) -> None:
         super().__init__(logging.WARNING)
-        self._pipe, self._sending = pipe, threading.Lock()
+        self._connection, self._sending = connection, threading.Lock()
 
     def send(self, message: Any) -> None:
-        with self._sending, suppress(OSError):  # The flow has died. The run still saves itself.
-            self._pipe.write(pickle.dumps(message))
-            self._pipe.flush()
+        with self._sending, suppress(OSError):  # Even if the flow has died, the run goes on to save its checkpoint.
+            self._connection.send(message)
 
     def emit(self, record: logging.LogRecord) -> None:
         self.send(record.getMessage())
@@ -45,23 +44,26 @@ class _Reporter(logging.Handler):
             self.send(event.steps / event.budget)
 
 
-def _listen(pipe: IO[bytes], orders: "queue.SimpleQueue[bytes]", stop: threading.Event) -> None:
-    with suppress(EOFError, OSError, pickle.UnpicklingError):
-        while True:
-            orders.put(pickle.load(pipe))  # Still pickled, as its class may not have been imported yet.
+def _stop_when_closed(stop_pipe: Connection, stop: threading.Event) -> None:
+    stop_pipe.poll(None)
     stop.set()
     time.sleep(GRACE_SECONDS)
     os._exit(1)
 
 
-def main() -> None:
-    pipe, reporter = os.fdopen(os.dup(0), "rb"), _Reporter(os.fdopen(os.dup(1), "wb"))
+def main(connection: Connection, stop_pipe: Connection, safe_path: str) -> None:
+    """Serve until the other end of `stop_pipe` is closed, which happens when the flow stops its runs or dies."""
+    os.setsid()  # Ctrl-C must arrive only once, through the flow.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)  # Environments print.
-    orders: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    os.dup2(2, 1)  # What an environment prints must stay out of the command's output.
+    # Undo what starting through loky has changed for the processes that an environment may start.
+    os.environ["PYTHONSAFEPATH"] = safe_path
+    os.set_inheritable(connection.fileno(), False)
+    multiprocessing.set_start_method(None, force=True)
+    reporter = _Reporter(connection)
     with stop_on_signals() as stop, watching(reporter.watch):
-        threading.Thread(target=_listen, args=(pipe, orders, stop), daemon=True).start()
-        gc.disable()  # Imports make millions of objects that stay.
+        threading.Thread(target=_stop_when_closed, args=(stop_pipe, stop), daemon=True).start()
+        gc.disable()  # Imports create millions of long-lived objects, which are slow to scan for garbage.
         from flows.executors.work import work
 
         import_module("rlcore.trainer")
@@ -72,11 +74,8 @@ def main() -> None:
             logging.getLogger(name).handlers, logging.getLogger(name).propagate = [reporter], False
         for name in () if os.environ.get("RLCORE_DEBUG") else ("mlflow", "alembic", "urllib3", "matplotlib"):
             logging.getLogger(name).handlers, logging.getLogger(name).propagate = [logging.NullHandler()], False
-        while not stop.is_set():
-            with suppress(queue.Empty):
-                reporter.send(work(pickle.loads(orders.get(timeout=0.05)), stop))
+        with suppress(EOFError, ConnectionError):  # The flow has died.
+            while not stop.is_set():
+                if connection.poll(0.05):
+                    reporter.send(work(connection.recv(), stop))
     os._exit(0)
-
-
-if __name__ == "__main__":
-    main()

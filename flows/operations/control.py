@@ -1,42 +1,71 @@
-"""Starts, inspects and stops the supervisor. Nothing here imports Prefect or MLflow."""
+"""Starts and stops the services, for `rlcore up` and `rlcore down`. Nothing here imports Prefect or MLflow."""
 
-import json
 import os
 import socket
-import subprocess
-import sys
 import time
-from pathlib import Path
+import uuid
 
 from filelock import FileLock
 
-from flows import NO_TELEMETRY
-from flows.operations import health
-from flows.services import access, record
-from flows.services.leases import HOST, ServerFiles, running_server, wait_until_stopped
+from flows.operations import health, supervisor
+from flows.services import leases, record
+from flows.services.leases import HOST, START_SECONDS
 from flows.services.record import Services
 from flows.support import presence, processes
 from flows.support.home import home_folder, require_free_disk
 from rlcore.errors import InputError, RlcoreError
 from rlcore.home import home
-from rlcore.secrets.redaction import redact_text
 
-START_SECONDS = 300
 CHECKPOINT_SECONDS = 60
-"""How long a run gets to save itself when the services stop."""
-PORTS = {"prefect": 4200, "mlflow": 5000}
-
-
-def log_path(name: str) -> Path:
-    return home_folder("services") / f"{name}.log"
+"""How long a run gets to save a checkpoint when the services stop."""
 
 
 def _lock() -> FileLock:
     return FileLock(home_folder("services") / "control.lock")
 
 
-def free_port(port: int, option: str) -> int:
-    """Port 0 stands for any."""
+def up(prefect_port: int | None, mlflow_port: int | None, limit: int) -> None:
+    """Start the services unless they are running, and wait until they are healthy."""
+    with _lock():
+        if services := record.running():
+            ports = ("prefect", prefect_port, services.prefect_port), ("mlflow", mlflow_port, services.mlflow_port)
+            for name, wanted, current in ports:
+                if wanted and wanted != current:
+                    raise InputError(f"the services are up with --{name}-port {current}; run `rlcore down` first")
+            return _wait_until_ready()
+        require_free_disk()
+        _stop_leftovers()
+        services = _start(prefect_port, mlflow_port, limit)
+        try:
+            _wait_until_ready()
+        except BaseException:
+            processes.stop([services.supervisor], CHECKPOINT_SECONDS, descendants=False)
+            _stop_leftovers()
+            raise
+
+
+def _start(prefect_port: int | None, mlflow_port: int | None, limit: int) -> Services:
+    """A server is started only if the environment variables do not name a team's."""
+    prefect_url = os.environ.get("PREFECT_API_URL", "").rstrip("/").removesuffix("/api")
+    store_uri = os.environ.get("MLFLOW_TRACKING_URI")
+    mlflow_url = store_uri.rstrip("/") if store_uri and store_uri.startswith(("http", "databricks")) else ""
+    prefect_port = None if prefect_url else _free_port(prefect_port, 4200, "--prefect-port")
+    mlflow_port = None if mlflow_url else _free_port(mlflow_port, 5000, "--mlflow-port")
+    if prefect_port and prefect_port == mlflow_port:
+        raise InputError("--prefect-port and --mlflow-port must differ")
+    prefect = prefect_url or f"http://{HOST}:{prefect_port}", prefect_port
+    mlflow = mlflow_url or f"http://{HOST}:{mlflow_port}", mlflow_port
+    worker = f"rlcore-{uuid.uuid4().hex[:8]}", limit
+    with record.lock():  # The supervisor's programs wait for this lock before they read the record.
+        process = supervisor.start(with_mlflow=bool(mlflow_port))
+        services = Services(process, *prefect, *mlflow, store_uri, *worker, home=str(home()))
+        record.write(services)
+    return services
+
+
+def _free_port(port: int | None, default: int, option: str) -> int:
+    """Check that the port is free. Port 0 picks any free one."""
+    port = default if port is None else port
     try:
         with socket.create_server((HOST, port)) as listener:
             return int(listener.getsockname()[1])
@@ -45,64 +74,18 @@ def free_port(port: int, option: str) -> int:
         raise InputError(f"port {port} is taken or not allowed ({problem}); choose another with {option}") from None
 
 
-def up(ports: dict[str, int | None], limit: int) -> Services:
-    """Start what is not running, and wait until all is healthy."""
-    with _lock():
-        if services := record.running():
-            for name, port in ports.items():
-                if port and port != (current := getattr(services, f"{name}_port")):
-                    raise InputError(f"the services are up with --{name}-port {current}; run `rlcore down` first")
-            return _wait_until_ready(services.supervisor)
-        require_free_disk()
-        _stop_leftovers()
-        store_uri = os.environ.get("MLFLOW_TRACKING_URI", "")
-        theirs = {"prefect": os.environ.get("PREFECT_API_URL"), "mlflow": store_uri.startswith(("http", "databricks"))}
-        chosen = {
-            n: None if theirs[n] else free_port(PORTS[n] if port is None else port, f"--{n}-port")
-            for n, port in ports.items()
-        }
-        if chosen["prefect"] and chosen["prefect"] == chosen["mlflow"]:
-            raise InputError("--prefect-port and --mlflow-port must differ")
-        with log_path("supervisor").open("ab") as log:
-            process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "flows.operations.supervisor", json.dumps(chosen | {"limit": limit})],
-                env=os.environ | NO_TELEMETRY | {"RLCORE_HOME": str(home())},
-                cwd=home(),
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
-        supervisor = processes.identify(process.pid)
-        try:
-            return _wait_until_ready(supervisor)
-        except BaseException:
-            processes.stop([supervisor], CHECKPOINT_SECONDS, descendants=False)
-            _stop_leftovers()
-            raise
-
-
-def _wait_until_ready(supervisor: processes.Process) -> Services:
+def _wait_until_ready() -> None:
     deadline = time.monotonic() + START_SECONDS
-    while True:
-        alive, services = supervisor.is_alive(), record.read()
-        services = services if services and services.supervisor.pid == supervisor.pid else None
-        if services and services.ready and alive and not any(_own_problems(services)):
-            return services
-        if not alive or time.monotonic() > deadline:
-            reason = services.error if services and services.error else "they did not become healthy"
-            raise RlcoreError(f"cannot start the services: {reason}. The logs are in {home_folder('services')}")
+    while (services := record.running()) and time.monotonic() < deadline:
+        if services.ready and health.own_services_are_healthy(services):
+            return
         time.sleep(0.2)
-
-
-def _own_problems(services: Services) -> list[str | None]:
-    """A team's servers may want credentials that only the supervisor was given."""
-    theirs = [server for server in PORTS if getattr(services, f"{server}_port") is None]
-    return [problem for part, problem in health.problems(services).items() if part not in theirs]
+    reason = services.error if (services := record.read()) and services.error else "they did not become healthy"
+    raise RlcoreError(f"cannot start the services: {reason}. The logs are in {home_folder('services')}")
 
 
 def down() -> bool:
-    """Stop what `up` started. Returns whether there was anything."""
+    """Stop what `up` started. Returns whether anything was running."""
     if not record.path().exists():
         return False
     with _lock():
@@ -112,32 +95,23 @@ def down() -> bool:
 
 
 def stop_children(services: Services) -> None:
-    """The worker goes first, so that it starts nothing more. Its runs then save themselves, and resume after `up`."""
+    """Kill the worker first, so that it starts no more runs. Its runs then save a checkpoint, and resume after `up`."""
     workers = services.children.get("worker", ())
-    below = [child for worker in workers for child in worker.descendants()]
+    descendants = [child for worker in workers for child in worker.descendants()]
     processes.stop(workers, 0, descendants=False)
-    processes.stop([mark.process for mark in presence.marks("flow") if mark.owner == "worker"], CHECKPOINT_SECONDS)
-    processes.stop(below, 0)
+    processes.stop([file.process for file in presence.marks("flow") if file.owner == "worker"], CHECKPOINT_SECONDS)
+    processes.stop(descendants, 0)
     processes.stop(services.children.get("mlflow", ()), 5)
 
 
 def _stop_leftovers() -> bool:
+    """End the programs that have outlived their supervisor, and delete the record. Returns whether there were any."""
     if (services := record.read()) is None:
         return False
-    alive = any(process.is_alive() for group in services.children.values() for process in group)
-    files = ServerFiles.of_home()
-    server = running_server(files)
+    any_alive = any(process.is_alive() for group in services.children.values() for process in group)
+    server = leases.running_server()
     stop_children(services)
+    processes.stop(services.children.get("maintenance", ()), 0, descendants=False)  # Others may be using its server.
     record.path().unlink(missing_ok=True)
-    wait_until_stopped(files, server)
-    return alive
-
-
-def describe(services: Services | None) -> dict[str, str | None]:
-    """The addresses, and where the password is."""
-    has_server = services and (services.prefect_port or services.mlflow_port)
-    return {
-        "prefect_url": redact_text(services.prefect_url) if services else None,
-        "mlflow_url": redact_text(services.mlflow_url) if services else None,
-        "password_file": str(access.password_file()) if has_server else None,
-    }
+    leases.wait_until_stopped(server)
+    return any_alive

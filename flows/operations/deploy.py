@@ -43,18 +43,13 @@ RETRAIN_TRIGGER = {
 }
 
 
-def _described(flow: str, name: str, pool: str, **options: Any) -> Any:
-    """Installed flows are found by their module, wherever a worker starts."""
+def deployment(flow: str, name: str, pool: str, **options: Any) -> Any:
+    """Its `apply` creates or replaces it. It names the flow by module path, so a worker can start in any folder."""
     return FLOWS[flow].to_deployment(name, work_pool_name=pool, entrypoint_type=EntrypointType.MODULE_PATH, **options)
 
 
-def deploy(flow: str, name: str, pool: str, **options: Any) -> None:
-    """It replaces a deployment of that name."""
-    _described(flow, name, pool, **options).apply()
-
-
 def ensure_pool() -> None:
-    """The pool of `rlcore up`, whose runs use this Python. All else about it is the user's to change."""
+    """Create the work pool of `rlcore up`, and make its runs use this Python. The user's other changes to it stay."""
     with get_client(sync_client=True) as client:
         try:
             template, is_new = client.read_work_pool(POOL).base_job_template, False
@@ -71,7 +66,7 @@ def ensure_pool() -> None:
 
 
 def deploy_flows() -> None:
-    """Of a deployment that exists, only what follows from the code is renewed. Its schedules and automation stay."""
+    """Create the missing deployments. In existing ones, update only the entry point and the parameter schema."""
     ensure_pool()
     with get_client(sync_client=True) as client:
         for name in FLOWS:
@@ -79,9 +74,9 @@ def deploy_flows() -> None:
                 known = client.read_deployment_by_name(f"{name}/default")
             except ObjectNotFound:
                 triggers = [DeploymentEventTrigger.model_validate(RETRAIN_TRIGGER)] if name == "retrain" else []
-                deploy(name, "default", POOL, triggers=triggers)
+                deployment(name, "default", POOL, triggers=triggers).apply()
                 continue
-            entrypoint = _described(name, "default", POOL).entrypoint
+            entrypoint = deployment(name, "default", POOL).entrypoint
             schema = FLOWS[name].parameters.model_dump_for_openapi()
             if (known.entrypoint, known.parameter_openapi_schema) != (entrypoint, schema):
                 renewed = {"entrypoint": entrypoint, "parameter_openapi_schema": schema}

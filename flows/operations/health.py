@@ -1,4 +1,4 @@
-"""Whether the servers answer, and let us in."""
+"""Health checks of the services: whether the servers answer and accept our credentials, and the worker is alive."""
 
 from contextlib import suppress
 from typing import Any
@@ -13,12 +13,12 @@ _NEWEST = {"max_results": 1, "order_by": "creation_time DESC", "filter": "name !
 
 
 def _get(services: Services, server: str, path: str, **query: Any) -> requests.Response:
-    """A proxy is never asked for the home's servers."""
+    """Requests to the home folder's own servers bypass any proxy."""
     is_own = getattr(services, f"{server}_port") is not None
-    theirs = access.prefect_headers if server == "prefect" else access.mlflow_headers
+    team_headers = access.prefect_headers if server == "prefect" else access.mlflow_headers
     with requests.Session() as session:
         session.trust_env = not is_own
-        headers = access.basic(access.home_login()) if is_own else theirs()
+        headers = access.basic(access.home_login()) if is_own else team_headers()
         return session.get(getattr(services, f"{server}_url") + path, params=query, headers=headers, timeout=10)
 
 
@@ -27,7 +27,7 @@ def _newest_experiment(services: Services) -> requests.Response:
 
 
 def problem(services: Services, server: str) -> str | None:
-    """What is wrong with `prefect` or `mlflow`. Their own health checks answer without credentials."""
+    """What is wrong with `prefect` or `mlflow`, or None. Their own health endpoints would not check credentials."""
     if server == "mlflow" and not services.mlflow_url.startswith("http"):
         return None
     try:
@@ -46,8 +46,14 @@ def problems(services: Services | None) -> dict[str, str | None]:
     return found | {"worker": None if has_worker else "it is restarting"}
 
 
+def own_services_are_healthy(services: Services) -> bool:
+    """A team's servers do not count, as they may need credentials that only the first `rlcore up` was given."""
+    is_own = {"prefect": services.prefect_port, "mlflow": services.mlflow_port, "worker": True}
+    return not any(found and is_own[part] for part, found in problems(services).items())
+
+
 def mlflow_link(services: Services) -> str:
-    """The runs of the newest experiment. From MLflow's list of experiments, a click leads to its GenAI pages."""
+    """A link to the newest experiment's runs. MLflow's own list of experiments would lead to its GenAI pages."""
     with suppress(requests.RequestException, LookupError):
         newest = _newest_experiment(services).json()["experiments"][0]
         return links.view_url(services.mlflow_url, newest["experiment_id"])

@@ -8,7 +8,7 @@ import uvicorn
 
 from flows.services.access import home_login, password_file
 from flows.services.leases import HOST
-from flows.services.middleware import refusing_strangers, requiring_login
+from flows.services.middleware import reject_foreign_origins, require_login
 from flows.support.home import home_folder
 
 
@@ -16,7 +16,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--port", type=int, required=True)
     port = parser.parse_args().port
-    gc.disable()  # Imports make millions of objects that stay.
+    gc.disable()  # Imports create millions of long-lived objects, which are slow to scan for garbage.
     os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
 
     from mlflow.server import constants, handlers
@@ -32,7 +32,7 @@ def main() -> None:
     gc.freeze()
     gc.enable()
     print(f"MLflow is at http://{HOST}:{port}. Log in with the line in {password_file()}", flush=True)
-    guarded = refusing_strangers(requiring_login(app, home_login()))
+    guarded = reject_foreign_origins(require_login(app, home_login()))
     uvicorn.run(guarded, host=HOST, port=port, log_level="warning", timeout_graceful_shutdown=2)
 
 

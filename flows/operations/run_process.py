@@ -1,4 +1,4 @@
-"""The process in which the worker of `rlcore up` carries out one flow run. It can outlive the worker."""
+"""The process in which the worker of `rlcore up` executes one flow run. It can outlive the worker."""
 
 import gc
 import os
@@ -6,16 +6,17 @@ import runpy
 import uuid
 from importlib import import_module
 
-from flows.operations.control import log_path
 from flows.support import presence
+from flows.support.home import home_folder
 
 
 def main() -> None:
-    log = os.open(log_path("runs"), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    log = os.open(home_folder("services") / "runs.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     for descriptor in (1, 2):
         os.dup2(log, descriptor)
-    presence.place("flow", uuid.UUID(os.environ["PREFECT__FLOW_RUN_ID"]), "worker")  # The supervisor clears it away.
-    gc.disable()  # Imports make millions of objects that stay.
+    # `flows.recovery` deletes this PID file once the process has ended.
+    presence.place("flow", uuid.UUID(os.environ["PREFECT__FLOW_RUN_ID"]), "worker")
+    gc.disable()  # Imports create millions of long-lived objects, which are slow to scan for garbage.
     import_module("flows.operations.deploy")
     gc.freeze()
     gc.enable()

@@ -1,4 +1,4 @@
-"""Schedules. Each is a deployment of its own, which runs once at a time."""
+"""Schedules. Each is a Prefect deployment of its own, limited to one run at a time."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -21,7 +21,7 @@ _SUFFIX = " schedule"
 
 
 @dataclass(frozen=True)
-class Listed:
+class Schedule:
     id: str
     """`FLOW/NAME`."""
     when: str
@@ -39,29 +39,29 @@ def timing(cron: str | None, seconds: float | None, timezone: str) -> CronSchedu
         raise InputError(f"--cron: {cron!r} is no cron expression; '0 2 * * *' is each day at 02:00") from None
 
 
-def _when(schedule: Any) -> str:
+def _describe(schedule: Any) -> str:
     if isinstance(schedule, CronSchedule):
         return f"{schedule.cron} ({schedule.timezone})"
     return f"every {schedule.interval}" if isinstance(schedule, IntervalSchedule) else str(schedule)
 
 
-def listed() -> list[Listed]:
-    found: list[Listed] = []
+def list_all() -> list[Schedule]:
+    found: list[Schedule] = []
     with get_client(sync_client=True) as client:
         tagged = DeploymentFilter(tags=DeploymentFilterTags(all_=[SCHEDULE_TAG]))
         while page := client.read_deployments(deployment_filter=tagged, offset=len(found)):
             for each in page:
                 name = f"{client.read_flow(each.flow_id).name}/{each.name.removesuffix(_SUFFIX)}"
-                when = ", ".join(_when(entry.schedule) for entry in each.schedules)
+                when = ", ".join(_describe(entry.schedule) for entry in each.schedules)
                 paused = each.paused or not any(entry.active for entry in each.schedules)
-                found.append(Listed(name, when, paused, each.work_pool_name, str(each.id)))
+                found.append(Schedule(name, when, paused, each.work_pool_name, str(each.id)))
     return sorted(found, key=lambda each: each.id)
 
 
 def create(
     flow: str, name: str, parameters: dict[str, Any], when: CronSchedule | IntervalSchedule, pool: str
-) -> Listed:
-    """It replaces an earlier schedule of this flow and name."""
+) -> Schedule:
+    """Replaces any earlier schedule with this flow and name."""
     from flows.operations import deploy
 
     if pool == POOL and not _has_pool(pool):
@@ -69,14 +69,14 @@ def create(
     elif not _has_pool(pool):
         raise InputError(f"--pool: the Prefect server has no work pool {pool!r}")
     name = model_name(name)
-    replaced = [_parameters(each) for each in listed() if each.id == f"{flow}/{name}"]
+    replaced = [_parameters(each) for each in list_all() if each.id == f"{flow}/{name}"]
     options = {"schedules": [when], "tags": [SCHEDULE_TAG], "concurrency_limit": 1, "paused": False}
-    deploy.deploy(flow, name + _SUFFIX, pool, parameters=without_secrets(parameters), **options)
+    deploy.deployment(flow, name + _SUFFIX, pool, parameters=without_secrets(parameters), **options).apply()
     delete_blocks(replaced)
-    return next(each for each in listed() if each.id == f"{flow}/{name}")
+    return next(each for each in list_all() if each.id == f"{flow}/{name}")
 
 
-def _parameters(schedule: Listed) -> dict[str, Any]:
+def _parameters(schedule: Schedule) -> dict[str, Any]:
     with get_client(sync_client=True) as client:
         return client.read_deployment(UUID(schedule.deployment_id)).parameters
 
@@ -89,16 +89,16 @@ def _has_pool(name: str) -> bool:
             return False
 
 
-def named(name: str) -> list[Listed]:
+def find(name: str) -> list[Schedule]:
     """The schedule `FLOW/NAME`, or all that have this name."""
-    known = listed()
+    known = list_all()
     if found := [each for each in known if each.id == name or each.id.partition("/")[2] == model_name(name)]:
         return found
     raise InputError(f"there is no schedule {name!r}; there are {', '.join(each.id for each in known) or 'none'}")
 
 
-def set_paused(schedule: Listed, paused: bool) -> None:
-    """Pausing also drops the runs that are planned. One that has begun goes on."""
+def set_paused(schedule: Schedule, paused: bool) -> None:
+    """Pausing also deletes the scheduled runs. A run that has started continues."""
     with get_client(sync_client=True) as client:
         action = "pause" if paused else "resume"
         client.request("POST", f"/deployments/{schedule.deployment_id}/{action}_deployment")  # type: ignore[arg-type]
@@ -106,7 +106,7 @@ def set_paused(schedule: Listed, paused: bool) -> None:
             client.update_deployment_schedule(UUID(schedule.deployment_id), entry.id, active=True)
 
 
-def remove(schedule: Listed) -> None:
+def remove(schedule: Schedule) -> None:
     parameters = _parameters(schedule)
     with get_client(sync_client=True) as client:
         client.delete_deployment(UUID(schedule.deployment_id))

@@ -1,4 +1,4 @@
-"""The home's Prefect server, and the record by which commands find what `rlcore up` has started."""
+"""The home folder's Prefect server and its password, and the record of what `rlcore up` has started."""
 
 from flows.services.leases import prefect_server
 

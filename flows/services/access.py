@@ -1,4 +1,4 @@
-"""Who gets in: the home's password, and the credentials of a team's servers."""
+"""Credentials: the password of the home folder's servers, and the logins for a team's servers."""
 
 import base64
 import json
@@ -28,7 +28,7 @@ def basic(login: str) -> dict[str, str]:
 
 
 def prefect_headers() -> dict[str, str]:
-    """What Prefect's client sends to a team's server, by its variables."""
+    """The headers that Prefect's client would send, given its environment variables."""
     headers = json.loads(os.environ.get("PREFECT_CLIENT_CUSTOM_HEADERS") or "{}")
     if login := os.environ.get("PREFECT_API_AUTH_STRING"):
         return headers | basic(login)
@@ -36,7 +36,7 @@ def prefect_headers() -> dict[str, str]:
 
 
 def mlflow_headers() -> dict[str, str]:
-    """What MLflow's client sends to a team's server, by its variables."""
+    """The headers that MLflow's client would send, given its environment variables."""
     user, password = (os.environ.get(f"MLFLOW_TRACKING_{part}") for part in ("USERNAME", "PASSWORD"))
     return basic(f"{user}:{password}") if user and password else _bearer(os.environ.get("MLFLOW_TRACKING_TOKEN"))
 
@@ -46,7 +46,7 @@ def _bearer(token: str | None) -> dict[str, str]:
 
 
 def refusal(server: str, status: int) -> str | None:
-    """What to tell the user, if this status of `prefect` or `mlflow` means that the credentials will not do."""
+    """A message for the user if this HTTP status from `prefect` or `mlflow` rejects the credentials, or else None."""
     variables = {
         "prefect": "PREFECT_API_AUTH_STRING or PREFECT_API_KEY",
         "mlflow": "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN",

@@ -1,4 +1,4 @@
-"""Whether the Prefect server can be used."""
+"""Checks that the Prefect server is reachable and accepts our credentials."""
 
 import httpx
 from prefect import get_client
@@ -8,7 +8,7 @@ from rlcore.errors import InputError
 
 
 def require_server() -> None:
-    """Its health check would answer without credentials."""
+    """Raises InputError otherwise. This asks `/hello`, because the health check needs no credentials."""
     with get_client(sync_client=True) as client:
         try:
             client.request("GET", "/hello")

@@ -1,21 +1,21 @@
-"""The Prefect server that a command talks to: a team's, or the one that belongs to the home folder.
+"""Starts the home folder's Prefect server on demand, and shares it between commands.
 
-A command that uses the home's server holds a lease, which is a locked file. The system drops the lock however
-the command ends, and the server stops itself when no lease is left. Nobody sends it a signal.
+Each command that uses the server holds a lease, which is a file lock. The operating system releases the lock however
+the command ends, and the server stops itself once no lease is left.
 """
 
 import json
 import os
+import socket
 import subprocess
 import sys
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
-from typing import Self
 
 from filelock import FileLock, Timeout
 
@@ -24,82 +24,30 @@ from flows.services.access import home_login
 from flows.support.home import home_folder, is_this_home, require_free_disk
 from flows.support.processes import Process, identify
 from rlcore.errors import RlcoreError
-from rlcore.home import home, write_private
+from rlcore.home import home
 
 HOST = "127.0.0.1"
 OWN_SERVER = "RLCORE_OWN_PREFECT"
-"""A variable that is set where `PREFECT_API_URL` names the home's server."""
-_START_SECONDS = 300
+"""An environment variable that is set when `PREFECT_API_URL` names the home's server and not a team's."""
+START_SECONDS = 300
 _STOP_SECONDS = 30
 
 
 @dataclass(frozen=True)
-class ServerFiles:
-    """The files through which commands and the server find each other."""
-
-    folder: Path
-
-    @classmethod
-    def of_home(cls) -> Self:
-        return cls(home_folder("prefect", "leases").parent)
-
-    @property
-    def record(self) -> Path:
-        """Describes the server for as long as it takes new leases."""
-        return self.folder / "server.json"
-
-    @property
-    def log(self) -> Path:
-        return self.folder / "server.log"
-
-    def publish(self, port: int, owner: Process) -> None:
-        """Ask the server to listen on this port too, with its UI, for as long as `owner` lives."""
-        write_private(self.folder / "public.json", json.dumps(asdict(owner) | {"port": port, "home": str(home())}))
-
-    def public_port(self) -> int | None:
-        with suppress(OSError, ValueError, TypeError):
-            request = Server(**json.loads((self.folder / "public.json").read_text()))
-            return request.port if request.is_alive() else None
-        return None
-
-    def lock(self) -> FileLock:
-        """Held while the record or the set of leases is read or changed."""
-        return FileLock(self.folder / "start.lock")
-
-    def new_lease(self) -> FileLock:
-        return FileLock(self.folder / "leases" / f"{uuid.uuid4().hex}.lock")
-
-    def is_leased(self) -> bool:
-        """Whether a living process holds a lease. Clears away those of the others."""
-        for path in (self.folder / "leases").glob("*.lock"):
-            try:
-                FileLock(path).acquire(blocking=False).lock.release()
-            except Timeout:
-                return True
-            path.unlink(missing_ok=True)
-        return False
-
-
-@dataclass(frozen=True)
 class Server(Process):
+    """The content of `server.json`. That file exists for as long as the server accepts new leases."""
+
     port: int
     home: str = ""
-    """A copy of the home has this record too, and must not take the server for its own."""
-
-    def is_alive(self) -> bool:
-        return is_this_home(self.home) and super().is_alive()
+    """A copy of the home folder has this file too, and must not use the original's server."""
 
     def wait_until_ready(self) -> None:
-        """The port listens from the start, so one request waits out the imports and migrations."""
-        connection = HTTPConnection(HOST, self.port, timeout=_START_SECONDS)
-        try:
-            with suppress(OSError, HTTPException):
-                connection.request("GET", "/api/health")
-                if connection.getresponse().status == 200:
-                    return
-        finally:
-            connection.close()
-        raise _start_failure()
+        """The port is open from the start, so a single request blocks until the imports and migrations are done."""
+        with closing(HTTPConnection(HOST, self.port, timeout=START_SECONDS)) as http, suppress(OSError, HTTPException):
+            http.request("GET", "/api/health")
+            if http.getresponse().status == 200:
+                return
+        raise RlcoreError(f"the Prefect server did not start; see {folder() / 'server.log'}")
 
 
 @contextmanager
@@ -112,77 +60,109 @@ def prefect_server() -> Iterator[Server | None]:
     if os.environ.get("PREFECT_API_URL"):
         yield None
         return
-    files = ServerFiles.of_home()
-    lease = files.new_lease()
-    with files.lock():
-        lease.acquire()
-        credentials = home_login()
-        server = running_server(files) or _start_server(files)
-    try:
-        for name in ("PREFECT_API_KEY", "PREFECT_PROFILE"):
-            os.environ.pop(name, None)
-        unproxied = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-        os.environ.update(
-            {OWN_SERVER: "1"},
-            PREFECT_HOME=str(files.folder),
-            PREFECT_API_URL=f"http://{HOST}:{server.port}/api",
-            PREFECT_API_AUTH_STRING=credentials,
-            PREFECT_CLIENT_MAX_RETRIES="2",  # Nobody restarts this server.
-            no_proxy=unproxied if unproxied == "*" else ",".join(filter(None, (unproxied, HOST))),
-        )
+    with lease() as server:
+        configure_client(server.port)
+        os.environ["PREFECT_CLIENT_MAX_RETRIES"] = "2"  # If the server dies, it does not come back on this port.
         yield server
+
+
+def configure_client(port: int) -> None:
+    """Set the environment variables that point Prefect's client at the home's server, bypassing any proxy."""
+    for name in ("PREFECT_API_KEY", "PREFECT_PROFILE"):
+        os.environ.pop(name, None)
+    no_proxy = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    os.environ.update(
+        {OWN_SERVER: "1"},
+        PREFECT_HOME=str(folder()),
+        PREFECT_API_URL=f"http://{HOST}:{port}/api",
+        PREFECT_API_AUTH_STRING=home_login(),
+        no_proxy=no_proxy if no_proxy == "*" else ",".join(filter(None, (no_proxy, HOST))),
+    )
+
+
+@contextmanager
+def lease() -> Iterator[Server]:
+    """Keep the server running for this block. The last user waits for it to stop."""
+    held = FileLock(home_folder("prefect", "leases") / f"{uuid.uuid4().hex}.lock")
+    with _lock():
+        held.acquire()
+    server = None
+    try:
+        yield (server := ensure_server())
     finally:
-        with files.lock():
-            lease.release()
-        wait_until_stopped(files, server)
+        with _lock():
+            held.release()
+        wait_until_stopped(server)
 
 
-def ensure_server(files: ServerFiles) -> Server:
-    """The running server, or a new one. The caller holds a lease."""
-    with files.lock():
-        return running_server(files) or _start_server(files)
+def folder() -> Path:
+    return home() / "prefect"
 
 
-def wait_until_stopped(files: ServerFiles, server: Server | None) -> None:
-    """Returns at once if someone still holds a lease."""
+def _lock() -> FileLock:
+    """Guards `server.json` and the set of leases."""
+    return FileLock(folder() / "start.lock")
+
+
+def _is_leased() -> bool:
+    """Whether any process holds a lease. Deletes the files of released leases."""
+    for path in folder().glob("leases/*.lock"):
+        try:
+            FileLock(path).acquire(blocking=False).lock.release()
+        except Timeout:
+            return True
+        path.unlink(missing_ok=True)
+    return False
+
+
+def wait_until_unused() -> None:
+    """Called by the server. Returns when no lease is left, after which commands start a new server."""
+    while True:
+        with _lock():
+            if not _is_leased():
+                return (folder() / "server.json").unlink(missing_ok=True)
+        time.sleep(0.1)
+
+
+def wait_until_stopped(server: Server | None) -> None:
+    """Returns at once if another process still holds a lease."""
     deadline = time.monotonic() + _STOP_SECONDS
     while server and server.is_alive() and time.monotonic() < deadline:
-        with files.lock():
-            if files.is_leased() and running_server(files) == server:
+        with _lock():
+            if _is_leased() and running_server() == server:
                 return
         time.sleep(0.03)
 
 
-def running_server(files: ServerFiles) -> Server | None:
+def running_server() -> Server | None:
     with suppress(OSError, ValueError, TypeError):
-        server = Server(**json.loads(files.record.read_text()))
-        if server.is_alive():
+        server = Server(**json.loads((folder() / "server.json").read_text()))
+        if is_this_home(server.home) and server.is_alive():
             return server
     return None
 
 
-def _start_server(files: ServerFiles) -> Server:
-    # The user's own Prefect settings describe other servers, and could name their databases.
+def ensure_server() -> Server:
+    """The running server, or a new one. The caller must hold a lease."""
+    with _lock():
+        return running_server() or _start_server()
+
+
+def _start_server() -> Server:
+    home_login()  # Create the password here, under the lock, so that the server and its clients read the same one.
+    # The user's own Prefect settings are meant for other servers, and could name their databases.
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
-    with files.log.open("wb") as log:
+    with socket.create_server((HOST, 0)) as listener, (folder() / "server.log").open("wb") as log:
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "flows.services.prefect_process"],
+            [sys.executable, "-P", "-m", "flows.services.prefect_process", str(listener.fileno())],
             env=inherited | NO_TELEMETRY | {"RLCORE_HOME": str(home())},
-            cwd=files.folder,
+            cwd=folder(),
             stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
+            stdout=log,
             stderr=log,
-            start_new_session=True,  # Ctrl-C in one terminal must not end what other commands use.
+            pass_fds=[listener.fileno()],
+            start_new_session=True,  # Ctrl-C in one terminal must not end a server that other commands use.
         )
-    assert process.stdout is not None
-    with process.stdout:
-        port = process.stdout.readline().strip()
-    if not port.isdigit():
-        raise _start_failure()
-    server = Server(**asdict(identify(process.pid)), port=int(port), home=str(home()))
-    files.record.write_text(json.dumps(asdict(server)))
+        server = Server(**asdict(identify(process.pid)), port=listener.getsockname()[1], home=str(home()))
+    (folder() / "server.json").write_text(json.dumps(asdict(server)))
     return server
-
-
-def _start_failure() -> RlcoreError:
-    return RlcoreError(f"the Prefect server did not start; see {ServerFiles.of_home().log}")

@@ -1,4 +1,4 @@
-"""What the home's servers do to a request before Prefect or MLflow sees it."""
+"""ASGI middleware around the home folder's Prefect and MLflow servers."""
 
 import asyncio
 import hmac
@@ -14,14 +14,14 @@ from starlette.websockets import WebSocketClose
 
 from flows.services.access import basic
 
-_REPEAT_SECONDS = 30
+_RETRY_SECONDS = 30
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
 
 
-def refusing_strangers(app: ASGIApp) -> ASGIApp:
+def reject_foreign_origins(app: ASGIApp) -> ASGIApp:
     """Refuse requests from other web pages and for other host names, since a deployment runs code.
 
-    Any port will do, as an SSH tunnel may have another than the server.
+    Any port is accepted, because an SSH tunnel's port may differ from the server's.
     """
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
@@ -37,10 +37,10 @@ def refusing_strangers(app: ASGIApp) -> ASGIApp:
     return guarded
 
 
-def requiring_login(app: ASGIApp, login: str) -> ASGIApp:
+def require_login(app: ASGIApp, login: str) -> ASGIApp:
     """Basic authentication for all but `/health`. The whole `user:password` also works in either of a browser's fields.
 
-    A cookie would spare the browser's question, but would also go to other users' servers on other ports.
+    A cookie would avoid the login prompt, but browsers would also send it to other users' servers on other ports.
     """
     user = login.partition(":")[0]
     accepted = [basic(each)["Authorization"].encode() for each in (login, f"{login}:", f":{login}", f"{user}:{login}")]
@@ -59,46 +59,46 @@ def requiring_login(app: ASGIApp, login: str) -> ASGIApp:
     return guarded
 
 
-def repeating_collisions(app: ASGIApp) -> ASGIApp:
-    """Repeat a request that collided with another one's write.
+def retry_write_conflicts(app: ASGIApp) -> ASGIApp:
+    """Retry a request that conflicted with another request's write.
 
-    SQLite does not wait when a transaction that has read goes on to write: it fails at once and is rolled back.
-    Prefect answers 503, which its client repeats a few times and seconds apart, and other senders not at all.
+    When an SQLite transaction that has read tries to write while the database is locked, it fails at once. Prefect
+    then answers 503. Its own client retries only a few times, seconds apart, and other clients may not retry at all.
     """
 
-    async def repeated(scope: Scope, receive: Receive, send: Send) -> None:
+    async def retrying(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await app(scope, receive, send)
         request: list[Message] = []
-        deadline, pause = time.monotonic() + _REPEAT_SECONDS, 0.02
-        while not await _answered(app, scope, request, receive, send, last=time.monotonic() > deadline):
+        deadline, pause = time.monotonic() + _RETRY_SECONDS, 0.02
+        while not await _attempt(app, scope, request, receive, send, last=time.monotonic() > deadline):
             await asyncio.sleep(random.uniform(0, pause))
             pause = min(2 * pause, 1)
 
-    return repeated
+    return retrying
 
 
-async def _answered(
+async def _attempt(
     app: ASGIApp, scope: Scope, request: list[Message], receive: Receive, send: Send, last: bool
 ) -> bool:
-    """One try. `request` gathers what the client has sent, for the next."""
-    again, held = request.copy(), list[Message]()
+    """Returns False after a conflict. `request` collects the messages of the client, to replay them on a retry."""
+    to_replay, held = request.copy(), list[Message]()
 
     async def replay() -> Message:
-        if again:
-            return again.pop(0)
+        if to_replay:
+            return to_replay.pop(0)
         request.append(message := await receive())
         return message
 
-    async def hold_refusal(message: Message) -> None:
+    async def hold_back_503(message: Message) -> None:
         if held or message.get("status") == 503:
             held.append(message)
         else:
             await send(message)
 
     try:
-        await app(dict(scope), replay, hold_refusal)
-    except Exception as error:  # Prefect raises it again after its answer.
+        await app(dict(scope), replay, hold_back_503)
+    except Exception as error:  # Prefect sends its 503 first, and then raises the cause.
         if not held:
             raise
         if not last and isinstance(getattr(error, "orig", None), sqlite3.OperationalError):

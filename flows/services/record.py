@@ -1,9 +1,10 @@
-"""What `rlcore up` has started. Other commands read this to find it."""
+"""The file `services/services.json`, through which commands find what `rlcore up` has started."""
 
-import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
+from filelock import FileLock
 from pydantic import TypeAdapter
 
 from flows.support.home import is_this_home
@@ -11,6 +12,7 @@ from flows.support.processes import Process
 from rlcore.home import home, write_private
 
 POOL = "rlcore"
+"""The Prefect work pool that the worker of `rlcore up` serves."""
 
 
 @dataclass(frozen=True)
@@ -18,30 +20,50 @@ class Services:
     supervisor: Process
     prefect_url: str
     prefect_port: int | None
-    """None for a team's server."""
+    """None for a team's server, as is `mlflow_port`."""
     mlflow_url: str
     mlflow_port: int | None
     store_uri: str | None
-    """The `MLFLOW_TRACKING_URI` under which they were started."""
+    """The value of `MLFLOW_TRACKING_URI` when the services were started."""
+    worker_name: str = ""
+    worker_limit: int = 1
+    """How many flow runs the worker executes at a time."""
     children: dict[str, tuple[Process, ...]] = field(default_factory=dict)
-    """The processes of `mlflow` and of `worker`."""
+    """The current process of each of the supervisor's programs: `maintenance`, `mlflow` and `worker`."""
+    deployed: bool = False
+    """Whether the flows are deployed, so that the worker can start."""
     ready: bool = False
     error: str | None = None
+    """Why the services could not start."""
     home: str = ""
+
+
+_JSON = TypeAdapter(Services)
 
 
 def path() -> Path:
     return home() / "services" / "services.json"
 
 
+def lock() -> FileLock:
+    """Guards writes, which come from several processes."""
+    return FileLock(path().with_suffix(".lock"))
+
+
 def write(services: Services) -> None:
-    write_private(path(), json.dumps(asdict(services)))
+    write_private(path(), _JSON.dump_json(services).decode())
+
+
+def update(**changes: Any) -> None:
+    with lock():
+        if services := read():
+            write(replace(services, **changes))
 
 
 def read() -> Services | None:
-    """Also what a supervisor that has died left behind."""
+    """The record, even if its supervisor has died."""
     try:
-        services = TypeAdapter(Services).validate_json(path().read_bytes())
+        services = _JSON.validate_json(path().read_bytes())
     except (OSError, ValueError):
         return None
     return services if is_this_home(services.home) else None
@@ -53,6 +75,6 @@ def running() -> Services | None:
 
 
 def flow_run_url(flow_run_id: object) -> str | None:
-    """A flow run's page, while the services are up."""
+    """A flow run's page in Prefect's UI, or None while the services are down."""
     services = running()
     return f"{services.prefect_url}/v2/runs/flow-run/{flow_run_id}" if services else None

@@ -1,4 +1,4 @@
-"""The endpoints."""
+"""The HTTP endpoints of `rlcore serve`."""
 
 import asyncio
 import hmac
@@ -15,23 +15,23 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from flows.serving import protocol
-from flows.serving.models import Loaded
+from flows.serving.models import LoadedModel
 from rlcore.errors import CheckpointError
 
 _SMALL_BYTES = 32 * 1024
-"""A request that is larger than this and one row goes to a worker process. Parsing it here, even in a
-thread, would hold up all others."""
+"""A request larger than this plus the size of one row goes to a worker process. Parsing it here, even in a thread,
+would block all other requests."""
 _LARGE_AT_A_TIME = 4
-"""Further ones wait before they are read, which bounds the memory."""
+"""Further large requests wait before their body is read, which bounds memory use."""
 _UPLOAD_SECONDS, _DISCARD_SECONDS = 60, 5
 _CODES = {401: "UNAUTHENTICATED", 404: "ENDPOINT_NOT_FOUND", 413: "REQUEST_LIMIT_EXCEEDED", 500: "INTERNAL_ERROR"}
 
 
-def _response(model: Loaded, status: int, body: bytes | str, **headers: str) -> Response:
+def _response(model: LoadedModel, status: int, body: bytes | str, **headers: str) -> Response:
     return Response(body, status, {"X-Model-Version": model.version, **headers}, "application/json")
 
 
-async def _from_worker(model: Loaded, body: bytes) -> Response:
+async def _from_worker(model: LoadedModel, body: bytes) -> Response:
     worker = get_reusable_executor(1, timeout=600, initializer=os.nice, initargs=(5,))
     return _response(model, *await asyncio.wrap_future(worker.submit(protocol.respond_from, model.folder, body)))
 
@@ -45,8 +45,8 @@ async def _discard_body(request: Request) -> None:
                     pass
 
 
-def create_app(current: Callable[[], Loaded], token: str | None, max_bytes: int) -> Starlette:
-    """With a `token`, all but the health checks need it."""
+def create_app(current: Callable[[], LoadedModel], token: str | None, max_bytes: int) -> Starlette:
+    """`current` returns the model to serve. If there is a `token`, all endpoints but the health checks require it."""
     large, mlflow_version = asyncio.Semaphore(_LARGE_AT_A_TIME), version("mlflow")
     too_large = f"The request is larger than the limit of {max_bytes / 2**20:g} MiB. Send fewer rows at a time."
 
@@ -80,7 +80,7 @@ def create_app(current: Callable[[], Loaded], token: str | None, max_bytes: int)
             model = current()
             try:
                 return await _from_worker(model, bytes(body))
-            except CheckpointError:  # Systems clear old temporary files away.
+            except CheckpointError:  # The system has deleted the model's temporary folder.
                 model.policy.save(model.folder)
                 return await _from_worker(model, bytes(body))
 
@@ -91,7 +91,7 @@ def create_app(current: Callable[[], Loaded], token: str | None, max_bytes: int)
         require_token(request)
         return _response(current(), 200, mlflow_version)
 
-    def refusing(status: int, message: str) -> Callable[[Request, Exception], Awaitable[Response]]:
+    def error_handler(status: int, message: str) -> Callable[[Request, Exception], Awaitable[Response]]:
         async def refuse(request: Request, error: Exception) -> Response:
             given = error if isinstance(error, HTTPException) else HTTPException(status, message)
             if given.status_code in (401, 413, 415):
@@ -109,10 +109,10 @@ def create_app(current: Callable[[], Loaded], token: str | None, max_bytes: int)
             Route("/version", show_version),
         ],
         exception_handlers={
-            HTTPException: refusing(400, ""),
-            ClientDisconnect: refusing(400, "The request was cut off."),
-            TimeoutError: refusing(408, f"The request had not arrived after {_UPLOAD_SECONDS} seconds."),
-            BrokenProcessPool: refusing(500, "The process for large requests has died. Try again."),
-            Exception: refusing(500, "The server has failed. Its output has the error."),
+            HTTPException: error_handler(400, ""),
+            ClientDisconnect: error_handler(400, "The request was cut off."),
+            TimeoutError: error_handler(408, f"The request had not arrived after {_UPLOAD_SECONDS} seconds."),
+            BrokenProcessPool: error_handler(500, "The process for large requests has died. Try again."),
+            Exception: error_handler(500, "The server has failed. Its output has the error."),
         },
     )

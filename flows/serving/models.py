@@ -1,4 +1,4 @@
-"""The version that is served, and the thread that follows its alias."""
+"""Loads the model version to serve, and loads another when its alias moves."""
 
 import logging
 import tempfile
@@ -22,19 +22,19 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedModel:
     uri: str
     version: str
-    """Its number, or the URI of a model that is not registered."""
+    """The version number, or the URI of a model that is not registered."""
     policy: Policy
     row_bytes: int
-    """About the most that one row takes as JSON."""
+    """Roughly the largest size of one observation as JSON."""
     folder: Path
     scratch: tempfile.TemporaryDirectory[str]
-    """It deletes the folder once no request has this version any more."""
+    """Holds `folder`, and deletes it when the last request that uses this version has ended."""
 
 
-def load(uri: str) -> Loaded:
+def load(uri: str) -> LoadedModel:
     """Raises InputError unless the model loads and acts."""
     scratch = tempfile.TemporaryDirectory(prefix="rlcore-serve-")
     folder = download_model(uri, Path(scratch.name)).policy
@@ -44,15 +44,15 @@ def load(uri: str) -> Loaded:
         raise InputError(f"the weights or the actions of {uri} are not finite")
     row_bytes = sum(x.size * (28 if x.dtype.kind == "f" else 8) for x in policy.example().values())
     number = uri.rpartition("/")[2]
-    return Loaded(uri, number if number.isdigit() else uri, policy, row_bytes, folder, scratch)
+    return LoadedModel(uri, number if number.isdigit() else uri, policy, row_bytes, folder, scratch)
 
 
 def _now() -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S")
 
 
-class Follower:
-    """`current` is replaced in one step, so a request that has read it is answered by one version."""
+class AliasFollower:
+    """Polls the registry in a thread. `current` is replaced atomically, so each request sees a single version."""
 
     def __init__(self, store: Store, model: str) -> None:
         self._store, self._model = store, model
@@ -72,6 +72,6 @@ class Follower:
                     logger.warning("%s: now serving %s.", _now(), uri)
                 problem = None
             except Exception as error:
-                if problem != (type(error), uri):  # The text may name another temporary folder each time.
+                if problem != (type(error), uri):  # Log it once. Its text may differ, by a temporary path.
                     logger.warning("%s: still serving %s, after this error: %s", _now(), self.current.uri, error)
                 problem = type(error), uri

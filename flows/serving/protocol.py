@@ -1,4 +1,4 @@
-"""MLflow's scoring protocol, from a request's body to its answer. A worker process imports nothing else of ours."""
+"""MLflow's scoring protocol, from request body to response. The worker for large requests imports only this."""
 
 import json
 from functools import lru_cache
@@ -27,7 +27,7 @@ def respond(policy: Policy, body: bytes) -> tuple[int, bytes]:
 
 
 def respond_from(folder: Path, body: bytes) -> tuple[int, bytes]:
-    """The same for the policy that is saved in a folder."""
+    """`respond` with the policy that is saved in a folder."""
     return respond(_loaded(folder), body)
 
 

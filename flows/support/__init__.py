@@ -1,1 +1,1 @@
-"""Small parts that know neither Prefect nor MLflow."""
+"""Utilities that import neither Prefect nor MLflow."""

@@ -17,7 +17,7 @@ class Failure:
     time: str
     error: str
     reason: str
-    """What asked for the run."""
+    """Why the run was started, such as `a schedule`."""
     flow_run_id: str
 
 
@@ -25,7 +25,7 @@ def _file(flow: str, name: str) -> Path:
     return home() / "failures" / f"{flow}-{hashlib.sha256(name.encode()).hexdigest()[:16]}.json"
 
 
-def note(failure: Failure) -> None:
+def save(failure: Failure) -> None:
     home_folder("failures")
     write_private(_file(failure.flow, failure.name), json.dumps(asdict(failure)))
 
@@ -35,7 +35,7 @@ def clear(flow: str, name: str) -> None:
 
 
 def latest() -> list[Failure]:
-    """Those that no run of the same flow and name has made good since. Oldest first."""
+    """The failures that no successful run of the same flow and name has followed, oldest first."""
     found = []
     for file in (home() / "failures").glob("*.json"):
         with suppress(OSError, ValueError, TypeError):

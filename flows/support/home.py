@@ -29,7 +29,7 @@ def home_folder(*parts: str) -> Path:
 
 
 def is_this_home(path: str) -> bool:
-    """Whether a record that names this home, or none, was written here and not in the home that this is a copy of."""
+    """Whether a file that records `path` as its home was written here, and not copied. An empty path counts as here."""
     return not path or Path(path).resolve() == home().resolve()
 
 
@@ -38,9 +38,9 @@ def is_out_of_space(error: BaseException) -> bool:
 
 
 def full_disk(error: BaseException | None = None) -> str | None:
-    """What to tell the user, if the home's disk is full or `error` says that another is.
+    """A message for the user if the home's disk is full, or if `error` says that another disk is.
 
-    A full disk surfaces as any error of SQLite, MLflow or Prefect, so the disk itself is asked.
+    SQLite, MLflow and Prefect report a full disk as all kinds of errors, so this checks the free space itself.
     """
     with suppress(OSError):
         if (free := shutil.disk_usage(home()).free) < _LEAST_FREE_BYTES:
@@ -57,7 +57,7 @@ def require_free_disk() -> None:
 def creating(database: Path) -> Iterator[bool]:
     """Guard the first migration of an SQLite file, and yield whether this is the first.
 
-    A file whose creation was cut short is thrown away. The caller holds a lock on it.
+    A database whose first migration was interrupted is deleted. The caller must hold a lock on it.
     """
     marker = database.with_name(f"{database.name}.unfinished")
     if marker.exists():

@@ -1,4 +1,4 @@
-"""Marks in the home that say which process is carrying out a run. A mark that outlives its process shows a crash."""
+"""PID files, which say which process is executing a run. A file whose process is dead means that the run crashed."""
 
 import json
 from contextlib import suppress
@@ -14,7 +14,7 @@ Kind = Literal["flow", "mlflow"]
 
 
 @dataclass(frozen=True)
-class Mark:
+class PidFile:
     path: Path
     process: Process
     owner: str
@@ -28,17 +28,19 @@ class Mark:
         self.path.unlink(missing_ok=True)
 
 
-def place(kind: Kind, run_id: object, owner: str = "") -> Mark:
-    mark = Mark(home_folder("running", kind) / f"{run_id}.json", identify(), owner)
-    write_private(mark.path, json.dumps(asdict(mark.process) | {"owner": owner}))
-    return mark
+def place(kind: Kind, run_id: object, owner: str = "") -> PidFile:
+    """Write the PID file that says that this process is executing the run."""
+    file = PidFile(home_folder("running", kind) / f"{run_id}.json", identify(), owner)
+    write_private(file.path, json.dumps(asdict(file.process) | {"owner": owner}))
+    return file
 
 
-def marks(kind: Kind) -> list[Mark]:
+def marks(kind: Kind) -> list[PidFile]:
+    """All PID files of this kind, including those of dead processes."""
     found = []
     for path in (home() / "running" / kind).glob("*.json"):
         with suppress(OSError, ValueError, KeyError):  # Its run has just ended.
             data = json.loads(path.read_text())
             owner = data.pop("owner")
-            found.append(Mark(path, Process(**data), owner))
+            found.append(PidFile(path, Process(**data), owner))
     return found

@@ -1,5 +1,6 @@
-"""Processes by their id and their start time, which tells one from a later process with the same id."""
+"""Identifies a process by its id and its start time, so that a later process with the same id is not taken for it."""
 
+import signal
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -16,16 +17,16 @@ class Process:
     pid: int
     started: float
     boot: str = field(default="", kw_only=True)
-    """Linux works a start time out from the clock, which can be stepped. So there, `started` counts ticks since the
-    boot with this id. Without an id, it is in seconds since 1970."""
+    """On Linux, the boot id, and `started` counts clock ticks since that boot: psutil's start times shift there when
+    the system clock is set. Without a boot id, `started` is in seconds since 1970."""
 
-    def handle(self) -> psutil.Process | None:
+    def _if_alive(self) -> psutil.Process | None:
         """None unless it is alive."""
         with suppress(psutil.Error):
             process = psutil.Process(self.pid)
             if self.boot:
-                now = identify(self.pid)
-                is_same = (now.started, now.boot) == (self.started, self.boot)
+                current = identify(self.pid)
+                is_same = (current.started, current.boot) == (self.started, self.boot)
             else:
                 is_same = abs(process.create_time() - self.started) < 2
             if is_same and process.status() != psutil.STATUS_ZOMBIE:
@@ -33,12 +34,18 @@ class Process:
         return None
 
     def is_alive(self) -> bool:
-        return self.handle() is not None
+        return self._if_alive() is not None
+
+    def send_signal(self, number: int) -> None:
+        """Does nothing if the process has ended."""
+        with suppress(psutil.Error):
+            if process := self._if_alive():
+                process.send_signal(number)
 
     def descendants(self) -> list["Process"]:
         found = []
         with suppress(psutil.Error):
-            for child in process.children(recursive=True) if (process := self.handle()) else ():
+            for child in process.children(recursive=True) if (process := self._if_alive()) else ():
                 with suppress(psutil.Error):
                     found.append(identify(child.pid))
         return found
@@ -56,23 +63,19 @@ def identify(pid: int | None = None) -> Process:
     return Process(process.pid, int(after_name[19]), boot=_BOOT.read_text().strip())
 
 
-def wait_for_end(processes: Iterable[Process], seconds: float) -> None:
+def _wait_for_exit(processes: Iterable[Process], seconds: float) -> None:
     waiting, deadline = list(processes), time.monotonic() + seconds
     while any(process.is_alive() for process in waiting) and time.monotonic() < deadline:
         time.sleep(0.05)
 
 
 def stop(processes: Iterable[Process], grace: float, descendants: bool = True) -> None:
-    """Ask with SIGTERM. Kill what is left of them after `grace` seconds, by default with their descendants."""
+    """Send SIGTERM, and SIGKILL after `grace` seconds. With `descendants`, their descendants get the SIGKILL too."""
     asked = list(processes)
     family = [*asked, *(child for process in asked for child in process.descendants() if descendants)]
     for process in asked if grace else ():
-        with suppress(psutil.Error):
-            if handle := process.handle():
-                handle.terminate()
-    wait_for_end(asked, grace)
+        process.send_signal(signal.SIGTERM)
+    _wait_for_exit(asked, grace)
     for process in family:
-        with suppress(psutil.Error):
-            if handle := process.handle():
-                handle.kill()
-    wait_for_end(family, 10)
+        process.send_signal(signal.SIGKILL)
+    _wait_for_exit(family, 10)

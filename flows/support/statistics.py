@@ -1,4 +1,4 @@
-"""The tests behind promotion and monitoring."""
+"""The statistical tests behind promotion and monitoring."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Sample:
-    """The returns of some episodes."""
+    """Summary statistics of the returns of some episodes."""
 
     mean: float
     std: float
@@ -37,15 +37,15 @@ def paired_interval(challenger: Sequence[float], champion: Sequence[float], conf
     return sample.mean - error * (quantile - min(shift, 0)), sample.mean + error * (quantile + max(shift, 0))
 
 
-def shift_p_value(before: Sample, now: Sample) -> float:
-    """Two-sided, by Welch's test, or by the pooled one where that is more cautious.
+def shift_p_value(before: Sample, after: Sample) -> float:
+    """The two-sided p-value for a change in the mean: the larger of those of Welch's and the pooled t-test.
 
-    A short baseline can miss rare bad episodes altogether, and would then pass for exact.
+    A short baseline can miss rare bad episodes altogether, and Welch's test alone would then trust it too much.
     """
     from scipy.stats import ttest_ind_from_stats
 
-    if before.std == now.std == 0:
-        return float(math.isclose(before.mean, now.mean, rel_tol=1e-6))
-    numbers = before.mean, before.std, before.count, now.mean, now.std, now.count
-    kinds = (False, True) if min(before.count, now.count) > 1 else (True,)  # One episode has no variance of its own.
+    if before.std == after.std == 0:
+        return float(math.isclose(before.mean, after.mean, rel_tol=1e-6))
+    numbers = before.mean, before.std, before.count, after.mean, after.std, after.count
+    kinds = (False, True) if min(before.count, after.count) > 1 else (True,)  # One episode has no variance of its own.
     return max(float(ttest_ind_from_stats(*numbers, equal_var=pooled).pvalue) for pooled in kinds)

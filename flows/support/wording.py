@@ -1,10 +1,10 @@
-"""Numbers and names as people read them."""
+"""Formats numbers, times and names for display."""
 
 import re
 
 
 def number(value: float) -> str:
-    """A return, with as many decimals as help."""
+    """One decimal from 10 upwards, and three significant digits below that."""
     return f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
 
 
@@ -14,5 +14,5 @@ def minute(time: str) -> str:
 
 
 def escaped(value: object) -> str:
-    """Keeps users' names text where Prefect and MLflow render Markdown."""
+    """Escape a user's text for the places where Prefect and MLflow render Markdown."""
     return re.sub(r"([\\`*_\[\]<>|#&~])", r"\\\1", " ".join(str(value).split()))

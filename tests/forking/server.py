@@ -74,17 +74,25 @@ def serve(address, owner):
 
 def become(client):
     """Take on all that the stand-in was started with, and return its arguments."""
-    size, streams, *_ = socket.recv_fds(client, 8, 3)
+    size, streams, *_ = socket.recv_fds(client, 8, 64)
     request = json.loads(client.recv(int.from_bytes(size), socket.MSG_WAITALL))
-    arguments, variables, folder, ignores_interrupts, has_safe_path = request
+    arguments, variables, folder, ignores_interrupts, has_safe_path, descriptors = request
+    # Each stream gets the number that it has in the stand-in. First move them, and the socket, above those numbers.
+    received = [client.detach(), *streams]
+    own, *streams = (fcntl.fcntl(each, fcntl.F_DUPFD_CLOEXEC, max(descriptors + received) + 1) for each in received)
+    for each in received:
+        os.close(each)
+    client = socket.socket(fileno=own)
     # The stand-in sends nothing more, so the socket stirs only when that dies. The kernel then kills this process.
     fcntl.fcntl(client, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(client, fcntl.F_SETSIG, signal.SIGKILL)
     fcntl.fcntl(client, fcntl.F_SETFL, os.O_ASYNC)
     client.sendall(b"%d\n" % os.getpid())
-    os.setsid()
+    client.detach()  # It stays open.
+    if "flows.executors.worker" not in arguments:  # That one starts a session itself.
+        os.setsid()
     os.chdir(folder)
-    for descriptor, stream in enumerate(streams):
+    for descriptor, stream in zip(descriptors, streams, strict=True):
         os.dup2(stream, descriptor)
         os.close(stream)
     sys.stdin, sys.stdout = open(0, closefd=False), open(1, "w", closefd=False)  # noqa: SIM115

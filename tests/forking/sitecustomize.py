@@ -9,7 +9,6 @@ import os
 import sys
 
 MODULES = (
-    "flows.executors.worker",
     "flows.operations.mlflow_server",
     "flows.operations.run_process",
     "flows.services.prefect_process",
@@ -21,7 +20,7 @@ MODULES = (
 
 def is_forked(arguments):
     if arguments[0] == "-m":
-        return arguments[1] in MODULES
+        return arguments[1] in MODULES or "flows.executors.worker" in arguments  # loky's --process-name
     if arguments[0] == "-c":
         return any(package in arguments[1] for package in ("mlflow", "flows", "rlcore"))
     if not arguments[0].endswith("/rlcore"):
@@ -38,13 +37,15 @@ def hand_over(address, arguments):
     import signal
     import socket
 
+    descriptors = [int(name) for name in os.listdir("/proc/self/fd") if os.path.exists(f"/proc/self/fd/{name}")]  # noqa: PTH110, PTH208
     server = socket.socket(socket.AF_UNIX)
     server.connect(address)
     ignores_interrupts = signal.getsignal(signal.SIGINT) == signal.SIG_IGN
-    request = json.dumps([arguments, dict(os.environ), os.getcwd(), ignores_interrupts, sys.flags.safe_path]).encode()  # noqa: PTH109
-    socket.send_fds(server, [len(request).to_bytes(8)], [0, 1, 2])
+    state = [arguments, dict(os.environ), os.getcwd(), ignores_interrupts, sys.flags.safe_path, descriptors]  # noqa: PTH109
+    request = json.dumps(state).encode()
+    socket.send_fds(server, [len(request).to_bytes(8)], descriptors)
     server.sendall(request)
-    for descriptor in (0, 1):  # Whoever reads the pipe must see it end when the fork closes it.
+    for descriptor in set(descriptors) - {2}:  # Whoever reads the pipe must see it end when the fork closes it.
         os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
     answers = server.makefile()
     fork = int(answers.readline())

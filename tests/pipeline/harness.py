@@ -216,7 +216,9 @@ class User:
         )
 
     def processes(self):
-        """The living processes that were started for this home."""
+        """The living processes that were started for this home. Python's resource trackers get a moment to end."""
+        trackers = [each for each in self.process_handles() if "resource_tracker" in str(each.info["cmdline"])]
+        psutil.wait_procs(trackers, 5)
         return [process.info["cmdline"] for process in self.process_handles()]
 
     def process_handles(self):

@@ -27,6 +27,16 @@ for settings in ({"type": "dqn", "memory": {"capacity": 4 * 10**8}}, {"network":
     except rlcore.InputError as error:
         print(error, psutil.Process().memory_info().rss - before < 5e8)
 """
+AN_INVALID_REQUEST = """
+from multiprocessing import Pipe
+from flows.executors.local import _Worker
+from flows.executors.orders import Order
+
+stop_pipe, running = Pipe(duplex=False)
+worker = _Worker("", stop_pipe)
+print(worker.execute(Order("key", "label", {"name": "invalid"}), print).status)
+worker.kill()
+"""
 
 
 def test_a_step_of_the_clock_ends_no_process_and_revives_none(monkeypatch):
@@ -74,6 +84,12 @@ def test_what_exceeds_ulimit_is_refused_before_it_is_allocated(regular):
     for line, what in ((memory, "The replay memory"), (network, "The network with its optimiser")):
         assert line.startswith(f"{what} needs ") and "limit of 8.0 GB that `ulimit -v` sets" in line
         assert line.endswith("True") and "GPU" not in line
+
+
+def test_a_worker_imports_no_file_of_the_users_in_place_of_a_standard_module(regular):
+    (regular.project / "signal.py").write_text("open('imported', 'w')")
+    assert regular.python(AN_INVALID_REQUEST) == "failed\n"
+    assert not (regular.project / "imported").exists()
 
 
 def test_two_commands_share_the_cores_and_one_that_is_killed_frees_its_own():

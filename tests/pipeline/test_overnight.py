@@ -89,6 +89,8 @@ class TestOnSQLite(Night):
         listening = {c.laddr.ip for process in ours for c in _connections(process) if c.status == "LISTEN"}
         assert listening == {"127.0.0.1"}
         assert stat.S_IMODE(Path(user.up["password_file"]).stat().st_mode) == 0o600
+        password = user.prefect.login.partition(":")[2].encode()
+        assert [file.name for file in user.home.glob("services/*") if password in file.read_bytes()] == []
         count, foreign = f"{user.prefect.url}/api/flow_runs/count", {"Origin": "https://elsewhere.invalid"}
         assert request(count, {})[0] == request(f"{user.prefect.url}/api/events", [])[0] == 401
         assert request(count, {}, user.prefect.headers | foreign)[0] == 403
