@@ -31,6 +31,7 @@ _LIBRARIES = (
     "matplotlib",
     "tensorflow",
     "absl",
+    "bs4",
 )
 
 

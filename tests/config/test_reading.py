@@ -26,6 +26,12 @@ pytestmark = pytest.mark.quick
         ("1:30", "1:30"),
         ("2024-01-31", "2024-01-31"),
         ("4x4", "4x4"),
+        ("2024_", "2024_"),
+        ("0b1", "0b1"),
+        (".5e3", 500.0),
+        ("!!str no", "no"),
+        ("\t1\t# a comment", 1),
+        ("'a\tb'", "a\tb"),
         ("False", False),
         ("no", False),
         ("None", None),
@@ -68,6 +74,8 @@ def test_json_may_have_tabs_and_escapes():
         ("a: &a [*a]", "limit of 32 levels"),
         pytest.param("[" * 5000, "limit of 32 levels", id="deep"),
         ("a: \x01", "control characters"),
+        ('a: "\\ud800"', "not valid YAML"),
+        ("%YAML 1.3\n---\na: 1", "not valid YAML"),
     ],
 )
 def test_unreadable_text_is_refused_with_the_place_and_the_fix(text, message):
@@ -90,16 +98,24 @@ def test_a_huge_file_is_refused_with_the_limit(tmp_path):
         read_file(tmp_path / "big.yaml")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16-le", "utf-16-be", "utf-32-le"])
 def test_unicode_encodings_read_alike(tmp_path, encoding):
-    (tmp_path / "a.yaml").write_bytes("---\r\nname: café\r\nsteps: 1\r\n".encode(encoding))
+    mark = "" if encoding.startswith("utf-8") else "\ufeff"
+    (tmp_path / "a.yaml").write_bytes(f"{mark}---\r\nname: café\r\nsteps: 1\r\n".encode(encoding))
     assert read_file(tmp_path / "a.yaml") == {"name": "café", "steps": 1}
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_without_a_byte_order_mark_is_refused_with_the_fix(tmp_path, encoding):
+    (tmp_path / "a.yaml").write_bytes("name: café\n".encode(encoding))
+    with pytest.raises(InputError, match=r"a\.yaml: .*save it as UTF-8"):
+        read_file(tmp_path / "a.yaml")
 
 
 @pytest.mark.parametrize("name", ["café", "été à Noël", "Größe", "año", "très", "5€"])
 def test_a_windows_code_page_is_read_with_a_warning_that_shows_the_reading(tmp_path, name):
     (tmp_path / "a.yaml").write_bytes(f"name: {name}\nenvironment: CartPole-v1\n".encode("cp1252"))
-    with pytest.warns(RlcoreWarning, match=f"cp1252.*{name.split()[0]}"):
+    with pytest.warns(RlcoreWarning, match=f"windows-1252.*{name.split()[0]}"):
         assert read_file(tmp_path / "a.yaml")["name"] == name
 
 
@@ -108,7 +124,7 @@ def test_no_break_spaces_from_a_web_page_are_spaces(tmp_path):
     assert read_file(tmp_path / "a.yaml") == {"a": {"b": "my run"}}
 
 
-TRICKY = st.sampled_from(["no", "3e-4", "010", "1:30", "0,99", "None", "", "<<", "1_000", "100.000", "a\x85"])
+TRICKY = st.sampled_from(["no", "3e-4", "010", "1:30", "0,99", "None", "", "<<", "1_000", "100.000", "a\x85", "?a", ": a"])
 TEXT = TRICKY | st.text()
 VALUES = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | TEXT
 DATA = st.recursive(VALUES, lambda inner: st.lists(inner) | st.dictionaries(TEXT, inner), max_leaves=10)
