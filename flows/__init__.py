@@ -1,6 +1,6 @@
 """The pipeline around `rlcore`: Prefect flows, MLflow tracking and the `rlcore` command.
 
-Prefect and MLflow read their settings when they are imported, so their calls home are turned off here.
+Prefect and MLflow read their settings when they are imported, so their telemetry is turned off here.
 """
 
 import os
@@ -23,10 +23,10 @@ os.environ.update(NO_TELEMETRY)
 def track(
     agent: Any, name: str, *, environment: Any = None, every: int = 1000, run_id: str | None = None
 ) -> "Tracking":
-    """Log an agent of your own loop to MLflow for a `with` block, and register its policy when that ends well.
+    """Log an agent of your own loop to MLflow during a `with` block, and register its policy if the block succeeds.
 
-    Metrics are logged `every` so many steps. `environment` is where the policy is scored, and where later commands
-    evaluate it. `run_id` goes on with an earlier run, for an agent that was loaded.
+    Metrics are logged at intervals of `every` steps. `environment` is where the policy is scored, and where later
+    commands evaluate it. `run_id` continues an earlier run, for an agent that was loaded.
     """
     from flows.own_loop import Tracking
 

@@ -16,7 +16,7 @@ def compare(name: str) -> Any:
     Args:
         name: The MLflow experiment.
     """
-    from flows.comparison.study import compare_runs
+    from flows.comparison import compare_runs
 
     comparison = compare_runs(name)
     lines = [f"[The report]({comparison.report_url})", ""] if comparison.report_url else []
@@ -26,7 +26,7 @@ def compare(name: str) -> Any:
         lines += ["| Group | Seeds | Not counted | Return, IQM |", "|---|---|---|---|"]
         for group in ranking.groups[:50]:
             score = "" if group.return_iqm is None else number(group.return_iqm)
-            lines.append(f"| {escaped(group.name)} | {group.seeds} | {group.mishaps} | {score} |")
+            lines.append(f"| {escaped(group.name)} | {group.seeds} | {group.not_counted} | {score} |")
         lines.append("")
     create_markdown_artifact("\n".join(lines), "comparison", f"The groups of {escaped(comparison.name)}")
     why = " ".join(ranking.verdict.why for ranking in comparison.rankings)

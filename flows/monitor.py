@@ -9,13 +9,15 @@ from prefect.runtime import flow_run
 from prefect.states import Completed
 
 from flows import triggers
+from flows.analysis.statistics import Sample, shift_p_value
 from flows.experiment import Experiment, MonitorSettings, parse_overrides, with_overrides
+from flows.experiment.groups import environment_digest
 from flows.hooks import HOOKS
 from flows.parameters import storing_no_secrets, with_block_values
-from flows.promotion import Model, environment_digest, fetch, play
-from flows.support.statistics import Sample, shift_p_value
+from flows.scoring import score_on_new_episodes
 from flows.tasks.base import step
 from flows.tracking import decisions
+from flows.tracking.model import LoadedModel, fetch
 from flows.tracking.registry import require_champion
 from flows.tracking.store import open_store
 
@@ -23,27 +25,28 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Look:
-    """What the monitor saw."""
+class MonitorResult:
+    """The champion's return in one check, beside its baseline."""
 
     name: str
     champion_version: int
     shifted: bool
     return_mean: float
-    baseline_return: float | None
-    p_value: float | None
-    event_id: str | None
+    baseline_return: float | None = None
+    p_value: float | None = None
+    event_id: str | None = None
 
 
-def has_shifted(before: Sample, now: Sample, settings: MonitorSettings) -> bool:
-    """In either direction: a higher return also means that the world has changed, and that more may be had."""
+def has_shifted(before: Sample, current: Sample, settings: MonitorSettings) -> bool:
+    """Whether the return has changed clearly. A rise counts too: the environment has changed, and may offer more."""
     least = 0.05 * max(abs(before.mean), before.std) if settings.min_effect is None else settings.min_effect
-    return abs(now.mean - before.mean) >= least and shift_p_value(before, now) < settings.level
+    return abs(current.mean - before.mean) >= least and shift_p_value(before, current) < settings.level
 
 
 @step("evaluate champion")
-def look_at(champion: Model, experiment: Experiment) -> Sample:
-    return Sample.of(play(champion.policy, experiment, experiment.monitor.episodes, str(flow_run.id)).distinct_returns)
+def evaluate_champion(champion: LoadedModel, experiment: Experiment) -> Sample:
+    score = score_on_new_episodes(champion.policy, experiment, experiment.monitor.episodes, str(flow_run.id))
+    return Sample.of(score.distinct_returns)
 
 
 @storing_no_secrets
@@ -64,16 +67,17 @@ def monitor(name: str, overrides: list[str] | None = None) -> Any:
     digests = [environment_digest(each) for each in (experiment, champion.experiment)]
     digests.append(environment_digest(champion.experiment, with_secrets=True))
     baseline = next((each for digest in digests for each in known if each.environment == digest), None)
-    now = look_at(champion, experiment)
+    current = evaluate_champion(champion, experiment)
     if baseline is None:
-        decisions.set_baseline(store, name, decisions.Baseline(version.number, digests[0], now, decided))
-        look = Look(name, version.number, False, now.mean, None, None, None)
-        return Completed(name="Baseline", message=f"The champion earns {now.mean:.6g}.", data=look)
+        decisions.set_baseline(store, name, decisions.Baseline(version.number, digests[0], current, decided))
+        result = MonitorResult(name, version.number, False, current.mean)
+        return Completed(name="Baseline", message=f"The champion earns {current.mean:.6g}.", data=result)
     before, event_id = baseline.returns, None
-    message = f"The champion earns {now.mean:.6g}, against a baseline of {before.mean:.6g}."
-    if shifted := has_shifted(before, now, experiment.monitor):
+    message = f"The champion earns {current.mean:.6g}, against a baseline of {before.mean:.6g}."
+    if shifted := has_shifted(before, current, experiment.monitor):
         event_id = triggers.raise_event(name, overrides, reason=message, after_decision=decided)
         if unheard := triggers.why_unheard():
             logger.warning("No retraining follows, as %s.", unheard)
-    look = Look(name, version.number, shifted, now.mean, before.mean, shift_p_value(before, now), event_id)
-    return Completed(name="Shifted" if shifted else "Steady", message=message, data=look)
+    p_value = shift_p_value(before, current)
+    result = MonitorResult(name, version.number, shifted, current.mean, before.mean, p_value, event_id)
+    return Completed(name="Shifted" if shifted else "Steady", message=message, data=result)

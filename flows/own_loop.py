@@ -3,11 +3,13 @@
 import math
 import statistics
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
 import rlcore
+from flows import scoring
 from flows.experiment import Experiment
 from flows.promotion import ensure_champion
 from flows.tracking import provenance
@@ -20,9 +22,9 @@ from flows.tracking.runs import TrackedRun, create_run, find_run
 from flows.tracking.store import open_store
 from flows.tracking.traces import log_traces
 from rlcore.config import resolve
-from rlcore.envs import EnvFactory, Source, factory_for, inspect
+from rlcore.envs import Source, factory_for, inspect
 from rlcore.errors import InputError
-from rlcore.evaluation.episodes import Evaluation, fitting_interface, play_policy
+from rlcore.evaluation.episodes import Evaluation, fitting_interface
 
 DRIVER = "interactive"
 
@@ -31,28 +33,19 @@ class Tracking:
     """An MLflow run for as long as a `with` block lasts. See `flows.track`."""
 
     def __init__(
-        self,
-        agent: Any,
-        name: str,
-        environment: Source | Mapping[str, Any] | None,
-        every: int,
-        run_id: str | None,
+        self, agent: Any, name: str, environment: Source | Mapping[str, Any] | None, every: int, run_id: str | None
     ) -> None:
         self._agent: rlcore.Agent = getattr(agent, "core", agent)
         if not isinstance(self._agent, rlcore.Agent):
             raise InputError(f"track needs an Agent, not a {type(agent).__name__}.")
         own = self._agent.factory
-        self._recipe: EnvFactory | None = own if own and not own.is_instance else None
-        if environment is not None:
-            self._recipe = factory_for(environment)
-        self._inspection = inspect(self._recipe) if self._recipe else None
+        factory = factory_for(environment) if environment is not None else own if own and not own.is_instance else None
+        self._inspection = inspect(factory) if factory else None
         if self._inspection:
             fitting_interface(self._agent.policy(), self._inspection.interface, self._inspection.factory.settings.id)
         self._fingerprint = self._inspection.fingerprint if self._inspection else None
         settings = self._agent.settings
-        section = (self._recipe.settings if self._recipe else settings.environment).model_copy(
-            update={"count": settings.count}
-        )
+        section = (factory.settings if factory else settings.environment).model_copy(update={"count": settings.count})
         named = resolve(Experiment, {"name": name, "environment": section.id})
         self._experiment = named.model_copy(update={**dict(settings), "environment": section})
         self._every, self._resumed = every, run_id
@@ -87,12 +80,12 @@ class Tracking:
         """Register the present policy, and return its URI.
 
         Its score is the mean of `returns`, from your own evaluation. Without them, the policy plays fresh episodes if
-        the environment can be built. Failing that, the latest training episodes stand in, and a tag says so.
+        the environment can be built. Otherwise the latest training episodes give the score, and a tag says so.
         """
         agent, run, experiment, policy = self._agent, self._run, self._experiment, self._agent.policy()
-        score = None if returns is None else _given(returns)
+        score = None if returns is None else _as_evaluation(returns)
         if score is None and self._inspection:
-            score = play_policy(policy, self._inspection, experiment.evaluation, experiment.training.seed)
+            score = scoring.score(policy, experiment, self._inspection)
         if score:
             run.log_metrics(score_metrics(score), agent.timesteps)
         played = score.distinct_returns if score else agent.recent_returns
@@ -119,24 +112,15 @@ class Tracking:
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
         agent = self._agent
-        try:
+        with ExitStack() as stack:
+            stack.callback(self._run.release)
+            stack.push(lambda _kind, failure, _trace: self._run.end_after(error or failure))
             agent.watch(None)
             if error is None and self._registered_at != (agent.timesteps, agent.updates, agent.traces):
                 self.register()
-        except BaseException as failure:
-            error = error or failure
-            raise
-        finally:
-            try:
-                if isinstance(error, Exception):
-                    self._run.end("FAILED", f"{type(error).__name__}: {error}")
-                else:
-                    self._run.end("KILLED" if error else "FINISHED")
-            finally:
-                self._run.release()
 
 
-def _given(returns: Sequence[float]) -> Evaluation:
+def _as_evaluation(returns: Sequence[float]) -> Evaluation:
     try:
         numbers = tuple(map(float, returns))
     except (TypeError, ValueError):

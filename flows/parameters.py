@@ -1,38 +1,58 @@
-"""Keeps secrets out of the parameters of flow runs, schedules and events, which Prefect stores."""
+"""Flow parameters: how they become an experiment, and how secrets are kept out of the copies that Prefect stores."""
 
 import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from prefect import Flow, get_client
 from prefect.blocks.system import Secret
 from prefect.client.schemas.actions import DeploymentUpdate
 from prefect.client.schemas.filters import FlowRunFilter
+from prefect.runtime import flow_run
+from pydantic import WrapValidator
 
-from flows.experiment import parse_overrides
+from flows.experiment import Experiment, from_sections, load_experiment, parse_overrides, with_overrides
 from rlcore.errors import InputError
 from rlcore.secrets.store import with_references
 
 F = TypeVar("F", bound=Flow[..., Any])
 
 _BLOCK = re.compile(r"rlcore-sealed-[0-9a-f]{32}")
-"""In format version 1, a parameter holds the name of such a Secret block in place of a secret."""
+"""The name of a Prefect Secret block. Parameters stored in format version 1 hold one in place of each secret."""
 _UNFINISHED = ["SCHEDULED", "PENDING", "RUNNING", "PAUSED", "CRASHED", "CANCELLING", "CANCELLED", "FAILED"]
+
+ExperimentParameter = Annotated[
+    str | dict[str, Any], WrapValidator(lambda value, check: value if isinstance(value, Experiment) else check(value))
+]
+"""A deployment gives an environment, a file or a file's sections. A caller in this process may give an `Experiment`."""
+
+
+def resolve_experiment(experiment: Experiment | ExperimentParameter, overrides: list[str] | None) -> Experiment:
+    """The experiment that a flow's parameters describe. One that is resolved already is not resolved again."""
+    experiment, changes = with_block_values(experiment), parse_overrides(with_block_values(overrides or []))
+    if isinstance(experiment, Experiment):
+        return with_overrides(experiment, changes) if changes else experiment
+    return load_experiment(experiment, changes) if isinstance(experiment, str) else from_sections(experiment, changes)
+
+
+def flow_run_name() -> str:
+    given = flow_run.parameters["experiment"]
+    return f"{flow_run.flow_name} {given if isinstance(given, str) else dict(given).get('name', '')}".strip()
 
 
 def without_secrets(parameters: Mapping[str, Any]) -> dict[str, Any]:
-    """A flow's parameters with references to the home's secrets."""
+    """A flow's parameters, with each secret moved to the home and replaced by a reference."""
     found = dict(parameters)
     if isinstance(sections := found.get("experiment"), Mapping):
-        found["experiment"] = _referring(sections)
+        found["experiment"] = _sections_without_secrets(sections)
     if isinstance(overrides := found.get("overrides"), list):
         found["overrides"] = [_override_without_secrets(each) for each in overrides]
     return found
 
 
-def _referring(sections: Mapping[str, Any]) -> dict[str, Any]:
+def _sections_without_secrets(sections: Mapping[str, Any]) -> dict[str, Any]:
     environment = sections.get("environment")
     if not isinstance(environment, Mapping):
         return dict(sections)
@@ -42,9 +62,9 @@ def _referring(sections: Mapping[str, Any]) -> dict[str, Any]:
 def _override_without_secrets(assignment: Any) -> Any:
     try:
         (given,) = parse_overrides([str(assignment)])
-    except InputError:  # The flow refuses it.
+    except InputError:  # The flow will refuse it, but Prefect stores it first.
         return with_references(assignment)
-    if (value := _referring(given)) == given:
+    if (value := _sections_without_secrets(given)) == given:
         return assignment
     key = assignment.partition("=")[0].strip()
     for name in key.split("."):
@@ -53,14 +73,14 @@ def _override_without_secrets(assignment: Any) -> Any:
 
 
 def storing_no_secrets(flow: F) -> F:
-    """Prefect stores what this method of a flow returns, also when a program calls the flow."""
+    """Make the flow's stored parameters pass through `without_secrets`, however the flow is started."""
     serialize = flow.serialize_parameters
     vars(flow)["serialize_parameters"] = lambda parameters: without_secrets(serialize(parameters))
     return flow
 
 
 def with_block_values(value: Any) -> Any:
-    """JSON data with the value of each Secret block that it names."""
+    """JSON data with each name of a Secret block replaced by the block's value."""
     if isinstance(value, Mapping):
         return {key: with_block_values(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -75,14 +95,14 @@ def with_block_values(value: Any) -> Any:
 
 
 def delete_blocks(parameters: Any) -> None:
-    """Those that these parameters name."""
+    """Delete the Secret blocks that these parameters name."""
     for name in set(_BLOCK.findall(json.dumps(parameters))):
         with suppress(ValueError):
             Secret.delete(name)
 
 
 def move_blocks_to_the_home() -> None:
-    """Migrate the home's own server: schedules and runs that may yet start get references, and the blocks go."""
+    """Replace the Secret blocks in schedules and unfinished runs by references to the home, and delete the blocks."""
     with get_client(sync_client=True) as client:
         wanted = {"block_documents": {"name": {"like_": "rlcore-sealed-"}}}
 
@@ -107,5 +127,5 @@ def _migrated(read: Any, **filters: Any) -> Iterator[tuple[Any, dict[str, Any]]]
         found += page
     for each in found:
         if _BLOCK.search(json.dumps(each.parameters)):
-            with suppress(InputError):  # The user has deleted its block, which the run will say.
+            with suppress(InputError):  # The user has deleted the block. The run will report that.
                 yield each, without_secrets(with_block_values(each.parameters))

@@ -26,11 +26,11 @@ SCHEDULE_TAG = "rlcore-schedule"
 MAX_RESUMES = 3
 """How often a run that crashes is started again."""
 INTERRUPTED = "Interrupted"
-"""The state of a run that saved itself because it was told to end. It has a wider limit, as it is not at fault."""
+"""The state of a run that saved a checkpoint and stopped on SIGTERM. It may restart more often than after crashes."""
 _MAX_INTERRUPTIONS = 20
 _GAVE_UP = "GaveUp"
-_SETTLING = timedelta(seconds=5)
-"""Both the run and its worker report a crash. A later report would undo the restart."""
+_RESTART_DELAY = timedelta(seconds=5)
+"""How long a restart waits. The run and its worker both report a crash, and a late report would undo the restart."""
 _SILENCE = timedelta(minutes=15)
 _OURS = FlowFilter.model_validate({"name": {"any_": ["train", "resume", "retrain", "monitor", "tune", "compare"]}})
 
@@ -44,7 +44,7 @@ def recover() -> None:
 
 
 def sweep(everywhere: bool) -> None:
-    """The home's marks show at once which of its processes have died. `everywhere` also goes by long silence."""
+    """Find dead runs among this home's processes, and with `everywhere` also by missing heartbeats. Restart them."""
     with get_client(sync_client=True) as client:
         note_deaths(client)
         if everywhere:
@@ -56,7 +56,7 @@ def sweep(everywhere: bool) -> None:
         crashed = {"name": {"any_": ["Crashed", INTERRUPTED]}}
         for run in _runs(client, state=crashed, deployment_id={"is_null_": False}):
             with _unless_forbidden():
-                if run.state and run.state.timestamp < datetime.now(UTC) - _SETTLING and _is_ours(client, run):
+                if run.state and run.state.timestamp < datetime.now(UTC) - _RESTART_DELAY and _is_ours(client, run):
                     _start_again(client, run)
         _hurry_resumed(client)
         _skip_missed(client)
@@ -64,7 +64,7 @@ def sweep(everywhere: bool) -> None:
 
 @contextmanager
 def _unless_forbidden() -> Iterator[None]:
-    """A team's server may keep us from a colleague's run, which is no reason to leave our own."""
+    """Skip a run that a shared server does not let this user change, so that the other runs are still handled."""
     try:
         yield
     except PrefectHTTPStatusError as error:
@@ -73,12 +73,13 @@ def _unless_forbidden() -> Iterator[None]:
 
 
 def note_deaths(client: SyncPrefectClient) -> None:
+    """End the Prefect and MLflow runs whose process, started from this home, has died."""
     for mark in presence.marks("flow"):
         if not mark.process.is_alive():
             try:
                 run = client.read_flow_run(UUID(mark.run_id))
                 if run.state and (run.state.is_running() or run.state.is_pending() or run.state.is_cancelling()):
-                    _declare_dead(client, run, "Its process ended without a word.")
+                    _declare_dead(client, run, "Its process ended unexpectedly.")
             except ObjectNotFound:
                 pass
             mark.remove()
@@ -91,7 +92,7 @@ def _runs(client: SyncPrefectClient, **conditions: Any) -> list[FlowRun]:
 
 
 def _is_ours(client: SyncPrefectClient, run: FlowRun) -> bool:
-    """A team's server may have other flows that are called `train`."""
+    """Whether the run is of one of rlcore's deployments. A shared server may have other flows called `train`."""
     try:
         return bool(
             run.deployment_id and (client.read_deployment(run.deployment_id).entrypoint or "").startswith("flows.")
@@ -101,7 +102,7 @@ def _is_ours(client: SyncPrefectClient, run: FlowRun) -> bool:
 
 
 def _is_silent(client: SyncPrefectClient, run: FlowRun) -> bool:
-    """A running flow sends a heartbeat every three minutes."""
+    """Whether the run has sent no event for too long. A running flow sends a heartbeat every three minutes."""
     since = datetime.now(UTC) - _SILENCE
     if (run.state and run.state.timestamp > since) or str(run.id) in (mark.run_id for mark in presence.marks("flow")):
         return False
@@ -128,17 +129,17 @@ def _start_again(client: SyncPrefectClient, run: FlowRun) -> None:
 
 
 def _hurry_resumed(client: SyncPrefectClient) -> None:
-    """Prefect asks for a schedule's slot every 30 seconds, so newer runs would keep getting it before a resumed one."""
+    """Start a restarted run once its schedule is idle. Prefect checks every 30 s, so newer runs would overtake it."""
     for run in _runs(client, state={"name": {"any_": ["AwaitingConcurrencySlot"]}}, tags={"all_": [SCHEDULE_TAG]}):
         busy = {"state": {"type": {"any_": ["RUNNING", "PENDING"]}}, "deployment_id": {"any_": [run.deployment_id]}}
-        due = run.next_scheduled_start_time  # If that is near, a worker may be taking it just now.
-        if run.run_count and due and due > datetime.now(UTC) + _SETTLING and not _runs(client, **busy):
+        due = run.next_scheduled_start_time  # If that is soon, a worker may be starting the run right now.
+        if run.run_count and due and due > datetime.now(UTC) + _RESTART_DELAY and not _runs(client, **busy):
             with _unless_forbidden():
                 client.set_flow_run_state(run.id, AwaitingRetry(scheduled_time=datetime.now(UTC)))
 
 
 def _skip_missed(client: SyncPrefectClient) -> None:
-    """Runs pile up behind a slow one, or while nothing is running. Of those that never began, one is enough."""
+    """Keep only the oldest of a schedule's overdue runs. They pile up behind a slow run, or while no worker is up."""
     overdue = _runs(
         client,
         state={"type": {"any_": ["SCHEDULED"]}},

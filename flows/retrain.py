@@ -13,15 +13,14 @@ from flows.events import RetrainingResult
 from flows.experiment import Experiment, parse_overrides, with_overrides
 from flows.hooks import HOOKS
 from flows.parameters import storing_no_secrets, with_block_values, without_secrets
-from flows.promotion import Model, fetch, settle
 from flows.support.interrupts import stop_on_signals
 from flows.tasks.base import Scope, is_deployed
-from flows.tasks.challenger import concluded, decision_of, finish_challenger
+from flows.tasks.challenger import decision_of, evaluate_champion, finish_challenger, report_verdict
 from flows.tasks.environment import earlier_attempt, restore, set_up
-from flows.tasks.judging import evaluate_champion
 from flows.tasks.locks import RetrainingLock
 from flows.tasks.rounds import stopped
 from flows.tracking import decisions
+from flows.tracking.model import LoadedModel, fetch
 from flows.tracking.registry import require_champion
 from flows.tracking.runs import RETRAINING_TAG
 from flows.tracking.store import open_store
@@ -52,40 +51,40 @@ def retrain(
     name, overrides = require_champion(store, name).name, with_block_values(overrides or [])
     asked_for = [steps, without_secrets({"overrides": overrides})["overrides"], from_scratch]
     request = hashlib.sha256(json.dumps(asked_for).encode()).hexdigest()[:16]
-    origin = {"reason": reason[:200], "request": request, "flow_run_id": str(flow_run.id)}
+    origin: dict[str, Any] = {"reason": reason[:200], "request": request, "flow_run_id": str(flow_run.id)}
     with stop_on_signals() as stop, Scope(stop, {RETRAINING_TAG: json.dumps(origin)}) as scope:
         lock = RetrainingLock(scope, name, stop)
         if not lock.acquire(request if deployed and not earlier_attempt(store) else None):
             return stopped("It had not begun.") if stop.is_set() else _merged("The same retraining is waiting already.")
-        settle(store, name)
+        decisions.settle(store, name)
         past, attempt, began = decisions.history(store, name), earlier_attempt(store), time.time()
         if own := decision_of(store, name, origin["flow_run_id"]):
-            return concluded(RetrainingResult(name, attempt.id if attempt else None, own))
+            return report_verdict(RetrainingResult(name, attempt.id if attempt else None, own))
         if attempt:
-            return finish_challenger(attempt if attempt.finished else restore(attempt.id, None, scope), lock, **origin)
-        asked = flow_run.scheduled_start_time.timestamp()
+            return finish_challenger(attempt if attempt.finished else restore(attempt.id, None, scope), lock, origin)
+        scheduled = flow_run.scheduled_start_time.timestamp()
         for decision in (each for each in past if deployed and each.was_carried_out):
             is_later = after_decision is not None and decision.number > after_decision
-            if is_later or (decision.request == request and (decision.began or 0) > asked):
-                return _merged(f"Decision {decision.number} came from a later look at the same question.")
+            if is_later or (decision.request == request and (decision.began or 0) > scheduled):
+                return _merged(f"Decision {decision.number} was made after this retraining was scheduled for.")
         champion = fetch(require_champion(store, name))
-        experiment = challengers_experiment(champion, steps, overrides, from_scratch, len(past))
+        experiment = _experiment_of_challenger(champion, steps, overrides, from_scratch, len(past))
         job = set_up(evaluate_champion(champion, experiment, len(past) + 1), scope)
-        return finish_challenger(job, lock, began=began)
+        return finish_challenger(job, lock, origin | {"began": began})
 
 
-def challengers_experiment(
-    champion: Model, steps: int | None, overrides: list[str] | None, from_scratch: bool, decided: int
+def _experiment_of_challenger(
+    champion: LoadedModel, steps: int | None, overrides: list[str] | None, from_scratch: bool, decided: int
 ) -> Experiment:
-    """The champion's settings with a new seed, so that a challenger that was refused is not simply made again."""
+    """The champion's settings with a new seed, so that a refused challenger is not simply trained again."""
     training: dict[str, Any] = {"seed": champion.experiment.training.seed + max(decided, 1)}
     training |= {} if from_scratch else {"demonstrations": None}
     start = {"warm_start": None if from_scratch else champion.version.uri, "training": training}
     budget = [{"training": {"steps": steps}}] if steps is not None else []
-    changed = with_overrides(champion.experiment, [start, *budget, *parse_overrides(overrides or ())])
-    if changed.name != champion.experiment.name:
+    experiment = with_overrides(champion.experiment, [start, *budget, *parse_overrides(overrides or ())])
+    if experiment.name != champion.experiment.name:
         raise InputError("--set: a challenger keeps its champion's name")
-    return changed
+    return experiment
 
 
 def _merged(why: str) -> State[Any]:

@@ -1,23 +1,21 @@
 """The flows that train an agent and register its best policy: from the start, or from a run's checkpoint."""
 
-from typing import Annotated, Any
+from typing import Any
 
 from prefect import State, flow
-from prefect.runtime import flow_run
 from prefect.states import Completed, Failed
-from pydantic import BeforeValidator
 
 from flows.events import GroupResult, announce
 from flows.executors.seeds import train_seeds
-from flows.experiment import Experiment, as_sections, from_sections, load_experiment, parse_overrides
+from flows.experiment import Experiment
 from flows.hooks import HOOKS
-from flows.parameters import storing_no_secrets, with_block_values
+from flows.parameters import ExperimentParameter, flow_run_name, resolve_experiment, storing_no_secrets
 from flows.support.interrupts import stop_on_signals
 from flows.tasks.base import Job, Scope
 from flows.tasks.challenger import awaits_verdict, finish_challenger
 from flows.tasks.environment import earlier_attempt, restore, runs_of_this_flow_run, set_up
 from flows.tasks.locks import RetrainingLock
-from flows.tasks.rounds import carry_out, stopped
+from flows.tasks.rounds import run_job, stopped
 from flows.tracking.names import require_own_name
 from flows.tracking.registry import model_name
 from flows.tracking.runs import find_run
@@ -25,48 +23,33 @@ from flows.tracking.store import open_store
 from rlcore.errors import TrainingError
 
 
-def _as_sections(value: Any) -> Any:
-    return as_sections(value) if isinstance(value, Experiment) else value
-
-
-GivenExperiment = Annotated[str | dict[str, Any], BeforeValidator(_as_sections)]
-
-
-def loaded(experiment: str | dict[str, Any], overrides: list[str] | None) -> Experiment:
-    """The experiment that a flow's two parameters stand for."""
-    experiment, changes = with_block_values(experiment), parse_overrides(with_block_values(overrides or []))
-    return load_experiment(experiment, changes) if isinstance(experiment, str) else from_sections(experiment, changes)
-
-
-def run_name() -> str:
-    given = _as_sections(flow_run.parameters["experiment"])
-    return f"{flow_run.flow_name} {given if isinstance(given, str) else given.get('name', '')}".strip()
-
-
 @storing_no_secrets
-@flow(name="train", flow_run_name=run_name, persist_result=False, **HOOKS)
-def train(experiment: GivenExperiment, overrides: list[str] | None = None, seeds: int | None = None) -> Any:
+@flow(name="train", flow_run_name=flow_run_name, persist_result=False, **HOOKS)
+def train(experiment: ExperimentParameter, overrides: list[str] | None = None, seeds: int | None = None) -> Any:
     """Train an agent and register its best policy.
 
     Args:
         experiment: An environment such as CartPole-v1, the full path of an experiment file, or that file's sections.
         overrides: KEY=VALUE changes to it, such as training.steps=200k.
-        seeds: So many runs side by side, from the experiment's seed upwards.
+        seeds: The number of runs to train in parallel, from the experiment's seed upwards.
     """
-    settings = loaded(experiment, overrides)
-    require_own_name(open_store(), settings)
+    return _train(resolve_experiment(experiment, overrides), seeds)
+
+
+def _train(experiment: Experiment, seeds: int | None) -> State[Any]:
+    require_own_name(open_store(), experiment)
     with stop_on_signals() as stop, Scope(stop) as scope:
-        if seeds is not None or settings.resources.ray:
-            return _ended_together(train_seeds(settings, 1 if seeds is None else seeds, scope))
+        if seeds is not None or experiment.resources.ray:
+            return _state_of_group(train_seeds(experiment, 1 if seeds is None else seeds, scope))
         attempt = earlier_attempt(open_store())
         if attempt and attempt.finished:
             return Completed(name="Registered", message=f"{attempt.model_uri} was registered by an earlier attempt.")
-        return _ended(restore(attempt.id, None, scope) if attempt else set_up(settings, scope))
+        return _train_one(restore(attempt.id, None, scope) if attempt else set_up(experiment, scope))
 
 
 @flow(name="resume", flow_run_name="resume {run_id}", persist_result=False, **HOOKS)
 def resume(run_id: str, steps: int | None = None) -> Any:
-    """Go on with an MLflow run from its latest checkpoint. A challenger then gets its verdict.
+    """Continue an MLflow run from its latest checkpoint. A challenger then gets its verdict.
 
     Args:
         run_id: The MLflow run.
@@ -80,19 +63,20 @@ def resume(run_id: str, steps: int | None = None) -> Any:
             if not lock.acquire():
                 return stopped("It had not begun.")
             if awaits_verdict(store, run := find_run(store, run_id)):
-                return finish_challenger(run if run.finished and not steps else restore(run_id, steps, scope), lock)
-        if run.finished and run.model_uri and run_id in (each.info.run_id for each in runs_of_this_flow_run(store)):
+                work = run if run.finished and not steps else restore(run_id, steps, scope)
+                return finish_challenger(work, lock, run.retraining or {})
+        if run.finished and run.model_uri and run_id in runs_of_this_flow_run(store):
             return Completed(name="Registered", message=f"{run.model_uri} was registered by an earlier attempt.")
-        return _ended(restore(run_id, steps, scope))
+        return _train_one(restore(run_id, steps, scope))
 
 
-def _ended(job: Job) -> State[Any]:
-    if (result := carry_out(job)) is None:
+def _train_one(job: Job) -> State[Any]:
+    if (result := run_job(job)) is None:
         return stopped(f"Stopped at step {job.trainer.steps:,}.")
     return Completed(name="Registered", message=f"{result.model_uri} scores {result.return_mean:.6g}.", data=result)
 
 
-def _ended_together(group: GroupResult) -> State[Any]:
+def _state_of_group(group: GroupResult) -> State[Any]:
     announce(group)
     count = len(group.runs) + len(group.failed) + len(group.stopped)
     if group.stopped:

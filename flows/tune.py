@@ -5,16 +5,19 @@ import statistics
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from prefect import flow
+from prefect import State, flow
 from prefect.states import Completed
 
+from flows.analysis.space import Space, space_of, with_params
+from flows.analysis.trials import Trial
 from flows.executors.dispatcher import dispatching
 from flows.executors.seeds import pinned
 from flows.experiment import Experiment, dump_experiment
 from flows.experiment.groups import digest, group_of
 from flows.experiment.sections import ResourceSettings, TuningSettings
 from flows.hooks import HOOKS
-from flows.parameters import storing_no_secrets
+from flows.parameters import ExperimentParameter, flow_run_name, resolve_experiment, storing_no_secrets
+from flows.search import UNTUNED, Finalist, Search
 from flows.support.interrupts import stop_on_signals
 from flows.support.wording import number
 from flows.tasks.base import Scope
@@ -23,11 +26,7 @@ from flows.tasks.rounds import stopped
 from flows.tracking import searches
 from flows.tracking.names import require_own_name
 from flows.tracking.runs import TrackedRun
-from flows.tracking.store import open_store, patiently
-from flows.train import GivenExperiment, loaded, run_name
-from flows.tuning.search import UNTUNED, Finalist, Search
-from flows.tuning.space import Space, space_of, with_params
-from flows.tuning.trials import Trial
+from flows.tracking.store import open_store
 from rlcore.errors import TrainingError
 from rlcore.training.settings import inspect_run
 
@@ -42,7 +41,7 @@ class TuningResult:
     best_trial: int
     params: dict[str, Any]
     return_mean: float
-    """On the fresh seeds."""
+    """The best trial's mean score on the fresh seeds."""
     untuned_return: float | None
     improved: bool
     """Whether the evidence shows that it beats the experiment as it was given."""
@@ -55,54 +54,57 @@ class TuningResult:
 
 
 @storing_no_secrets
-@flow(name="tune", flow_run_name=run_name, persist_result=False, **HOOKS)
-def tune(experiment: GivenExperiment, overrides: list[str] | None = None, restart: bool = False) -> Any:
-    """Search the experiment's tuning.space, and confirm the best on fresh seeds. An earlier such search goes on.
+@flow(name="tune", flow_run_name=flow_run_name, persist_result=False, **HOOKS)
+def tune(experiment: ExperimentParameter, overrides: list[str] | None = None, restart: bool = False) -> Any:
+    """Search the experiment's tuning.space, and confirm the best on fresh seeds. An unfinished search continues.
 
     Args:
         experiment: An environment such as CartPole-v1, the full path of an experiment file, or that file's sections.
         overrides: KEY=VALUE changes to it, such as tuning.trials=50.
-        restart: Begin a new search, although neither the settings nor the environment have changed.
+        restart: Begin a new search, even if the settings and the environment are unchanged.
     """
-    given = loaded(experiment, overrides)
-    require_own_name(open_store(), given)
-    space, inspection = space_of(given), inspect_run(given)
-    shared = pinned(given, inspection)
-    shared = shared.model_copy(update={"name": f"{given.name[:190]} tuning"})
-    is_new = restart and not runs_of_this_flow_run(open_store())
+    return _tune(resolve_experiment(experiment, overrides), restart)
+
+
+def _tune(experiment: Experiment, restart: bool) -> State[Any]:
+    require_own_name(store := open_store(), experiment)
+    space, inspection = space_of(experiment), inspect_run(experiment)
+    # Trials are logged under a name of their own, apart from the experiment's real runs.
+    template = pinned(experiment, inspection).model_copy(update={"name": f"{experiment.name[:190]} tuning"})
+    key, is_new = _search_key(template, space), restart and not runs_of_this_flow_run(store)
     with (
         stop_on_signals() as stop,
         Scope(stop) as scope,
-        dispatching(shared, scope) as dispatcher,
-        searches.holding(
-            open_store(), shared, _identity(shared, space), inspection.fingerprint, is_new, scope.tags
-        ) as run,
+        dispatching(template, scope) as dispatcher,
+        searches.open_search(store, template, key, inspection.fingerprint, is_new, scope.tags) as run,
     ):
-        search = Search(shared, space, run, dispatcher)
-        search.try_out()
-        finalists = [] if stop.is_set() else search.confirm()
+        search = Search(template, space, run, dispatcher)
+        search.run_trials()
+        finalists = [] if stop.is_set() else search.run_finalists()
         if stop.is_set():
             run.end("KILLED")
             return stopped("The same command goes on with the search.")
-        result = _concluded(given, run, search.trials, finalists)
+        result = _choose_best(experiment, run, search.trials, finalists)
         run.end("FINISHED")
     return Completed(name="Tuned", message=f"Trial {result.best_trial} is best. {result.why}", data=result)
 
 
-def _identity(experiment: Experiment, space: Space) -> str:
-    """More trials or finalists, or other machines, are the same search."""
+def _search_key(experiment: Experiment, space: Space) -> str:
+    """Identifies a search that can be continued. The number of trials and finalists, and the machines, may change."""
     method = experiment.tuning.model_dump(include={"sampler", "seeds", "prune"})
     dimensions = {key: dimension.model_dump(mode="json") for key, dimension in space.items()}
     return digest([group_of(experiment).digest, experiment.training.seed, method, dimensions])
 
 
-def _concluded(given: Experiment, run: TrackedRun, trials: list[Trial], finalists: list[Finalist]) -> TuningResult:
-    from flows.comparison.evidence import verdict
+def _choose_best(
+    experiment: Experiment, run: TrackedRun, trials: list[Trial], finalists: list[Finalist]
+) -> TuningResult:
+    from flows.analysis.scores import verdict
 
     *tuned, untuned = finalists
-    if not (sound := [each for each in tuned if each.returns]):
+    if not (scored := [each for each in tuned if each.returns]):
         raise TrainingError("no trial has a score on the fresh seeds; its runs in MLflow have the errors")
-    best = max(sound, key=lambda each: (-each.failed, statistics.fmean(each.returns)))
+    best = max(scored, key=lambda each: (-each.failed, statistics.fmean(each.returns)))
     mean, before = (statistics.fmean(each.returns) if each.returns else None for each in (best, untuned))
     assert mean is not None and best.trial is not None
     scores = {each.name: each.returns for each in (best, untuned) if each.returns}
@@ -115,13 +117,13 @@ def _concluded(given: Experiment, run: TrackedRun, trials: list[Trial], finalist
     )
     plain = {"tuning": TuningSettings(), "resources": ResourceSettings()}
     text = f"# Trial {best.trial} of search {run.id}. {why}\n"
-    text += dump_experiment(with_params(given, best.params).model_copy(update=plain))
-    store, record = run.store, {"trials": [*map(asdict, trials)], "finalists": [*map(asdict, finalists)]}
-    for name, content in {RESULT_FILE: text, "trials.json": json.dumps(record, indent=1)}.items():
-        patiently(lambda: store.client.log_text(run.id, content, name))  # noqa: B023
+    text += dump_experiment(with_params(experiment, best.params).model_copy(update=plain))
+    record = {"trials": [*map(asdict, trials)], "finalists": [*map(asdict, finalists)]}
+    run.log_text(RESULT_FILE, text)
+    run.log_text("trials.json", json.dumps(record, indent=1))
     run.set_tag("best_trial", best.trial)
     return TuningResult(
-        name=given.name,
+        name=experiment.name,
         search_id=run.id,
         best_trial=best.trial,
         params=best.params,
@@ -132,6 +134,6 @@ def _concluded(given: Experiment, run: TrackedRun, trials: list[Trial], finalist
         finalists=finalists,
         trials=trials,
         experiment_file=text,
-        view_url=store.view_url(run.experiment_id),
-        ui_command=store.ui_command(),
+        view_url=run.store.view_url(run.experiment_id),
+        ui_command=run.store.ui_command(),
     )

@@ -1,4 +1,4 @@
-"""The `rlcore` command. Commands import TensorFlow, Prefect and MLflow only once their input has passed."""
+"""The `rlcore` command. Commands import TensorFlow, Prefect and MLflow only after their input has been checked."""
 
 import gc
 import os
@@ -62,11 +62,11 @@ def main() -> None:
         failure = _explain(error)
         output.failure(failure)
         code = failure.exit_code
-    # On its way out, Prefect would spend minutes offering its queued events to a server that has died.
+    # At exit, Prefect would spend minutes sending its queued events to a server that has died.
     last_resort = threading.Timer(_EXIT_SECONDS, os._exit, [code])
     last_resort.daemon = True
     last_resort.start()
-    gc.freeze()  # Spares the interpreter a last search for garbage.
+    gc.freeze()  # Skips the interpreter's final garbage collection.
     sys.exit(code)
 
 
@@ -95,7 +95,7 @@ def _explain(error: BaseException) -> Failure:
 
 
 def _refusal(error: BaseException) -> str | None:
-    """If a server has turned the credentials down."""
+    """The message for an error that means that a server has rejected the credentials, and otherwise None."""
     from flows.services.access import refusal
 
     if hasattr(error, "get_http_status_code"):

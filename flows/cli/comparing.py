@@ -15,7 +15,7 @@ from flows.support.wording import number
 from rlcore.errors import InputError
 
 if TYPE_CHECKING:
-    from flows.comparison.ranking import Ranking
+    from flows.analysis.ranking import Ranking
 
 
 def compare(
@@ -27,7 +27,7 @@ def compare(
     if out and out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out: the report replaces this file, so its name must end in .html, unlike {out}")
     with without_collection():
-        from flows.comparison.study import compare_runs
+        from flows.comparison import compare_runs
         from flows.tracking.store import open_store
 
         found = compare_runs(name, out and out.expanduser().absolute())
@@ -59,7 +59,7 @@ def _shown(ranking: "Ranking") -> list[RenderableType]:
             "Group": group.name,
             "Settings that differ": "\n".join(f"{key}={value}" for key, value in group.settings.items()),
             "Seeds": str(group.seeds),
-            "Not counted": group.mishaps,
+            "Not counted": group.not_counted,
             "Return, IQM": "" if group.return_iqm is None else number(group.return_iqm),
             "Range": f"{number(min(group.returns))} to {number(max(group.returns))}" if group.seeds > 1 else "",
             "95% interval": " to ".join(map(number, group.return_interval or ())),

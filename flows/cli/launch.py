@@ -8,13 +8,7 @@ from uuid import UUID
 
 from prefect import Flow, get_client
 from prefect.client.orchestration import SyncPrefectClient
-from prefect.client.schemas.filters import (
-    FlowRunFilter,
-    FlowRunFilterId,
-    TaskRunFilter,
-    TaskRunFilterState,
-    TaskRunFilterStateType,
-)
+from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
 from prefect.client.schemas.objects import TERMINAL_STATES
 from prefect.events.worker import EventsWorker
 from prefect.flow_engine import run_flow
@@ -33,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 
 def launch(flow: Flow[..., Any], **parameters: Any) -> Any:
-    """Call `flow`. Prefect keeps no record of it if it refuses its input."""
+    """Call `flow`. If it refuses its input, its flow run is deleted from Prefect."""
     require_server()
     with get_client(sync_client=True) as client:
         flow_run = client.create_flow_run(flow, parameters=flow.serialize_parameters(parameters), state=Pending())
@@ -55,19 +49,15 @@ def launch(flow: Flow[..., Any], **parameters: Any) -> Any:
 
 
 def _wait_for_records(client: SyncPrefectClient, flow_run: UUID, task_runs: Collection[UUID]) -> None:
-    """Task runs reach the database as events, which the client and the server both hold in memory."""
+    """Wait until the server has stored all task runs. They travel as events, which both sides buffer in memory."""
     if error := client.api_healthcheck():
         raise error
     APILogWorker.drain_all(timeout=_RECORDING_SECONDS)
     EventsWorker.drain_all(timeout=_RECORDING_SECONDS)
-    ended = TaskRunFilterState(type=TaskRunFilterStateType(any_=list(TERMINAL_STATES)))
-    deadline = time.monotonic() + _RECORDING_SECONDS
-    while task_runs and not client.read_task_runs(
-        flow_run_filter=FlowRunFilter(id=FlowRunFilterId(any_=[flow_run])),
-        task_run_filter=TaskRunFilter(state=ended),
-        offset=len(task_runs) - 1,
-        limit=1,
-    ):
+    own = FlowRunFilter.model_validate({"id": {"any_": [flow_run]}})
+    ended = TaskRunFilter.model_validate({"state": {"type": {"any_": list(TERMINAL_STATES)}}})
+    deadline, last = time.monotonic() + _RECORDING_SECONDS, len(task_runs) - 1
+    while task_runs and not client.read_task_runs(flow_run_filter=own, task_run_filter=ended, offset=last, limit=1):
         if time.monotonic() > deadline:
             raise TimeoutError(f"the server had not stored every task run after {_RECORDING_SECONDS} seconds")
         time.sleep(0.05)

@@ -32,9 +32,9 @@ def evaluate(
     """Play a registered model on its environment, or on a changed one."""
     from flows.experiment import parse_overrides, with_absolute_files, with_overrides
 
-    parse_overrides(assignments or ())  # A slip is refused before the slow imports.
+    parse_overrides(assignments or ())  # A typo is refused before the slow imports.
 
-    from rlcore.evaluation.episodes import play_policy
+    from flows import scoring
     from rlcore.training.settings import inspect_run
 
     uri, policy, trained, scored_on = _fetch(model)
@@ -51,8 +51,7 @@ def evaluate(
         output.notice(note)
     if changes := scored_on and inspection.fingerprint.changes_since(scored_on):
         output.notice(f"The environment is not what it was when this model was scored: {changes}.")
-    policy = policy.sampling(experiment.evaluation.sample)
-    result = play_policy(policy, inspection, experiment.evaluation, experiment.training.seed)
+    result = scoring.score(policy.sampling(experiment.evaluation.sample), experiment, inspection)
     data = {
         "model_uri": uri,
         "return_mean": result.mean,

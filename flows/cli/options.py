@@ -27,7 +27,7 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object on standard 
 Agent = Annotated[str | None, Option(metavar="TYPE", help="The algorithm. By default ppo.")]
 Steps = Annotated[str | None, Option(metavar="N", help="A run's budget in environment steps, such as 100k.")]
 Seed = Annotated[str | None, Option(metavar="S", help="Fixes training and evaluation. By default 0.")]
-Seeds = Annotated[int | None, Option(metavar="K", min=1, max=1000, help="So many runs, from --seed upwards.")]
+Seeds = Annotated[int | None, Option(metavar="K", min=1, max=1000, help="The number of runs, from --seed upwards.")]
 ExperimentName = Annotated[str | None, Option(help="The MLflow experiment and registered model.")]
 Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Train on this running Ray cluster, as HOST:PORT.")]
 Parallel = Annotated[str | None, Option(metavar="N", help="The most runs at a time. By default as many as fit.")]

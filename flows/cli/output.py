@@ -37,14 +37,14 @@ _LIBRARIES = (
 
 @dataclass
 class Failure(Exception):
-    """How a command ends badly. Raised from another error, it adds the run to that error's message."""
+    """An error that ends a command. If it is raised from another error, that error's message is shown with `run_id`."""
 
     message: str = ""
     exit_code: int = 1
     run_id: str | None = None
     details: str = ""
     data: Mapping[str, Any] = field(default_factory=dict)
-    """What was achieved all the same, for `--json`."""
+    """The partial results, for `--json`."""
 
 
 class Output(logging.Handler):
@@ -61,7 +61,7 @@ class Output(logging.Handler):
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors="backslashreplace", line_buffering=True)
-        if as_json:  # At the level of descriptors, since C code and worker processes print too.
+        if as_json:  # Redirect the file descriptors, since C code and worker processes print too.
             self._json = os.fdopen(os.dup(1), "w")
             os.dup2(2, 1)
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
@@ -71,7 +71,7 @@ class Output(logging.Handler):
         self.silence_libraries()
 
     def silence_libraries(self) -> None:
-        """Unless `RLCORE_DEBUG` is set. The user's own logging and warnings still show."""
+        """Hide libraries' logs and warnings unless `RLCORE_DEBUG` is set. Those of the user's own code still show."""
         if not os.environ.get("RLCORE_DEBUG"):
             os.environ.setdefault("MLFLOW_CONFIGURE_LOGGING", "false")
             os.environ.setdefault("PREFECT_INTERNAL_LOGGING_LEVEL", "CRITICAL")
@@ -97,7 +97,7 @@ class Output(logging.Handler):
     def result(
         self, data: Mapping[str, Any], rows: Sequence[tuple[str, str]], above: Sequence[RenderableType] = ()
     ) -> None:
-        """Print `data` for a program, or for a person tables and labelled `rows`. Those are never wrapped."""
+        """Print `data` as JSON under `--json`, and otherwise the tables `above` and the labelled `rows`, unwrapped."""
         if self._json:
             self._print_json(data)
         else:
@@ -125,7 +125,7 @@ class Output(logging.Handler):
 
 
 def _finite(value: Any) -> Any:
-    """JSON has no NaN and no infinity."""
+    """Replace NaN and infinity, which JSON lacks, by None."""
     if isinstance(value, Mapping):
         return {key: _finite(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -134,7 +134,7 @@ def _finite(value: Any) -> Any:
 
 
 def table(rows: Sequence[Mapping[str, str]], text_columns: int) -> Table:
-    """The first columns are text, which folds, and the others are numbers. One that is always empty is left out."""
+    """The first `text_columns` columns hold text, which may wrap, and the rest numbers. Empty columns are left out."""
     shown = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
     for heading in headings:

@@ -1,8 +1,5 @@
 """Shows how training goes: a bar on a terminal, and a line for each round anywhere else."""
 
-from types import TracebackType
-from typing import Self
-
 from rich import progress
 
 from flows.cli.output import output
@@ -11,13 +8,13 @@ from flows.support.wording import number
 
 
 class ProgressDisplay:
-    """A watcher of the training flow."""
+    """Receives a flow's events and shows them. Enter `bar` as a context manager to display it."""
 
     def __init__(self) -> None:
         self.started: Started | None = None
         self.result: TrainingResult | RetrainingResult | GroupResult | None = None
         self._speed = self._return = ""
-        self._bar = progress.Progress(
+        self.bar = progress.Progress(
             progress.SpinnerColumn(),
             progress.BarColumn(bar_width=None),
             progress.TextColumn("{task.description}", markup=False),
@@ -27,18 +24,7 @@ class ProgressDisplay:
             refresh_per_second=4,
             transient=True,
         )
-        self._task = self._bar.add_task("starting", total=None)
-
-    def __enter__(self) -> Self:
-        if not self._bar.disable:
-            self._bar.start()
-        return self
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
-        if not self._bar.disable:
-            self._bar.stop()
+        self._task = self.bar.add_task("starting", total=None)
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, Started):
@@ -48,16 +34,16 @@ class ProgressDisplay:
                 f"{verb} {event.name} with {event.agent} for {event.budget:,} steps "
                 f"on {event.device} ({event.driver} driver), run {event.run_id}"
             )
-            self._bar.update(self._task, description="compiling", total=event.budget, completed=event.steps)
+            self.bar.update(self._task, description="compiling", total=event.budget, completed=event.steps)
         elif isinstance(event, TrainingResult | RetrainingResult | GroupResult):
             self.result = event
         elif isinstance(event, Tally):
             if event.line:
                 output.console.print(event.line)
             status = f"{int(event.done)}/{event.total} {event.unit}"
-            self._bar.update(self._task, description=status, total=event.total, completed=event.done)
+            self.bar.update(self._task, description=status, total=event.total, completed=event.done)
         elif isinstance(event, Evaluated):
-            if self._bar.disable:
+            if self.bar.disable:
                 result = "" if event.return_mean is None else f"  evaluation {number(event.return_mean)}"
                 output.console.print(f"{self._status(event.steps)}{result}")
         else:
@@ -65,7 +51,7 @@ class ProgressDisplay:
                 self._speed = f"  {speed:,.0f} steps/s"
             if (latest := event.metrics.get("train/return")) is not None:
                 self._return = f"  return {number(latest)}"
-            self._bar.update(self._task, description=self._status(event.steps), completed=event.steps)
+            self.bar.update(self._task, description=self._status(event.steps), completed=event.steps)
 
     def _status(self, steps: int) -> str:
         budget = f"{self.started.budget:,}" if self.started else ""

@@ -22,12 +22,12 @@ _PATHS = "environment.path", "environment.working_folder", "training.demonstrati
 
 
 def checked_champion(name: str, assignments: list[str] | None) -> tuple[str, list[str]]:
-    """The registered name, and overrides that fit its champion and mean the same in a worker's folder."""
+    """The registered name, and the overrides, checked against its champion and with absolute paths for a worker."""
     from flows.experiment import parse_overrides, with_absolute_files, with_overrides
 
-    parse_overrides(assignments or ())  # A slip is refused before the slow imports.
+    parse_overrides(assignments or ())  # A typo is refused before the slow imports.
 
-    from flows.promotion import fetch
+    from flows.tracking.model import fetch
     from flows.tracking.registry import require_champion
     from flows.tracking.store import open_store
 
@@ -61,15 +61,10 @@ def retrain(
 
     def prepare() -> dict[str, Any]:
         registered, overrides = checked_champion(name, assignments)
-        return {
-            "name": registered,
-            "steps": budget,
-            "overrides": overrides,
-            "from_scratch": from_scratch,
-            "reason": "a command",
-        }
+        options = {"steps": budget, "from_scratch": from_scratch, "reason": "a command"}
+        return {"name": registered, "overrides": overrides, **options}
 
-    result = run_flow("retrain", prepare, judges=lambda: True)
+    result = run_flow("retrain", prepare, awaits_verdict=lambda: True)
     show_decision(result.name, result.decision, run_id=result.run_id)
 
 
@@ -109,14 +104,15 @@ def monitor(name: Name, assignments: Assignments = None, _json: Json = False) ->
     """Play the champion once, and ask for a retraining if its return has shifted."""
     from flows.services import record
 
-    is_heard = bool(record.running() or os.environ.get("PREFECT_API_URL"))
+    has_worker = bool(record.running() or os.environ.get("PREFECT_API_URL"))
     keys = "name", "overrides"
-    look = run_flow("monitor", lambda: dict(zip(keys, checked_champion(name, assignments), strict=True)), False)
-    if look.shifted and not is_heard:
+    result = run_flow("monitor", lambda: dict(zip(keys, checked_champion(name, assignments), strict=True)), False)
+    if result.shifted and not has_worker:
         output.notice("No worker is running to retrain it. Use `rlcore retrain`, or `rlcore up`.")
-    baseline = "set now" if look.baseline_return is None else number(look.baseline_return)
-    rows = [("Return", number(look.return_mean)), ("Baseline", baseline), ("Shifted", "yes" if look.shifted else "no")]
-    output.result(asdict(look), rows)
+    baseline = "set now" if result.baseline_return is None else number(result.baseline_return)
+    shifted = "yes" if result.shifted else "no"
+    rows = [("Return", number(result.return_mean)), ("Baseline", baseline), ("Shifted", shifted)]
+    output.result(asdict(result), rows)
 
 
 def promote(
@@ -128,17 +124,18 @@ def promote(
     """Make a version the champion, if it clearly beats the present one on that one's environment."""
     from flows import promotion
     from flows.experiment import parse_overrides, with_absolute_files, with_overrides
+    from flows.tracking.model import fetch
     from flows.tracking.registry import champion_of, version_of
     from flows.tracking.store import open_store
 
     store = open_store()
     version = version_of(store, model)
     try:
-        today = promotion.fetch(champion_of(store, version.name) or version).experiment
+        experiment = fetch(champion_of(store, version.name) or version).experiment
     except InputError:  # A champion that is damaged must still be replaceable.
-        today = promotion.fetch(version).experiment
-    overrides = parse_overrides(with_absolute_files(today, assignments or ()))
-    decision = promotion.challenge(store, version, with_overrides(today, overrides), force, reason="a command")
+        experiment = fetch(version).experiment
+    overrides = parse_overrides(with_absolute_files(experiment, assignments or ()))
+    decision = promotion.challenge(store, version, with_overrides(experiment, overrides), force, reason="a command")
     if force and not decision.promoted:
         raise Failure(f"{version.uri} cannot be champion, even by force. {decision.why}")
     show_decision(version.name, decision)
@@ -156,16 +153,15 @@ def rollback(name: Name, _json: Json = False) -> None:
 
 def history(name: Name, _json: Json = False) -> None:
     """List every decision about a name's champion, with its evidence, and the retrainings that failed."""
-    from flows import promotion
     from flows.tracking import decisions
     from flows.tracking.registry import champion_of, registered_name
     from flows.tracking.store import open_store
 
     store = open_store()
     name = registered_name(store, name)
-    promotion.settle(store, name)
+    decisions.settle(store, name)
     past, failed, champion = decisions.history(store, name), decisions.failures(store, name), champion_of(store, name)
-    entries = [(each.time, str(each.number), _told(each), each.reason) for each in past]
+    entries = [(each.time, str(each.number), _described(each), each.reason) for each in past]
     entries += [(each.time, "-", f"a retraining failed. {each.error}", each.reason) for each in failed]
     rows = [
         (f"{place}  {minute(time)}", text + (f" Asked for by: {reason}" if reason else ""))
@@ -180,7 +176,7 @@ def history(name: Name, _json: Json = False) -> None:
     output.result(data, [*rows, ("Champion", champion.uri if champion else "none")])
 
 
-def _told(decision: "Decision") -> str:
+def _described(decision: "Decision") -> str:
     if not decision.was_carried_out:
         return f"not carried out. {decision.why}"
     said = "is the first champion" if decision.verdict == "first" else decision.verdict

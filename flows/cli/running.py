@@ -13,17 +13,18 @@ def run_flow(
     name: str,
     prepare: Callable[[], dict[str, Any]],
     trains_here: bool = True,
-    judges: Callable[[], bool] = lambda: False,
+    awaits_verdict: Callable[[], bool] = lambda: False,
 ) -> Any:
-    """Returns the flow's result. While Prefect starts, `prepare` checks and returns the parameters.
+    """Run the flow `name` and return its result. While Prefect starts, `prepare` checks and returns the parameters.
 
-    A flow that `judges` is not done until its model has a verdict.
+    If `awaits_verdict` returns True, the run counts as done only once its model has been through the gate.
     """
     from flows.cli.progress import ProgressDisplay
     from flows.events import GroupResult, RetrainingResult, watching
     from flows.services import prefect_server
 
-    with prefect_server() as server, ProgressDisplay() as display, watching(display):
+    display = ProgressDisplay()
+    with prefect_server() as server, display.bar, watching(display):
         with without_collection():
             parameters = prepare()
 
@@ -41,9 +42,9 @@ def run_flow(
         try:
             return launch(flow, **parameters)
         except (Exception, KeyboardInterrupt) as error:
-            if isinstance(display.result, GroupResult):  # It tells of its failures itself.
+            if isinstance(display.result, GroupResult):  # The result lists the failed seeds itself.
                 return display.result
-            is_done = isinstance(display.result, RetrainingResult) or (display.result and not judges())
+            is_done = isinstance(display.result, RetrainingResult) or (display.result and not awaits_verdict())
             run_id = display.started.run_id if display.started and not is_done else None
             if isinstance(error, CancelledRun):
                 raise Failure(f"the run was interrupted. {error}", run_id=run_id) from None
@@ -57,7 +58,7 @@ def run_flow(
 
 @contextmanager
 def without_collection() -> Iterator[None]:
-    """Imports make millions of objects that stay. Not searching them for garbage saves seconds."""
+    """Suspend garbage collection during imports, which create millions of lasting objects. That saves seconds."""
     gc.disable()
     try:
         yield

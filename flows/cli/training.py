@@ -7,19 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from flows.cli.options import (
-    Agent,
-    Assignments,
-    ExperimentName,
-    Json,
-    Parallel,
-    Ray,
-    Seed,
-    Seeds,
-    Steps,
-    Target,
-    read_steps,
-)
+from flows.cli import options
+from flows.cli.options import Agent, Assignments, ExperimentName, Json, Parallel, Ray, Seed, Seeds, Steps, Target
 from flows.cli.output import Failure, output, score, table, view_rows
 from flows.cli.retraining import show_decision
 from flows.cli.running import run_flow
@@ -46,7 +35,7 @@ def train(
     flags = {"resources.ray": ray, "resources.parallel": parallel}
     experiment = checked_experiment(target, agent, steps, seed, name, assignments, flags)
     if seeds or experiment.resources.ray:
-        group = run_flow("train", lambda: {"experiment": named_sections(experiment), "seeds": seeds}, trains_here=False)
+        group = run_flow("train", lambda: {"experiment": for_flow(experiment), "seeds": seeds}, trains_here=False)
         _show_group(group, listed=seeds is not None)
         return
 
@@ -59,7 +48,7 @@ def train(
         store = open_store()
         if experiment.warm_start:
             resolve_model(store, experiment.warm_start)
-        return {"experiment": named_sections(experiment)}
+        return {"experiment": for_flow(experiment)}
 
     _show(run_flow("train", prepare))
 
@@ -73,7 +62,7 @@ def checked_experiment(
     assignments: list[str] | None,
     others: Mapping[str, str | None] | None = None,
 ) -> "Experiment":
-    """The experiment of a command line, once its environment and its traces have been seen to work."""
+    """Read and resolve the experiment of a command line, and check that its environment and its traces load."""
     from flows.experiment import load_experiment, nested, parse_overrides
 
     flags = {"agent.type": agent, "training.steps": steps, "training.seed": seed, "name": name, **(others or {})}
@@ -89,13 +78,20 @@ def checked_experiment(
     return experiment
 
 
-def named_sections(experiment: "Experiment") -> dict[str, Any]:
-    """A flow's parameter, with the name spelled out once it is known to be no other environment's."""
+def for_flow(experiment: "Experiment") -> "Experiment":
+    """Refuse a default name that another environment has, and return the experiment as its stored copy would load."""
     from flows.tracking.names import require_own_name
     from flows.tracking.store import open_store
+    from rlcore.config import changed
 
     require_own_name(open_store(), experiment)
-    return experiment.model_dump(mode="json")
+    # No value changes. The name and the agent's settings are marked as given, which in a stored file they all are.
+    return changed(experiment, agent=dict(experiment.agent)).model_copy(update={"name": experiment.name})
+
+
+def named_sections(experiment: "Experiment") -> dict[str, Any]:
+    """The experiment as a schedule stores it."""
+    return for_flow(experiment).model_dump(mode="json")
 
 
 def resume(
@@ -103,10 +99,10 @@ def resume(
     steps: Annotated[str | None, Option(metavar="N", help="A larger budget for the whole run.")] = None,
     _json: Json = False,
 ) -> None:
-    """Go on with a run from its latest checkpoint. A challenger then gets its verdict."""
+    """Continue a run from its latest checkpoint. A challenger then gets its verdict."""
     from flows.events import RetrainingResult
 
-    budget, is_challenger = read_steps(steps), False
+    budget, is_challenger = options.read_steps(steps), False
 
     def prepare() -> dict[str, Any]:
         nonlocal is_challenger
@@ -124,7 +120,7 @@ def resume(
         choose_device(experiment.training.device)
         return {"run_id": run_id, "steps": budget}
 
-    result = run_flow("resume", prepare, judges=lambda: is_challenger)
+    result = run_flow("resume", prepare, awaits_verdict=lambda: is_challenger)
     if isinstance(result, RetrainingResult):
         trained = asdict(result.training) if result.training else {}
         show_decision(result.name, result.decision, **trained | {"run_id": result.run_id})
@@ -146,7 +142,7 @@ def _show(result: "TrainingResult") -> None:
 
 
 def _show_group(group: "GroupResult", listed: bool) -> None:
-    """Without `listed`, it is one run that went to a cluster."""
+    """Show a table of the seeds. Without `listed`, the group is a single run on a cluster, and is shown as one."""
     runs, missing = group.runs, [*group.failed, *group.stopped]
     if runs and not listed:
         return _show(*runs.values())

@@ -15,7 +15,7 @@ from flows.cli.options import Agent, Assignments, ExperimentName, Json, Parallel
 from flows.cli.output import output, table, view_rows
 from flows.cli.project import create_file
 from flows.cli.running import run_flow
-from flows.cli.training import checked_experiment, named_sections
+from flows.cli.training import checked_experiment, for_flow
 from flows.support.wording import number
 from rlcore.errors import InputError
 
@@ -30,16 +30,16 @@ def tune(
     seed: Seed = None,
     name: ExperimentName = None,
     trials: Annotated[str | None, Option(metavar="N", help="Settings to try. By default 30, or a whole grid.")] = None,
-    seeds: Annotated[str | None, Option(metavar="K", help="Runs that score each. By default 3.")] = None,
+    seeds: Annotated[str | None, Option(metavar="K", help="Seeds for each trial. By default 3.")] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="A new file. By default NAME-tuned.yaml.")] = None,
-    restart: Annotated[bool, Option("--restart", help="Begin anew, instead of going on with the same search.")] = False,
+    restart: Annotated[bool, Option("--restart", help="Start a new search instead of continuing the last.")] = False,
     ray: Ray = None,
     parallel: Parallel = None,
     assignments: Assignments = None,
     _json: Json = False,
 ) -> None:
     """Search for better settings, confirm the best on fresh seeds, and write them as an experiment file."""
-    from flows.tuning.space import space_of
+    from flows.analysis.space import space_of
 
     if out and out.expanduser().exists():
         raise InputError(f"--out: {out} exists already")
@@ -47,21 +47,23 @@ def tune(
     experiment = checked_experiment(target, agent, steps, seed, name, assignments, flags)
     space_of(experiment)
     result: TuningResult = run_flow(
-        "tune", lambda: {"experiment": named_sections(experiment), "restart": restart}, trains_here=False
+        "tune", lambda: {"experiment": for_flow(experiment), "restart": restart}, trains_here=False
     )
-    file = out or _free_name(result)
-    if not (file.is_file() and file.read_bytes() == result.experiment_file.encode()):
+    file = out or _default_file(result)
+    if not _holds(file, result):
         file = create_file(file, result.experiment_file)
     _show(result, file)
 
 
-def _free_name(result: "TuningResult") -> Path:
-    """Or the one that holds this result already."""
+def _default_file(result: "TuningResult") -> Path:
+    """The first of NAME-tuned.yaml, NAME-tuned-2.yaml and so on that is free, or holds this result already."""
     stem = "-".join([*re.findall(r"\w+", result.name[:50]), "tuned"])
     files = (Path(f"{stem}{f'-{index}' if index > 1 else ''}.yaml") for index in count(1))
-    return next(
-        f for f in files if not f.exists() or (f.is_file() and f.read_bytes() == result.experiment_file.encode())
-    )
+    return next(file for file in files if not file.exists() or _holds(file, result))
+
+
+def _holds(file: Path, result: "TuningResult") -> bool:
+    return file.is_file() and file.read_bytes() == result.experiment_file.encode()
 
 
 def _show(result: "TuningResult", file: Path) -> None:

@@ -62,7 +62,7 @@ class Experiment(Settings):
 
     @property
     def is_named(self) -> bool:
-        """Whether the user has given the name. An experiment that is stored spells its name out."""
+        """Whether the user gave the name. A stored experiment always counts as named."""
         return "name" in self.model_fields_set
 
     @field_validator("name")
@@ -78,18 +78,18 @@ class Experiment(Settings):
 def load_experiment(target: str, overrides: Sequence[Mapping[str, Any]] = ()) -> Experiment:
     """The experiment for `target`, an experiment file or an environment. Later `overrides` win."""
     if not _is_file(target):
-        return _build({"environment": {"id": target}}, overrides, "", Path.cwd())
+        return _build({"environment": {"id": target}}, overrides)
     file = Path(target).expanduser()
     data = read_file(file, _text_keys())
     if not isinstance(data, dict):
         problem = "is empty" if data is None else "must hold `key: value` lines"
         raise InputError(f"{file}: the file {problem}; the shortest experiment is `environment: CartPole-v1`")
-    return _build(data, overrides, str(file), file.absolute().parent)
+    return _build(data, overrides, file)
 
 
 def from_sections(sections: Mapping[str, Any], overrides: Sequence[Mapping[str, Any]] = ()) -> Experiment:
     """The experiment that a file with this content would give."""
-    experiment = _build(sections, (), "", Path.cwd())
+    experiment = _build(sections)
     return with_overrides(experiment, overrides) if overrides else experiment
 
 
@@ -117,25 +117,23 @@ def nested(key: str, value: Any) -> dict[str, Any]:
 
 def with_overrides(experiment: Experiment, overrides: Sequence[Mapping[str, Any]]) -> Experiment:
     """`experiment` with some settings changed. Another agent type starts from that agent's own preset."""
-    data, current = as_sections(experiment), lower(experiment.agent.type)
+    data = experiment.model_dump(mode="json", exclude=set() if experiment.is_named else {"name"})
     for override in overrides:
         agent = override.get("agent")
-        if lower(agent.get("type") if isinstance(agent, Mapping) else agent) not in (None, current):
+        if lower(agent.get("type") if isinstance(agent, Mapping) else agent) not in (
+            None,
+            lower(experiment.agent.type),
+        ):
             data.pop("agent", None)
         if _sets(override, "environment.id") or _sets(override, "environment.path"):
-            data["environment"]["working_folder"] = None  # It was found for other code.
-    return _build(data, overrides, "", Path.cwd())
-
-
-def as_sections(experiment: Experiment) -> dict[str, Any]:
-    """What `from_sections` makes the same experiment from."""
-    return experiment.model_dump(mode="json", exclude=set() if experiment.is_named else {"name"})
+            data["environment"]["working_folder"] = None  # It was chosen for the previous environment.
+    return _build(data, overrides)
 
 
 def with_absolute_files(experiment: Experiment, assignments: Sequence[str]) -> list[str]:
-    """The assignments, where an argument that names a file in the current folder still means that file.
+    """The assignments, with each environment argument that names a file in the current folder made absolute.
 
-    The environment of a stored experiment runs in its own working folder, wherever the command is given.
+    A stored experiment's environment runs in its own working folder, where a relative path would mean another file.
     """
     is_elsewhere = experiment.environment.working_folder not in (None, str(Path.cwd()))
     found = []
@@ -187,6 +185,7 @@ def _is_file(target: str) -> bool:
 
 @cache
 def _text_keys() -> frozenset[str]:
+    """The dotted keys of the settings that take only text."""
     fields = keys(Experiment).items()
     folders = {f"training.{key}.folder" for key in ("demonstrations", "recorder")}
     return frozenset(folders) | frozenset(
@@ -195,7 +194,7 @@ def _text_keys() -> frozenset[str]:
 
 
 def _without_empty_sections(source: Mapping[str, Any]) -> dict[str, Any]:
-    """`training:` with nothing under it changes nothing."""
+    """Drop sections that have nothing under them, such as a bare `training:`, so that they change nothing."""
     optional = {"name"} | {
         key
         for agent in AGENTS.values()
@@ -214,7 +213,7 @@ def _without_empty_sections(source: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _with_variables(value: Any, key: str = "") -> Any:
-    """`${env:NAME}` is read now, as a run must record its settings. In `kwargs` it stays until a copy is built."""
+    """Replace each `${env:NAME}` by its value, except in `kwargs`, where it is read when an environment is built."""
     if re.fullmatch(r"environment(\.wrappers\[\d+\])?\.kwargs", key):
         return value
     if isinstance(value, Mapping):
@@ -228,22 +227,26 @@ def _sets(source: Any, key: str) -> bool:
     """Whether `source` gives the dotted `key` a value, alone or as a part of a larger one."""
     for depth, name in enumerate(re.split(r"[.\[]", key)):
         if not isinstance(source, Mapping):
-            return depth > 1 or name in ("id", "type")  # `agent: sac` sets no more than agent.type.
+            return depth > 1 or name in ("id", "type")  # `agent: sac` sets only agent.type.
         if name not in source:
-            return depth > 1 and "type" in source  # A schedule with a type is all its own.
+            return depth > 1 and "type" in source  # A schedule that names its type sets all of its keys.
         source = source[name]
     return True
 
 
-def _build(data: Mapping[str, Any], overrides: Sequence[Mapping[str, Any]], origin: str, folder: Path) -> Experiment:
+def _build(
+    data: Mapping[str, Any], overrides: Sequence[Mapping[str, Any]] = (), file: Path | None = None
+) -> Experiment:
+    """Validate the settings over their preset, and make their paths absolute. `file` is where `data` came from."""
+    origin, folder = (str(file), file.absolute().parent) if file else ("", Path.cwd())
     try:
         sources = (_with_variables(_without_empty_sections(source)) for source in (data, *overrides))
         experiment = resolve(Experiment, *sources)
     except InputError as error:
-        lines = [_blame(line, overrides, origin) for line in str(error).splitlines()]
+        lines = [_with_origin(line, overrides, origin) for line in str(error).splitlines()]
         raise InputError("\n".join(lines)) from None
 
-    # This imports Gymnasium, which refusing a bad file can do without.
+    # Imported late, so that a bad file is refused without importing Gymnasium.
     from rlcore.envs.folders import locate
 
     def absolute(key: str, path: str) -> str:
@@ -264,7 +267,7 @@ def _build(data: Mapping[str, Any], overrides: Sequence[Mapping[str, Any]], orig
     )
 
 
-def _blame(problem: str, overrides: Sequence[Mapping[str, Any]], origin: str) -> str:
+def _with_origin(problem: str, overrides: Sequence[Mapping[str, Any]], origin: str) -> str:
     """Put the flag or the file that caused a `key: message` line before it."""
     key = problem.partition(": ")[0]
     if any(_sets(override, key) for override in overrides):

@@ -1,4 +1,4 @@
-"""Runs that differ in their seed alone form a group. Groups on the same environment can be ranked."""
+"""Runs that differ only in their seed form a group. Groups on the same environment can be ranked."""
 
 import hashlib
 import json
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel
+from pydantic_core import to_json
 
 from flows.experiment import Experiment
 from rlcore.config import Settings, changed, resolve
@@ -17,67 +18,85 @@ from rlcore.secrets.redaction import redact
 from rlcore.training.settings import effective
 
 _NAME_LENGTH = 90
-_READ_AT_A_GLANCE = 40
-_NO_PART: dict[str, dict[str, Any]] = {
+_SHORT_NAME_LENGTH = 40
+_IGNORED: dict[str, dict[str, Any]] = {
     "environment": {"path": None, "working_folder": None, "workers": 0, "worker_timeout": 1.0},
     "training": {"seed": 0, "device": "auto", "recorder": None},
     "evaluation": {"count": 1},
 }
-"""Settings that say where and how often, and not what."""
-_LEFT_OUT: dict[str, tuple[Any, ...]] = {
+"""The seed, and settings that do not change what a run learns. They get these values before runs are grouped."""
+_NEWER_DEFAULTS: dict[str, tuple[Any, ...]] = {
     "environment.working_folder": (None,),
     "environment.on_error": ("fail",),
     "environment.max_error_rate": (0.01,),
     "evaluation.selection_share": (0.5, None),
     "evaluation.sample": (False,),
 }
-"""Runs of format version 1 lack these settings. At these values they are left out, so those runs join a group."""
+"""Settings that runs of format version 1 lack. Left out at these values, so that old and new runs share a group."""
 _TASK = {"id", "kwargs", "wrappers", "max_episode_steps", "empty_mask"}
-_UNSAID = ("agent.", "training.", "environment.kwargs.")
+"""The environment's settings that define the task, and so decide whether two returns can be compared."""
+_DROPPED_PREFIXES = ("agent.", "training.", "environment.kwargs.")
 
 
 @dataclass(frozen=True)
 class Group:
     name: str
-    """The agent and its changes. Two groups may shorten to the same one."""
+    """The agent and its changes. Two groups may have the same name after shortening."""
     digest: str
     changes: dict[str, str]
     """The agent's type, and the settings that are not its preset's, by dotted key."""
     environment: str
     environment_digest: str
-    """The same for settings of the environment under which returns can be compared."""
+    """Equal for groups whose environment settings define the same task."""
     fingerprint: str = ""
-    """The digest of the environment's code and data, which must be the same too. Empty where it is not known."""
+    """The digest of the environment's code and data, which comparable groups must share too. Empty if unknown."""
     modified: float = 0.0
     """When the latest of those files was written."""
 
 
 def group_of(experiment: Experiment, fingerprint: Fingerprint | None = None) -> Group:
-    """Secrets have no part in it, so a new password starts no new group."""
-    asked = changed(experiment, **_NO_PART)
-    settings = effective(asked, EnvFactory(asked.environment))
+    """The group of a run. Secrets are left out, so a new password does not start a new group."""
+    experiment = changed(experiment, **_IGNORED)
+    settings = effective(experiment, EnvFactory(experiment.environment))
     data = redact(settings.model_dump(mode="json", include={"environment", "agent", "training", "evaluation"}))
-    for key, usual in _LEFT_OUT.items():
+    for key, usual in _NEWER_DEFAULTS.items():
         section, name = key.split(".")
         if data[section][name] in usual:
             del data[section][name]
     task = {key: value for key, value in data["environment"].items() if key in _TASK}
-    changes = _changes(asked, settings) | ({"warm_start": asked.warm_start} if asked.warm_start else {})
+    agent, start = experiment.agent.type, experiment.warm_start
+    changes = _changes(experiment, settings) | ({"warm_start": start} if start else {})
     particulars = {key: value for key, value in task.items() if value and key != "id" and value != "error"}
     return Group(
-        _name(asked.agent.type, changes),
-        digest(data | {"warm_start": asked.warm_start}),
-        {"agent.type": asked.agent.type} | changes,
-        _cut(" ".join([task["id"], *(f"{key}={text(value)}" for key, value in particulars.items())])),
+        _name(agent, changes),
+        digest(data | {"warm_start": start}),
+        {"agent.type": agent} | changes,
+        _truncate(" ".join([task["id"], *(f"{key}={text(value)}" for key, value in particulars.items())])),
         digest([task, settings.evaluation.max_steps]),
         fingerprint.digest if fingerprint else "",
         fingerprint.modified if fingerprint else 0.0,
     )
 
 
+def environment_digest(experiment: Experiment, with_secrets: bool = False) -> str:
+    """Identifies the settings under which one policy earns the same return, for the monitor's baselines.
+
+    A group's `environment_digest` leaves `action_range` out, since that is a choice to compare groups by. Digests that
+    format version 1 stored are `with_secrets`.
+    """
+    data = experiment.environment.model_dump(include=_TASK | {"action_range"})
+    dumped = to_json(data if with_secrets else redact(data)).decode()
+    return hashlib.sha256(f"{dumped} {experiment.evaluation.max_steps}".encode()).hexdigest()[:16]
+
+
+def saw_the_same_files(start_time: int, modified: float) -> bool:
+    """Whether a run without a fingerprint began (in milliseconds) after the environment's files were `modified`."""
+    return start_time / 1000 > modified
+
+
 def short_name(group: Group, first: Group | None) -> str:
-    """Tables show only the start of a long name, so it keeps what differs from the experiment's `first` group."""
-    if len(group.name) <= _READ_AT_A_GLANCE:
+    """Tables cut long names off, so a long one keeps only what differs from the experiment's `first` group."""
+    if len(group.name) <= _SHORT_NAME_LENGTH:
         return group.name
     own, usual = group.changes, (first or group).changes
     differences = {key: own.get(key, "preset") for key in own | usual if own.get(key) != usual.get(key)}
@@ -99,17 +118,17 @@ def text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def _changes(asked: Experiment, settings: Experiment) -> dict[str, str]:
-    preset = resolve(Settings, {"environment": asked.environment.id, "agent": asked.agent.type})
-    preset = changed(preset, **_NO_PART)
-    pairs = [(name, getattr(asked, name), getattr(preset, name)) for name in Settings.model_fields if name != "preset"]
-    found = dict(change for pair in pairs for change in _differences(*pair))
-    found = {key: value for key, value in found.items() if value not in _LEFT_OUT.get(key, ())}
-    # A budget is rounded up to whole rollouts, which is no change of the user's.
-    usual = effective(changed(settings, training={"steps": preset.training.steps}), EnvFactory(asked.environment))
+def _changes(experiment: Experiment, settings: Experiment) -> dict[str, str]:
+    preset = resolve(Settings, {"environment": experiment.environment.id, "agent": experiment.agent.type})
+    preset = changed(preset, **_IGNORED)
+    sections = [name for name in Settings.model_fields if name != "preset"]
+    found = dict(d for name in sections for d in _differences(name, getattr(experiment, name), getattr(preset, name)))
+    found = {key: value for key, value in found.items() if value not in _NEWER_DEFAULTS.get(key, ())}
+    # Rounding the budget up to whole rollouts does not count as a change.
+    usual = effective(changed(settings, training={"steps": preset.training.steps}), EnvFactory(experiment.environment))
     if usual.training.steps == settings.training.steps:
         found.pop("training.steps", None)
-    return {key: _cut(text(value)) for key, value in redact(found).items()}
+    return {key: _truncate(text(value)) for key, value in redact(found).items()}
 
 
 def _differences(key: str, own: Any, usual: Any) -> Iterator[tuple[str, Any]]:
@@ -121,13 +140,13 @@ def _differences(key: str, own: Any, usual: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _name(agent: str, changes: Mapping[str, str]) -> str:
-    return _cut(" ".join([agent, *(f"{_short(key)}={value}" for key, value in changes.items())]))
+    return _truncate(" ".join([agent, *(f"{_short(key)}={value}" for key, value in changes.items())]))
 
 
 def _short(key: str) -> str:
-    return next((key.removeprefix(prefix) for prefix in _UNSAID if key.startswith(prefix)), key)
+    return next((key.removeprefix(prefix) for prefix in _DROPPED_PREFIXES if key.startswith(prefix)), key)
 
 
-def _cut(name: str) -> str:
+def _truncate(name: str) -> str:
     name = " ".join(name.split())
     return name if len(name) <= _NAME_LENGTH else f"{name[: _NAME_LENGTH - 1]}…"

@@ -35,9 +35,9 @@ class MonitorSettings(Section):
     """When the monitor asks for a retraining."""
 
     episodes: Annotated[Episodes, Field(ge=2)] = 100
-    """Fresh episodes in each look."""
+    """Fresh episodes in each check."""
     level: Annotated[Number, Field(gt=0, lt=1)] = 0.001
-    """The chance of an alarm in one look at an unchanged environment."""
+    """The chance of an alarm in one check of an unchanged environment."""
     min_effect: Annotated[Number, Field(ge=0)] | None = None
     """The least shift of the return that counts. By default 5% of the baseline, or of its deviation if that is more."""
 
@@ -57,7 +57,7 @@ class ResourceSettings(Section):
     @field_validator("ray")
     @classmethod
     def _names_a_cluster(cls, address: str | None) -> str | None:
-        """Ray takes `local`, `auto` or nothing as leave to start a cluster."""
+        """Given `local`, `auto` or an empty address, Ray could start a cluster of its own, which must never happen."""
         match = re.fullmatch(r"(?:ray://)?[\w.-]+:(\d{1,5})", address or "")
         if address is not None and not (match and 0 < int(match[1]) < 2**16):
             raise ValueError(f"must be a running cluster's HOST:PORT or ray://HOST:PORT, not {address!r}")
@@ -127,5 +127,5 @@ class TuningSettings(Section):
     @field_validator("space", mode="before")
     @classmethod
     def _by_dotted_key(cls, space: Any) -> Any:
-        """Nested keys, as `--set` gives them, mean the same."""
+        """Flatten nested keys, as `--set` produces them, into dotted ones."""
         return dict(_dimensions(space)) if isinstance(space, Mapping) else space

@@ -15,12 +15,12 @@ from prefect.context import FlowRunContext, TaskRunContext
 from prefect.exceptions import MissingContextError
 from prefect.runtime import flow_run
 
+from flows.experiment import Experiment
+from flows.tracking.runs import TrackedRun
 from flows.tracking.store import is_transient, patiently
 from rlcore.secrets.redaction import redact_error
 
 if TYPE_CHECKING:
-    from flows.experiment import Experiment
-    from flows.tracking.runs import TrackedRun
     from rlcore import Trainer
 
 P = ParamSpec("P")
@@ -36,15 +36,15 @@ started_task_runs: defaultdict[UUID | None, set[UUID]] = defaultdict(set)
 _recording: ContextVar[bool] = ContextVar("recording", default=True)
 
 
-def step(name: str, patient: bool = False, **options: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """A task that works on live objects: it is never skipped, and its result is not stored.
+def step(name: str, retry: bool = False, **options: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Make a function a Prefect task that is never cached and whose result is not stored, as it works on live objects.
 
-    A `patient` one is tried again if it fails because the store is away.
+    With `retry`, the task is tried again if it fails because the MLflow store is unreachable.
     """
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         @wraps(function)
-        def noted(*arguments: P.args, **keywords: P.kwargs) -> R:
+        def tracked(*arguments: P.args, **keywords: P.kwargs) -> R:
             if context := TaskRunContext.get():
                 started_task_runs[context.task_run.flow_run_id].add(context.task_run.id)
             try:
@@ -53,15 +53,15 @@ def step(name: str, patient: bool = False, **options: Any) -> Callable[[Callable
                 redact_error(error)  # Prefect stores its text, and logs its traceback.
                 raise
 
-        named: dict[str, Any] = {"task_run_name": name} | (_RETRIES if patient else {}) | options
-        recorded = task(name=name, cache_policy=NO_CACHE, persist_result=False, **named)(noted)
+        named: dict[str, Any] = {"task_run_name": name} | (_RETRIES if retry else {}) | options
+        prefect_task = task(name=name, cache_policy=NO_CACHE, persist_result=False, **named)(tracked)
 
         @wraps(function)
         def call(*arguments: P.args, **keywords: P.kwargs) -> R:
             if _recording.get():
-                return recorded(*arguments, **keywords)
+                return prefect_task(*arguments, **keywords)
             plain = partial(function, *arguments, **keywords)
-            return patiently(plain) if patient else plain()
+            return patiently(plain) if retry else plain()
 
         return call
 
@@ -70,7 +70,7 @@ def step(name: str, patient: bool = False, **options: Any) -> Callable[[Callable
 
 @contextmanager
 def as_one_task() -> Iterator[None]:
-    """Steps in this block are plain calls. A search would otherwise bury Prefect under thousands of task runs."""
+    """Run the tasks in this block as plain calls. A search would otherwise create thousands of Prefect task runs."""
     token = _recording.set(False)
     try:
         yield
@@ -84,22 +84,21 @@ def log(message: str) -> None:
         get_run_logger().info("%s", message)
 
 
-def _may_pass(_task: Any, _run: Any, state: State[Any]) -> bool:
-    """Whether a task failed because the store was away, so that it is worth another try."""
+def _failed_by_outage(_task: Any, _run: Any, state: State[Any]) -> bool:
     return isinstance(state.data, BaseException) and is_transient(state.data)
 
 
-_RETRIES = {"retries": 3, "retry_delay_seconds": [1, 5, 15], "retry_condition_fn": _may_pass}
+_RETRIES = {"retries": 3, "retry_delay_seconds": [1, 5, 15], "retry_condition_fn": _failed_by_outage}
 
 
 def is_deployed() -> bool:
-    """Whether a worker runs this flow. `prefect.runtime` would ask the server, which may be away."""
+    """Whether a worker runs this flow. `prefect.runtime` is not used, as it asks the server, which may be down."""
     context = FlowRunContext.get()
     return bool(context and context.flow_run and context.flow_run.deployment_id)
 
 
 class Scope(ExitStack):
-    """What a flow run has opened, and whether it has been asked to stop. Its MLflow runs get `tags`."""
+    """The resources that a flow run must close, the event that asks it to stop, and the `tags` for its MLflow runs."""
 
     def __init__(self, stop: Event, tags: Mapping[str, str] | None = None) -> None:
         super().__init__()
@@ -110,14 +109,14 @@ class Scope(ExitStack):
             Thread(target=self._stop_when_paused, args=(FlowRunContext.get(), closed), daemon=True).start()
 
     def _stop_when_paused(self, context: FlowRunContext, closed: Event) -> None:
-        """After Pause in the UI, Prefect itself would wait for the end of the round."""
+        """Stop as soon as the run is paused in the UI. Prefect itself would wait for the end of the round."""
         while not closed.wait(0.2):
             if context.flow_run_suspension_request.is_requested():
                 return self.stop.set()
 
 
 class Job:
-    """A trainer and its MLflow run. Not a dataclass, which Prefect would search through at every task."""
+    """A trainer and its MLflow run. It is no dataclass, because Prefect would traverse that at every task call."""
 
-    def __init__(self, experiment: "Experiment", trainer: "Trainer", run: "TrackedRun", scope: Scope) -> None:
+    def __init__(self, experiment: Experiment, trainer: "Trainer", run: TrackedRun, scope: Scope) -> None:
         self.experiment, self.trainer, self.run, self.scope = experiment, trainer, run, scope

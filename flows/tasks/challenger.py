@@ -1,29 +1,37 @@
-"""Takes a challenger from wherever it has got to its verdict, for the flows that retrain and that resume."""
+"""Trains a challenger to its end and puts it through the gate, for the `retrain` and `resume` flows."""
 
 import logging
+import re
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from prefect import State
+from prefect import State, get_run_logger
+from prefect.artifacts import create_markdown_artifact
 from prefect.states import Completed
 
+from flows import promotion
 from flows.events import RetrainingResult, announce
-from flows.tasks.base import Job
-from flows.tasks.judging import judge, report
+from flows.experiment import Experiment
+from flows.scoring import score_on_new_episodes
+from flows.support.wording import escaped
+from flows.tasks.base import Job, step
 from flows.tasks.locks import RetrainingLock
-from flows.tasks.rounds import carry_out, stopped
+from flows.tasks.rounds import run_job, stopped
 from flows.tracking import decisions
 from flows.tracking.decisions import Decision
-from flows.tracking.registry import model_name, version_of
-from flows.tracking.runs import StoredRun, find_run
+from flows.tracking.model import LoadedModel
+from flows.tracking.registry import Version, model_name, version_of
+from flows.tracking.runs import StoredRun
 from flows.tracking.store import Store, open_store, patiently
+from rlcore.errors import InputError, RlcoreError
+from rlcore.secrets.redaction import redact_text
 
 logger = logging.getLogger(__name__)
 
 
 def decision_of(store: Store, name: str, flow_run_id: str) -> Decision | None:
-    """The one that a retraining has come to."""
+    """The decision that this flow run has made, if any."""
     past = decisions.history(store, name)
     return next((each for each in past if each.flow_run_id == flow_run_id and each.was_carried_out), None)
 
@@ -33,29 +41,65 @@ def awaits_verdict(store: Store, run: StoredRun) -> bool:
     return run.retraining is not None and decision_of(store, name, run.retraining["flow_run_id"]) is None
 
 
-def finish_challenger(work: Job | StoredRun, lock: RetrainingLock, **origin: Any) -> State[Any]:
-    """Train a job, or take a run that has finished. Then judge its model. `origin` goes into the decision."""
-    store, result = open_store(), None
-    if isinstance(work, Job):
-        if (result := carry_out(work)) is None:
-            return stopped(f"Stopped at step {work.trainer.steps:,}.")
-        run, model = patiently(partial(find_run, store, result.run_id)), result.model_uri
+@step("evaluate champion")
+def evaluate_champion(champion: LoadedModel, experiment: Experiment, number: int) -> Experiment:
+    """Log the champion's return before training. Returning the experiment links the tasks in Prefect's graph."""
+    try:
+        result = score_on_new_episodes(champion.policy, experiment, experiment.evaluation.episodes, f"before {number}")
+        get_run_logger().info("The champion, %s, earns %.6g today.", champion.version.uri, result.mean)
+    except RlcoreError as error:
+        if experiment.warm_start == champion.version.uri and isinstance(error, InputError):
+            raise InputError(f"{error} If the spaces have changed, retrain from scratch.") from None
+        get_run_logger().warning("The champion cannot play: %s", redact_text(str(error)))
+    return experiment
+
+
+@step("judge", retry=True)
+def judge(challenger: Version, experiment: Experiment, origin: dict[str, Any]) -> Decision:
+    """Play both on the same fresh episodes, try the model in a fresh process, and move the alias if it has won."""
+    return promotion.challenge(open_store(), challenger, experiment, **origin)
+
+
+def finish_challenger(work: Job | StoredRun, lock: RetrainingLock, origin: dict[str, Any]) -> State[Any]:
+    """Train a job to its end, or take a finished run, and put its model through the gate. See `promotion.challenge`."""
+    result = None
+    if isinstance(work, StoredRun):
+        run_id, model = work.id, work.model_uri
+    elif result := run_job(work):
+        run_id, model = result.run_id, result.model_uri
     else:
-        run, model = work, work.model_uri
+        return stopped(f"Stopped at step {work.trainer.steps:,}.")
     if not lock.confirm():
         return stopped(f"{model} has no verdict yet.")
-    challenger = version_of(store, model)
-    decision = judge(challenger, run.experiment, (run.retraining or {}) | origin)
+    challenger = patiently(partial(version_of, open_store(), model))
+    decision = judge(challenger, work.experiment, origin)
     if result and decision.promoted:
         result = replace(result, champion_uri=challenger.uri)
-    return concluded(RetrainingResult(challenger.name, run.id, decision, result))
+    return report_verdict(RetrainingResult(challenger.name, run_id, decision, result))
 
 
-def concluded(result: RetrainingResult) -> State[Any]:
+def report_verdict(result: RetrainingResult) -> State[Any]:
     decision = result.decision
     announce(result)
     try:
-        report(result.name, decision)
-    except Exception as error:  # The decision stands, with or without Prefect's server.
+        _create_artifact(result.name, decision)
+    except Exception as error:  # The decision is in MLflow, and holds even if Prefect's server is down.
         logger.warning("The verdict was not stored in Prefect: %s", error)
     return Completed(name="Promoted" if decision.promoted else "Refused", message=decision.why, data=result)
+
+
+def _create_artifact(name: str, decision: Decision) -> None:
+    """Store the verdict as an artifact of the flow run. Prefect's list shows only its key and its description."""
+
+    def row(role: str, version: int | None, value: float | None) -> str:
+        return f"| {role} | {version or ''} | {'' if value is None else f'{value:.6g}'} |"
+
+    headline = f"{decision.verdict.capitalize()}: version {decision.challenger_version} of {escaped(name)}"
+    lines = [
+        *(f"## {headline}", "", escaped(decision.why), "", "| | Version | Return |", "|---|---|---|"),
+        row("Champion", decision.previous_version, decision.champion_return),
+        row("Challenger", decision.challenger_version, decision.challenger_return),
+        *(["", f"Reason: {escaped(decision.reason)}"] if decision.reason else []),
+    ]
+    key = "-".join(["verdict", *re.findall("[a-z0-9]+", name.lower())])
+    create_markdown_artifact("\n".join(lines), key, headline)

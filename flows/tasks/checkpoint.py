@@ -18,7 +18,7 @@ def save_checkpoint(job: Job) -> Job:
 
 
 def prune_checkpoints(experiment: Experiment, runs: int = 1) -> None:
-    """Housekeeping after so many runs have ended, which all keep theirs. It cannot fail them."""
+    """Delete old checkpoints, except those of the `runs` runs that have just ended. An error is only logged."""
     try:
         prune(open_store(), experiment.name, runs)
     except Exception as error:

@@ -3,7 +3,6 @@
 import tempfile
 from pathlib import Path
 
-from mlflow.entities import Run
 from prefect.runtime import flow_run
 
 import rlcore
@@ -16,6 +15,7 @@ from flows.tracking.registry import resolve_model
 from flows.tracking.runs import ORDER_TAG, StoredRun, TrackedRun, create_run, find_run
 from flows.tracking.store import Store, open_store
 from flows.tracking.traces import log_traces
+from rlcore.config import changed
 from rlcore.errors import InputError
 
 _FIRST_FLOW_RUN_TAG = "mlflow.rlcore.first_flow_run_id"
@@ -23,9 +23,9 @@ _FIRST_FLOW_RUN_TAG = "mlflow.rlcore.first_flow_run_id"
 
 @step("set up environment")
 def set_up(experiment: Experiment, scope: Scope, run_id: str | None = None) -> Job:
-    """Build the trainer, and only then create the MLflow run, so that bad input leaves none behind.
+    """Build the trainer first and then create the MLflow run, so that bad input leaves no run behind.
 
-    `run_id` is a run whose process died while it was being created.
+    Pass `run_id` to complete a run whose process died while creating it.
     """
     store = open_store()
     if experiment.warm_start:
@@ -34,7 +34,7 @@ def set_up(experiment: Experiment, scope: Scope, run_id: str | None = None) -> J
     tags = provenance.origin(Path(experiment.environment.path or ".")) | scope.tags
     tags[_FIRST_FLOW_RUN_TAG] = scope.tags[FLOW_RUN_TAG]
     run_id = create_run(store, experiment, provenance.parameters(trainer.settings, experiment.warm_start), tags, run_id)
-    return _started(experiment, trainer, _hold(store, run_id, scope), scope)
+    return _start_job(experiment, trainer, _claim_run(store, run_id, scope), scope)
 
 
 @step("restore environment")
@@ -42,33 +42,33 @@ def restore(run_id: str, steps: int | None, scope: Scope) -> Job:
     """Rebuild the trainer from the latest checkpoint. A run that never reached one starts again."""
     store = open_store()
     experiment = experiment_to_resume(find_run(store, run_id), steps)
-    run = _hold(store, run_id, scope)
+    run = _claim_run(store, run_id, scope)
     if checkpoint := run.latest_checkpoint():
         training = experiment.training
         trainer = rlcore.Trainer.load(checkpoint, steps=training.steps, device=training.device, trust=True)
         scope.enter_context(trainer)
     else:
         trainer = _new_trainer(experiment, scope)
-    job = _started(experiment, trainer, run, scope)
+    job = _start_job(experiment, trainer, run, scope)
     if checkpoint:
         run.catch_up_store(trainer.steps)
     return job
 
 
-def runs_of_this_flow_run(store: Store) -> list[Run]:
-    """Those that it began before it crashed, was paused or was retried, even if a command has resumed them since."""
-    if not (is_deployed() or flow_run.run_count > 1):  # Prefect does not count a resume after a pause.
+def runs_of_this_flow_run(store: Store) -> list[str]:
+    """The ids of MLflow runs that this flow run began before it crashed, was paused or was retried."""
+    if not (is_deployed() or flow_run.run_count > 1):  # `run_count` stays 1 when a paused deployment resumes.
         return []
-    experiments = [experiment.experiment_id for experiment in store.client.search_experiments()]
+    # The first tag still finds a run that another flow run has resumed since.
     filters = (f"tags.`{tag}` = '{flow_run.id}'" for tag in (_FIRST_FLOW_RUN_TAG, FLOW_RUN_TAG))
-    return [run for wanted in filters for run in store.client.search_runs(experiments, wanted, max_results=1)]
+    return [run.info.run_id for wanted in filters for run in store.search_all_experiments(wanted, max_results=1)]
 
 
 def earlier_attempt(store: Store) -> StoredRun | None:
-    """The MLflow run that this flow run has begun."""
+    """The MLflow run that an earlier attempt of this flow run began, if any."""
     found = runs_of_this_flow_run(store)
     try:
-        return find_run(store, found[0].info.run_id) if found else None
+        return find_run(store, found[0]) if found else None
     except InputError:  # It died before it had written its settings.
         return None
 
@@ -82,11 +82,7 @@ def experiment_to_resume(run: StoredRun, steps: int | None) -> Experiment:
         raise InputError(f"run {run.id} has finished its {budget:,} steps; give --steps above that to train on")
     if steps is not None and steps < budget:
         raise InputError(f"--steps is the whole budget, and cannot go below this run's {budget:,}")
-    return _with_budget(run.experiment, steps or budget)
-
-
-def _with_budget(experiment: Experiment, steps: int) -> Experiment:
-    return experiment.model_copy(update={"training": experiment.training.model_copy(update={"steps": steps})})
+    return changed(run.experiment, training={"steps": steps or budget})
 
 
 def _new_trainer(experiment: Experiment, scope: Scope) -> "rlcore.Trainer":
@@ -100,21 +96,17 @@ def _new_trainer(experiment: Experiment, scope: Scope) -> "rlcore.Trainer":
     return trainer
 
 
-def _hold(store: Store, run_id: str, scope: Scope) -> TrackedRun:
-    """After Pause and Resume in quick succession, this flow run's earlier process may still be on its way out."""
-    is_again = store.client.get_run(run_id).data.tags.get(FLOW_RUN_TAG) == scope.tags[FLOW_RUN_TAG]
-    run = TrackedRun(store, run_id, take_over=is_again or ORDER_TAG in scope.tags)
+def _claim_run(store: Store, run_id: str, scope: Scope) -> TrackedRun:
+    """Lock the run. Take it over from an earlier attempt of the same flow run or request, which may be exiting."""
+    is_same_flow_run = store.run_tags(run_id).get(FLOW_RUN_TAG) == scope.tags[FLOW_RUN_TAG]
+    run = TrackedRun(store, run_id, take_over=is_same_flow_run or ORDER_TAG in scope.tags)
     scope.callback(run.release)
     return run
 
 
-def _started(experiment: Experiment, trainer: "rlcore.Trainer", run: TrackedRun, scope: Scope) -> Job:
-    experiment = _with_budget(experiment, trainer.budget)
-    tags = {
-        "training.steps": str(trainer.budget),
-        "device": trainer.device,
-        "driver": trainer.driver,
-    }
+def _start_job(experiment: Experiment, trainer: "rlcore.Trainer", run: TrackedRun, scope: Scope) -> Job:
+    experiment = changed(experiment, training={"steps": trainer.budget})
+    tags = {"training.steps": str(trainer.budget), "device": trainer.device, "driver": trainer.driver}
     run.start(experiment, tags | scope.tags)
     label_run(run.store, run.id, experiment, trainer.inspection.fingerprint)
     log_traces(run.store, run.id, trainer.traces)

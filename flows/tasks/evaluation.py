@@ -1,4 +1,4 @@
-"""Tasks that judge policies."""
+"""Tasks that evaluate a run's policy: after each round to select the best, and at the end to score it."""
 
 from flows.events import Evaluated, announce
 from flows.tasks.base import Job, log, step
@@ -26,7 +26,7 @@ def evaluate_round(job: Job) -> Job:
 
 @step("score")
 def score_best(job: Job) -> Evaluation:
-    """Play the best policy on episodes that did not choose it."""
+    """Score the best policy on other episodes than those that selected it."""
     trainer, score = job.trainer, job.trainer.score()
     job.run.log_metrics(score_metrics(score) | {"score/train_seconds": trainer.train_seconds}, trainer.steps)
     return score

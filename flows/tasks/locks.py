@@ -1,7 +1,7 @@
 """Lets one retraining run at a time for each name.
 
-A file lock decides in one home, and is free the moment its process dies. A team's server has a concurrency limit too,
-for other machines, which is free a minute later.
+Within one home, a file lock does that, and is released as soon as its process dies. On a shared Prefect server, a
+concurrency limit also covers other machines. Its lease expires a minute after its process dies.
 """
 
 import hashlib
@@ -43,20 +43,20 @@ def _take(stack: ExitStack, key: str) -> bool:
 
 @contextmanager
 def _without_retries() -> Iterator[None]:
-    """Prefect's client would try for a minute, and take no notice of Ctrl-C."""
+    """Turn off the retries of Prefect's client, which last a minute and ignore Ctrl-C."""
     with temporary_settings({"client.max_retries": 0}):
         yield
 
 
 class RetrainingLock:
-    """It is held until `stack` closes. Prefect's own lease would end the run when its server is away."""
+    """Held until `stack` closes. Prefect's own `concurrency` would end the run whenever its server is unreachable."""
 
     def __init__(self, stack: ExitStack, name: str, stop: threading.Event) -> None:
         self._stack, self._name, self._stop = stack, name, stop
         self._lease: UUID | None = None
 
     def acquire(self, request: str | None = None) -> bool:
-        """False after `stop`, or if the same `request` is waiting already."""
+        """Wait for the lock. Returns False if `stop` is set, or if an identical `request` is waiting already."""
         if not _take(self._stack, _digest(self._name)):
             with ExitStack() as waiting:
                 if request and not _take(waiting, _digest(self._name, request)):
@@ -73,7 +73,7 @@ class RetrainingLock:
         return self.confirm()
 
     def confirm(self) -> bool:
-        """Wait until the server's lease is ours, which it may not be after an outage. False after `stop`."""
+        """Wait until this process holds the server's lease, which an outage may have lost. False if `stop` is set."""
         away_since = None
         while not os.environ.get(OWN_SERVER):
             try:
@@ -125,6 +125,6 @@ class RetrainingLock:
     @_without_retries()
     def _release(self, released: threading.Event) -> None:
         released.set()
-        with suppress(httpx.HTTPError):  # Then it expires.
+        with suppress(httpx.HTTPError):  # The lease then expires by itself.
             if self._lease:
                 self._client.release_concurrency_slots_with_lease(self._lease)

@@ -1,4 +1,4 @@
-"""The learning curve and the video. Neither can fail a run."""
+"""The learning curve and the video. An error in either is logged, and does not fail the run."""
 
 import logging
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The task that delivers the policy."""
+"""Tasks that register a run's best policy, and choose a name's first champion."""
 
 from collections.abc import Sequence
 
@@ -10,9 +10,9 @@ from flows.tracking.store import open_store
 from rlcore.evaluation.episodes import Evaluation
 
 
-@step("register", patient=True)
+@step("register", retry=True)
 def register_best(job: Job, score: Evaluation) -> Version:
-    """Log and register the best policy, once."""
+    """Log and register the best policy, unless an interrupted attempt has done so."""
     trainer, run, name = job.trainer, job.run, job.experiment.name
     run.flush(give_up=job.scope.stop.is_set)
     version = find_version(run.store, name, run.id, trainer.steps)
@@ -34,7 +34,7 @@ def register_best(job: Job, score: Evaluation) -> Version:
     return version
 
 
-@step("find champion", patient=True)
+@step("find champion", retry=True)
 def find_champion(name: str, candidates: Sequence[Version]) -> Version | None:
     """The champion. A name that has never had one gets the first of `candidates` that can be served."""
     return ensure_champion(open_store(), name, candidates)

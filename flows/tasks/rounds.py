@@ -1,4 +1,4 @@
-"""What the flows that train have in common: rounds of train, evaluate and checkpoint, then score and register."""
+"""The training loop that all flows share: rounds of train, evaluate and checkpoint, then score and register."""
 
 import logging
 import math
@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 
 def stopped(message: str) -> State[Any]:
-    """The state after a signal. A deployed run that nobody cancelled, as when its machine shuts down, is to go on."""
+    """The flow's state after a signal: Cancelled, or Interrupted for a deployed run that recovery should restart."""
     if is_deployed():
         with get_client(sync_client=True) as client:
             state = client.read_flow_run(UUID(str(flow_run.id))).state
@@ -36,8 +36,8 @@ def stopped(message: str) -> State[Any]:
     return Cancelled(message=message)
 
 
-def carry_out(job: Job) -> TrainingResult | None:
-    """Train, and end the MLflow run in the way that this ends. None if the flow was asked to stop."""
+def run_job(job: Job) -> TrainingResult | None:
+    """Train, score and register, and set the MLflow run's final status. None if the flow was asked to stop."""
     with ending_on_error(job):
         result = deliver(train_in_rounds(job), alone=True)
     job.run.end("FINISHED" if result else "KILLED")
@@ -54,21 +54,18 @@ def ending_on_error(job: Job) -> Iterator[None]:
     try:
         announce(Started(job.run.id, name, agent, trainer.driver, trainer.device, trainer.steps, trainer.budget))
         yield
-    except Exception as error:
-        job.run.end("FAILED", f"{type(error).__name__}: {error}")
-        if isinstance(error, InputError):  # That kind promises that nothing has changed.
+    except BaseException as error:
+        job.run.end_after(error)
+        if isinstance(error, InputError):  # An InputError would tell the caller that no run was created.
             raise TrainingError(str(error)) from error
-        raise
-    except BaseException:
-        job.run.end("KILLED")
         raise
 
 
 def train_in_rounds(job: Job, steps: float = math.inf) -> Job:
-    """Whole rounds until `steps` are done, or the budget. Tasks hand the job on, which gives Prefect's graph edges."""
+    """Train whole rounds up to `steps` or the budget. Passing `job` from task to task links them in Prefect's graph."""
     trainer = job.trainer
     if trainer.traces and trainer.evaluated_steps is None and not trainer.steps:
-        job = evaluate_round(job)  # training may never beat the clone
+        job = evaluate_round(job)  # The policy cloned from demonstrations may remain the best one.
     while trainer.next_round and trainer.steps < steps and not job.scope.stop.is_set():
         until = trainer.steps + trainer.next_round
         try:
@@ -76,14 +73,14 @@ def train_in_rounds(job: Job, steps: float = math.inf) -> Job:
             if trainer.steps >= until:
                 job = evaluate_round(job)
             job = save_checkpoint(job)
-        except Pause:  # From now on, Prefect starts no task.
+        except Pause:  # Prefect starts no task in a paused flow.
             with as_one_task():
                 save_checkpoint(job)
             raise
         except TrainingError:
             if not job.scope.stop.is_set():
                 raise
-            try:  # The signal has also ended a simulator's process.
+            try:  # The stop signal has also killed a simulator's process.
                 save_checkpoint(job)
             except TrainingError:
                 logger.warning("The replay memory is half written, so the run will go on from its last round.")
@@ -91,7 +88,7 @@ def train_in_rounds(job: Job, steps: float = math.inf) -> Job:
 
 
 def deliver(job: Job, alone: bool) -> TrainingResult | None:
-    """Score and register the best policy. A run that is not `alone` leaves the champion to its group."""
+    """Score and register the best policy. Unless the run is `alone`, its group of seeds chooses the first champion."""
     trainer, run, stop, name = job.trainer, job.run, job.scope.stop, job.experiment.name
     if stop.is_set():
         return None
@@ -102,8 +99,8 @@ def deliver(job: Job, alone: bool) -> TrainingResult | None:
     except TrainingError:
         if not stop.is_set():
             raise
-        return None  # The signal has also ended a simulator's process.
-    trainer.close()  # A video or a verdict may need the only copy that there can be.
+        return None  # The stop signal has also killed a simulator's process.
+    trainer.close()  # Frees a single-instance environment for the video and the gate.
     recording = start_recording(job) if is_single else recording
     if stop.is_set():
         return None

@@ -14,7 +14,7 @@ def train_round(job: Job, until: int) -> Job:
     """Train until `until` steps are done, or until the flow is asked to stop."""
 
     def report(progress: Progress) -> None:
-        # Episodes end when they will. Repeating their last mean gives all seeds the same steps, as MLflow's bands need.
+        # Repeat the last value of each metric, as MLflow draws a group's band only if all seeds log at the same steps.
         history = job.run.metrics.history
         held = {name: next(reversed(values.values())) for name, values in history.items() if _is_reported(name)}
         job.run.log_metrics(held | progress.metrics, progress.steps)

@@ -39,7 +39,7 @@ class Recording:
         self._deadline = time.monotonic() + _SECONDS
 
     def wait(self, give_up: Callable[[], bool]) -> Path | None:
-        """The file, which lasts until `close`. None if the environment does not render."""
+        """The video's file, which exists until `close`. None if the environment does not render."""
         while self._process.poll() is None and time.monotonic() < self._deadline and not give_up():
             time.sleep(0.02)
         if self._process.returncode == 0:

@@ -2,7 +2,7 @@
 
 import os
 
-# With MLflow's defaults, one call to a server that is down blocks for four minutes. Waiting is done here.
+# With MLflow's defaults, one call to a server that is down blocks for four minutes. This package retries by itself.
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "60")
 os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")

@@ -1,4 +1,4 @@
-"""Ends MLflow runs whose process has died, which would otherwise show as running for good."""
+"""Ends MLflow runs whose process has died, which would otherwise show as running for ever."""
 
 import time
 
@@ -21,7 +21,7 @@ def _close(store: Store, run_id: str, why: str) -> None:
 
 
 def close_abandoned(store: Store) -> None:
-    """Those that a process of this home held."""
+    """End the runs whose process was started from this home and has died."""
     for mark in presence.marks("mlflow"):
         if mark.process.is_alive():
             continue
@@ -31,10 +31,10 @@ def close_abandoned(store: Store) -> None:
                 run, token = if_exists(lambda: store.client.get_run(mark.run_id)), folder / "token"  # noqa: B023
                 is_live = run and run.info.status == "RUNNING" and run.info.lifecycle_stage == "active"
                 if run and is_live and holder(run)[0] in ("", token.read_text() if token.exists() else ""):
-                    _close(store, mark.run_id, "Its process ended without a word.")
+                    _close(store, mark.run_id, "Its process ended unexpectedly.")
                     if not (holder(run)[0] or ORDER_TAG in run.data.tags or is_resumable(store, mark.run_id)):
                         store.client.delete_run(mark.run_id)  # It died before it had stored its settings.
-                if run or mark.owner == store.digest:  # Otherwise it is of another store.
+                if run or mark.owner == store.digest:  # Otherwise the run belongs to another store.
                     mark.remove()
         except Timeout:  # It is being resumed.
             pass
@@ -44,11 +44,9 @@ def close_abandoned(store: Store) -> None:
 
 
 def close_silent(store: Store, seconds: float) -> None:
-    """Those of this user whose holder, on any machine, has not been heard from."""
+    """End this user's runs whose process, on any machine, has sent no heartbeat for `seconds`."""
     here = {mark.run_id for mark in presence.marks("mlflow")}
-    experiments = [experiment.experiment_id for experiment in store.client.search_experiments()]
-    wanted = f"attributes.status = 'RUNNING' and tags.`{HOLDER_TAG}` != ''"
-    for run in store.client.search_runs(experiments, wanted) if experiments else ():
+    for run in store.search_all_experiments(f"attributes.status = 'RUNNING' and tags.`{HOLDER_TAG}` != ''"):
         if is_own(run) and run.info.run_id not in here and time.time() - holder(run)[1] > seconds:
             try:
                 _close(store, run.info.run_id, f"Nothing was heard from its process for {seconds:.0f} seconds.")

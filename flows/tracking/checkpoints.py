@@ -25,7 +25,7 @@ def delete_stored(store: Store, run_id: str, keeping: Collection[str] = ()) -> N
     artifacts = get_artifact_repository(store.client.get_run(run_id).info.artifact_uri, store.uri)
     for old in artifacts.list_artifacts(_ARTIFACT):
         if Path(old.path).name not in keeping:
-            with suppress(Exception):  # A team's store may forbid deleting, which costs only space.
+            with suppress(Exception):  # A shared store may forbid deleting, which only wastes space.
                 artifacts.delete_artifacts(old.path)
 
 
@@ -40,7 +40,7 @@ def _damage(folder: Path) -> CheckpointError | None:
 
 
 class Checkpoints:
-    """The manifest names the array file. It travels last, so the store always has a whole checkpoint."""
+    """The manifest names the array file and is uploaded last, so the store always has a complete checkpoint."""
 
     def __init__(self, store: Store, run_id: str, run_folder: Path) -> None:
         self.folder = run_folder / "latest"
@@ -49,7 +49,7 @@ class Checkpoints:
         self._writing = threading.Lock()
 
     def exists(self) -> bool:
-        """Whether the home has one."""
+        """Whether the home has a checkpoint of this run."""
         return (self.folder / _MANIFEST).exists()
 
     def write(self, save: Callable[[Path], None]) -> None:
@@ -59,7 +59,7 @@ class Checkpoints:
     def upload(self, send_metrics: Callable[[], None]) -> None:
         """Replace the store's copy. Training may write the next checkpoint meanwhile.
 
-        The metrics up to it go first. Another machine that resumes from it would never log them.
+        The metrics up to the checkpoint are sent first, as another machine that resumes from it would never log them.
         """
         self._clear_staging()
         with self._writing:
@@ -76,10 +76,10 @@ class Checkpoints:
         shutil.rmtree(self._staging)
         delete_stored(self._store, self._run_id, keeping=names)
 
-    def newest_sound(self, home_is_newer: bool) -> Path | None:
-        """The home's folder, with the store's copy in it where that is newer or the home's is damaged.
+    def newest_intact(self, home_is_newer: bool) -> Path | None:
+        """The home's checkpoint folder, after fetching the store's copy if that is newer or the home's is damaged.
 
-        None if there is no checkpoint. Raises CheckpointError if no copy is sound.
+        None if there is no checkpoint. Raises CheckpointError if every copy is damaged.
         """
         local = _damage(self.folder) if self.exists() else None
         if home_is_newer and self.exists() and not local:

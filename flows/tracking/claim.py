@@ -1,7 +1,7 @@
-"""Gives a run to one process at a time.
+"""Lets one process at a time write to a run.
 
-In one home a file lock decides. Between homes, the holder writes its token and the time to a tag of the run
-every few seconds, and gives up as soon as it reads another token there.
+Within one home, a file lock does that. Between homes, the holder writes its home's token and the time to a tag of the
+run every few seconds, as a heartbeat, and stops as soon as it reads another home's token there.
 """
 
 import time
@@ -23,15 +23,15 @@ class Claim:
     """The right to write to a run and to its folder in the home."""
 
     def __init__(self, store: Store, run_id: str, take_over: bool = False) -> None:
-        """Raises InputError if the run is in use. Other homes learn of the claim from `publish`.
+        """Raises InputError if the run is in use. Other homes see the claim only after `publish`.
 
-        `take_over` is for a caller who knows that the holder is lost, or is on its way out.
+        `take_over` is for a caller who knows that the current holder has died or is exiting.
         """
         self._store, self._run_id = store, run_id
         self.folder = home_folder("checkpoints", run_id)
         self._lock = FileLock(self.folder / "run.lock", thread_local=False)
         try:
-            self._lock.acquire(timeout=_SILENT_SECONDS if take_over else 2)  # Housekeeping holds it for a moment.
+            self._lock.acquire(timeout=_SILENT_SECONDS if take_over else 2)  # Pruning may hold it briefly.
         except Timeout:
             raise InputError(f"run {run_id} is being trained by another process") from None
         try:
@@ -58,7 +58,7 @@ class Claim:
         return self._previous == self._token
 
     def publish(self) -> None:
-        """Take or keep the run, unless another home has taken it meanwhile."""
+        """Write the heartbeat. Raises TrainingError if another home has taken the run meanwhile."""
         token, _ = holder(self._store.client.get_run(self._run_id))
         if token not in (self._previous, self._token):
             raise TrainingError(f"another process has taken over run {self._run_id}")
@@ -70,5 +70,6 @@ class Claim:
 
 
 def holder(run: Run) -> tuple[str, float]:
+    """The token of the home that holds the run, and the time of its latest heartbeat."""
     token, _, seen = run.data.tags.get(HOLDER_TAG, " 0").partition(" ")
     return token, float(seen)

@@ -1,20 +1,25 @@
-"""The record of who became champion and why. It lies in tags of the registered model, which the UI hides.
+"""The history of who became champion and why. It is kept in tags of the registered model that the UI hides.
 
 The registry has no transactions. So a decision is first written as pending, then carried out, and then written as done.
-One that a kill has left pending counts if, and only if, the alias was set.
+If its process is killed in between, the decision counts exactly if the champion alias was set.
 """
 
+import hashlib
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
+from filelock import FileLock, Timeout
+from mlflow import MlflowException
 from pydantic import TypeAdapter
 
+from flows.analysis.statistics import Sample
 from flows.support.failures import Failure
-from flows.support.statistics import Sample
+from flows.support.home import home_folder
 from flows.tracking.registry import CHAMPION, Version
 from flows.tracking.store import Store, if_exists
 
@@ -34,7 +39,7 @@ class Baseline:
     """A digest of its settings."""
     returns: Sample
     decision: int
-    """The latest decision at the time."""
+    """The number of the latest decision when this was measured."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,7 @@ class Decision:
     previous_version: int | None
     challenger_version: int | None
     champion_return: float | None = None
-    """Of the previous champion, on the same episodes as the challenger's."""
+    """The previous champion's mean return, on the same episodes as the challenger's."""
     challenger_return: float | None = None
     difference_interval: tuple[float, float] | None = None
     margin: float | None = None
@@ -56,7 +61,7 @@ class Decision:
     episodes: int | None = None
     baseline: Baseline | None = None
     reason: str = ""
-    """What asked for it."""
+    """What asked for the decision, such as a schedule or the monitor."""
     request: str | None = None
     """A digest of a retraining's parameters."""
     began: float | None = None
@@ -81,7 +86,7 @@ def _tags(store: Store, name: str) -> dict[str, str]:
 
 
 def _read(store: Store, name: str) -> list[tuple[Decision, bool]]:
-    """Each decision as it counts, oldest first, with whether it was carried out and is still marked as pending."""
+    """The decisions, oldest first, each with whether it was carried out but is still marked as pending."""
     registered = if_exists(lambda: store.client.get_registered_model(name))
     tags, alias = (registered.tags, registered.aliases.get(CHAMPION)) if registered else ({}, None)
     records = [json.loads(text) for key, text in sorted(tags.items()) if key.startswith(_DECISION)]
@@ -91,7 +96,7 @@ def _read(store: Store, name: str) -> list[tuple[Decision, bool]]:
     for index, (record, decision, champion) in enumerate(zip(records, written, champions_after, strict=False)):
         is_pending = record.get("pending", False)
         if champion != decision.champion_version != decision.previous_version:
-            if "pending" not in record:  # In format version 1, only the verdict on the version shows that it was done.
+            if "pending" not in record:  # Format version 1: only the version's verdict tag shows completion.
                 is_overwritten = _subject(decision) in map(_subject, written[index + 1 :])
                 is_pending = is_overwritten or not _is_shown(store, name, decision)
             decision = _not_carried_out(decision) if is_pending else decision
@@ -123,14 +128,25 @@ def history(store: Store, name: str) -> list[Decision]:
     return [decision for decision, _ in _read(store, name)]
 
 
-def settle(store: Store, name: str) -> None:
-    """Finish the record of decisions whose process died after setting the alias. The caller holds the name's lock.
+@contextmanager
+def locked(store: Store, name: str, wait: bool = True) -> Iterator[None]:
+    """Hold this home's lock on the name's decisions, and first complete any whose process died after setting the alias.
 
-    One that was not carried out stays as it is: it may be another machine's, which is about to set the alias.
+    A pending decision whose alias is not set is left alone: another machine may be about to carry it out.
     """
-    for decision, is_pending in _read(store, name):
-        if is_pending:
-            _finish(store, name, decision)
+    with FileLock(
+        home_folder("locks") / f"decide-{hashlib.sha256(name.encode()).hexdigest()[:16]}.lock", blocking=wait
+    ):
+        for decision, is_pending in _read(store, name):
+            if is_pending:
+                _finish(store, name, decision)
+        yield
+
+
+def settle(store: Store, name: str) -> None:
+    """Complete interrupted decisions, unless another process holds the lock or the store is read-only for this user."""
+    with suppress(Timeout, MlflowException), locked(store, name, wait=False):
+        pass
 
 
 def write(store: Store, name: str, decision: Decision, pending: bool = False) -> None:
@@ -139,7 +155,7 @@ def write(store: Store, name: str, decision: Decision, pending: bool = False) ->
 
 
 def enact(store: Store, name: str, decision: Decision) -> None:
-    """Record a decision, carry it out, and show it on the version that it is about."""
+    """Record a decision, move the champion alias, and tag the version concerned with the verdict."""
     write(store, name, decision, pending=True)
     if decision.champion_version != decision.previous_version:
         store.client.set_registered_model_alias(name, CHAMPION, str(decision.champion_version))
@@ -163,7 +179,7 @@ def failures(store: Store, name: str) -> list[Failure]:
 
 
 def write_failure(store: Store, name: str, failure: Failure) -> None:
-    """Nothing is written for a name that has no model."""
+    """Record a failed retraining, and drop the oldest records. Does nothing if the name has no registered model."""
     key = f"{_FAILURE}{re.sub(r'[^0-9]', '', failure.time)}.{failure.flow_run_id}"
     if_exists(lambda: store.client.set_registered_model_tag(name, key, json.dumps(asdict(failure))))
     for old in sorted(key for key in _tags(store, name) if key.startswith(_FAILURE))[:-_MOST_FAILURES]:
@@ -171,7 +187,7 @@ def write_failure(store: Store, name: str, failure: Failure) -> None:
 
 
 def lineage(decisions: Sequence[Decision], champion: Version | None) -> list[int]:
-    """The champions that rollbacks would walk back through, up to the present one, even if that was set by hand."""
+    """The past champions that rollbacks can return to, oldest first, and last the present one, even if set by hand."""
     line: list[int] = []
 
     def reach(version: int | None) -> None:
@@ -190,7 +206,7 @@ def lineage(decisions: Sequence[Decision], champion: Version | None) -> list[int
 
 
 def baselines(store: Store, name: str, champion: Version) -> list[Baseline]:
-    """The present champion's, since it last became champion. The latest comes first."""
+    """The present champion's baselines since it last became champion, latest first."""
     decisions = history(store, name)
     since = max((d.number for d in decisions if d.champion_version != d.previous_version), default=0)
     found = [decision.baseline for decision in decisions if decision.baseline]
@@ -201,5 +217,5 @@ def baselines(store: Store, name: str, champion: Version) -> list[Baseline]:
 
 
 def set_baseline(store: Store, name: str, baseline: Baseline) -> None:
-    """For a champion whose decision could measure none."""
+    """Store the monitor's own baseline, for a champion whose decision has none."""
     store.client.set_registered_model_tag(name, _BASELINE, json.dumps(asdict(baseline)))

@@ -16,7 +16,7 @@ def text_of(fingerprint: Fingerprint) -> str:
 
 
 def read(file: Path) -> Fingerprint | None:
-    """None for what was stored without one."""
+    """None if the file is missing, as in a run or model that was stored without a fingerprint."""
     return Fingerprint.from_json(json.loads(file.read_bytes())) if file.is_file() else None
 
 
@@ -30,11 +30,3 @@ def of_run(store: Store, run_id: str) -> Fingerprint | None:
         return None
     with tempfile.TemporaryDirectory() as folder:
         return read(Path(store.client.download_artifacts(run_id, FILE, folder)))
-
-
-def saw_the_same_files(start_time: int, modified: float) -> bool:
-    """Whether a run that has no fingerprint began after the last of today's files was written, at `modified`.
-
-    `start_time` is MLflow's, in milliseconds.
-    """
-    return start_time / 1000 > modified

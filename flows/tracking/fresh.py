@@ -1,4 +1,4 @@
-"""Tries a registered model as a server would get it: from the store, in a process that has imported nothing."""
+"""Checks that a registered model can be served: it is fetched from the store, and loads and acts in a new process."""
 
 import json
 import subprocess
@@ -47,7 +47,7 @@ def problem_in_fresh_process(uri: str) -> str | None:
             return (done.stderr.strip().splitlines() or [f"the process ended with code {done.returncode}"])[-1][:500]
         answer = json.loads((Path(scratch) / "answer.json").read_text())
     for name, wanted in policy.predict(example).items():
-        if name in answer and policy.actor.samples and name in policy.interface.actions:  # Two draws differ.
+        if name in answer and policy.actor.samples and name in policy.interface.actions:  # Samples will differ.
             wanted = np.nan_to_num(answer[name])
         if name not in answer or not np.allclose(answer[name], wanted, rtol=1e-4, atol=1e-5):
             return f"its {name!r} is not finite, or differs from its policy's"

@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from mlflow.entities import Run, RunTag
 
 from flows.experiment import Experiment
-from flows.experiment.groups import Group, digest, group_of, short_name
+from flows.experiment.groups import Group, digest, group_of, saw_the_same_files, short_name
 from flows.support.wording import escaped
 from flows.tracking import fingerprints, view
 from flows.tracking.store import Store, store_lock
@@ -22,9 +22,9 @@ _MOST_CHANGES = 25
 
 
 def label_run(store: Store, run_id: str, experiment: Experiment, fingerprint: Fingerprint | None) -> None:
-    """A run that is resumed with a larger budget, or on a changed environment, moves to another group.
+    """Set the run's group, name and note, and keep a name or note that the user has edited.
 
-    A name or note that the user has edited stays.
+    A run that is resumed with a larger budget, or on a changed environment, moves to another group.
     """
     client, group, seed = store.client, group_of(experiment, fingerprint), experiment.training.seed
     key = digest([group.digest, group.fingerprint]) if fingerprint else group.digest
@@ -47,7 +47,7 @@ def label_run(store: Store, run_id: str, experiment: Experiment, fingerprint: Fi
         name = tags.get(TRIAL_TAG) or short_name(replace(group, changes=changes), first)
         namesake = oldest(f"tags.`{_DIGEST_TAG}` = '{key}'")
         if not namesake and (unknown := oldest(f"tags.`{_DIGEST_TAG}` = '{group.digest}'")):
-            namesake = unknown if fingerprints.saw_the_same_files(unknown.info.start_time, group.modified) else None
+            namesake = unknown if saw_the_same_files(unknown.info.start_time, group.modified) else None
         if namesake:
             name = name if TRIAL_TAG in tags else namesake.data.tags.get(GROUP_TAG, name)
         elif oldest(f"{others} and tags.{GROUP_TAG} LIKE '{_pattern(name)}'"):
@@ -70,5 +70,5 @@ def label_run(store: Store, run_id: str, experiment: Experiment, fingerprint: Fi
 
 
 def _pattern(value: str) -> str:
-    """MLflow's filters have no escapes, so what could end the string matches any character."""
+    """A LIKE pattern for `value`. MLflow's filters have no escapes, so special characters become the wildcard `_`."""
     return "".join(letter if letter.isalnum() or letter in " =.,-+[]" else "_" for letter in value)

@@ -1,4 +1,4 @@
-"""Where artifacts go. MLflow's database holds their full paths, and has no call that changes them."""
+"""Where artifacts are stored. MLflow has no call to change their paths, so this module edits its database directly."""
 
 import os
 import stat
@@ -27,7 +27,7 @@ _PATHS: tuple[Any, ...] = (
     _EXPERIMENTS.c.artifact_location,
 )
 _RUN_ROOT = func.substring(_RUNS.c.artifact_uri, 1, func.char_length(_RUNS.c.artifact_uri) - 43)
-"""A run's location is its experiment's at the time, a slash, its id of 32 digits, and `/artifacts`."""
+"""A run's artifact location without its last 43 characters: a slash, the run id and `/artifacts`."""
 
 
 def is_database(uri: str) -> bool:
@@ -35,7 +35,7 @@ def is_database(uri: str) -> bool:
 
 
 def shared_root() -> str | None:
-    """The place that the user has named, as a URI. The folders that all users write to get the rights of the root."""
+    """The URI under RLCORE_ARTIFACT_ROOT, if set. Folders that all users write to get the root's permissions."""
     if not (given := os.environ.get(VARIABLE, "").strip()):
         return None
     uri = given.rstrip("/") if "://" in given else Path(given).expanduser().absolute().as_uri()
@@ -60,7 +60,7 @@ def _local(location: str) -> Path | None:
 
 
 def home_of(location: str) -> Path | None:
-    """The home whose `artifacts` are an experiment's location. One that cannot be looked into counts as a home."""
+    """The home whose `artifacts` folder is `location`, if any. An unreadable parent folder is assumed to be a home."""
     if (folder := _local(location)) is None or folder.name != _FOLDER:
         return None
     is_open = os.access(folder.parent, os.X_OK)
@@ -73,7 +73,7 @@ def other_home(location: str) -> Path | None:
 
 
 def require_not_in_another_home(what: str, location: str) -> None:
-    """`location` is an experiment's, or the one from which a run's was made."""
+    """Raise InputError if `location`, an experiment's artifact location, lies in another home."""
     if other := other_home(location):
         raise InputError(
             f"{what} keeps its files in another home, {other}. For new runs that you share, all users set {VARIABLE} "
@@ -94,16 +94,16 @@ def _transaction(uri: str) -> Iterator[Connection]:
 
 
 def set_location(uri: str, experiment_id: str, location: str) -> None:
-    """For the experiment's later runs and models."""
+    """Change where the experiment's future runs and models store their artifacts."""
     with _transaction(uri) as database:
         wanted = _EXPERIMENTS.c.experiment_id == int(experiment_id)
         database.execute(update(_EXPERIMENTS).where(wanted).values(artifact_location=location))
 
 
 def follow_moved_home(uri: str, is_in_home: bool) -> None:
-    """Point the database at this home's `artifacts`, if they were elsewhere when it was written.
+    """Update the artifact paths in the database after the home has been moved or copied.
 
-    A database that is not in the home is shared with any copy of the home, so it follows only once the old one is gone.
+    A database outside the home is shared by all copies of the home, so it is updated only once the old home is gone.
     """
     own = (home() / _FOLDER).as_uri()
     with _transaction(uri) as database:

@@ -19,13 +19,13 @@ if TYPE_CHECKING:
 
 
 def valid_key(name: str) -> str:
-    """`name` as MLflow takes it for a metric, parameter or tag."""
+    """`name`, changed where necessary so that MLflow accepts it as the key of a metric, parameter or tag."""
     parts = re.sub(r"[^\w./ -]", "_", name).split("/")
     return "/".join(part if part.strip(".") else "_" for part in parts)[:250]
 
 
 def score_metrics(score: "Evaluation") -> dict[str, float]:
-    """The metrics of a delivered policy. One episode has no interval."""
+    """The metrics for a run's final score. The interval is left out if there was only one episode."""
     low, high = score.interval
     values = {"return": score.mean, "return_std": score.std, "return_low": low, "return_high": high}
     values |= {"dropped_episodes": score.dropped} if score.dropped else {}
@@ -33,10 +33,10 @@ def score_metrics(score: "Evaluation") -> dict[str, float]:
 
 
 class MetricLog:
-    """Passes on the values that are newer than what the run has.
+    """Sends a value only if its step is beyond the last one that the run has for that metric.
 
-    MLflow would store a step twice, and a resumed run repeats the steps after its checkpoint. Values also go
-    to a journal, from which a resumed run sends those that never reached the store.
+    A resumed run repeats the steps after its checkpoint, and MLflow would store them twice. Values are also appended to
+    a journal file, from which a resumed run sends those that never reached the store.
     """
 
     def __init__(self, journal: Path, send: Callable[[Iterable[Metric]], None]) -> None:
@@ -46,7 +46,7 @@ class MetricLog:
         self._lock = threading.Lock()
 
     def restore(self, store: Store, run_id: str, replay: bool) -> None:
-        """Learn what the store has. With `replay`, send what only the journal has."""
+        """Load the history from the store. With `replay`, also send the values that only the journal has."""
         for key in store.client.get_run(run_id).data.metrics:
             self.history[key] = dict(sorted((m.step, m.value) for m in store.client.get_metric_history(run_id, key)))
         if replay and self._journal.exists():

@@ -16,6 +16,7 @@ from mlflow.types import Schema, TensorSpec
 import rlcore.policy
 from flows.experiment import Experiment, dump_experiment, load_experiment
 from flows.tracking import fingerprints
+from flows.tracking.registry import Version
 from flows.tracking.runs import EXPERIMENT_FILE
 from flows.tracking.store import Store
 from rlcore.envs.fingerprint import Fingerprint
@@ -27,7 +28,7 @@ _DATA = "rlcore"
 
 @dataclass(frozen=True)
 class ModelFiles:
-    """Our part of a model's folder."""
+    """The files that rlcore adds to an MLflow model's folder."""
 
     root: Path
 
@@ -41,7 +42,7 @@ class ModelFiles:
         return self.root / "learner"
 
     def fingerprint(self) -> Fingerprint | None:
-        """Of the environment on which it was scored."""
+        """The fingerprint of the environment on which the model was scored."""
         return fingerprints.read(self.root / fingerprints.FILE)
 
     def experiment(self) -> Experiment:
@@ -58,6 +59,19 @@ def download_model(uri: str, folder: Path) -> ModelFiles:
     if not files.policy.is_dir():
         raise InputError(f"{uri} is not a model that rlcore trained")
     return files
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    version: Version
+    policy: Policy
+    experiment: Experiment
+
+
+def fetch(version: Version) -> LoadedModel:
+    with tempfile.TemporaryDirectory() as folder:
+        files = download_model(version.uri, Path(folder))
+        return LoadedModel(version, Policy.load(files.policy), files.experiment())
 
 
 def log_model(
@@ -83,7 +97,7 @@ def log_model(
             identity = Model(logged.artifact_location, run_id, model_uuid=logged.model_id, model_id=logged.model_id)
             folder = _package(policy, files, identity, Path(scratch))
             client.log_model_artifacts(logged.model_id, str(folder))
-            _try_out(folder, policy)
+            _check_that_it_loads(folder, policy)
     except BaseException:
         client.finalize_logged_model(logged.model_id, "FAILED")
         raise
@@ -118,7 +132,7 @@ def _schema(columns: Mapping[str, np.ndarray]) -> Schema:
 
 
 def _bundle_code(scratch: Path) -> Path:
-    """A copy of `rlcore.policy`, named after its content so that one process can load any two models."""
+    """Copy `rlcore.policy` under a name that holds its hash, so that one process can load models of two releases."""
     package = Path(rlcore.policy.__file__).parent
     sources = {file.relative_to(package).as_posix(): file.read_bytes() for file in package.rglob("*.py")}
     sources["pyfunc.py"] = Path(__file__).with_name("pyfunc.py").read_bytes()
@@ -129,12 +143,12 @@ def _bundle_code(scratch: Path) -> Path:
     return bundle
 
 
-def _try_out(folder: Path, policy: Policy) -> None:
-    """MLflow would register a model that cannot load."""
+def _check_that_it_loads(folder: Path, policy: Policy) -> None:
+    """Load the packaged model and compare its actions. MLflow itself would register a model that cannot load."""
     example = policy.example()
     answer = mlflow.pyfunc.load_model(str(folder), suppress_warnings=True).predict(example)
     for name, expected in policy.predict(example).items():
-        if policy.actor.samples and name in policy.interface.actions:  # Two draws differ.
+        if policy.actor.samples and name in policy.interface.actions:  # Samples will differ.
             expected = answer[name].astype(expected.dtype).reshape(expected.shape)
         if not np.array_equal(answer[name], expected, equal_nan=True):
             raise TrainingError(f"the packaged model's {name!r} differs from the policy's")

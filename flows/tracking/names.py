@@ -1,4 +1,4 @@
-"""Keeps two projects that both call their environment `make_env` from sharing a name, and so a champion."""
+"""Keeps two projects whose environments have the same default name, such as `make_env`, from sharing a champion."""
 
 from pathlib import Path
 
@@ -33,7 +33,7 @@ def require_own_name(store: Store, experiment: Experiment) -> None:
 
 
 def _environment_of(run: Run) -> EnvironmentSettings | None:
-    """None for a run that trains nothing, or on an object that has no name."""
+    """None for a run that trains nothing, or whose environment was an unnamed Python object."""
     name, path = (run.data.params.get(f"environment.{key}", "null") for key in ("id", "path"))
     return (
         None

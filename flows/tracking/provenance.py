@@ -24,7 +24,7 @@ _USER_TAG = "mlflow.user"
 def parameters(effective: Settings, warm_start: str | None) -> dict[str, str]:
     """Every setting by its dotted key, without secrets.
 
-    The budget and the device are left to tags: a resumed run may change them, and a parameter is final.
+    The budget and the device are logged as tags instead: a resumed run may change them, and parameters cannot change.
     """
     data = effective.model_dump(
         mode="json", include=set(Settings.model_fields), exclude={"training": {"steps", "device"}}
@@ -48,7 +48,7 @@ def owner_tags() -> dict[str, str]:
 
 
 def is_own(run: Run) -> bool:
-    """Whether this user began the run. Housekeeping leaves those of others alone."""
+    """Whether this user began the run. Pruning and recovery leave other users' runs alone."""
     return run.data.tags.get(_USER_TAG) in (None, owner_tags().get(_USER_TAG))
 
 

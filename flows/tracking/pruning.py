@@ -26,16 +26,16 @@ def _needed(store: Store, name: str) -> set[str]:
 
 
 def prune(store: Store, name: str, spared: int) -> list[str]:
-    """A finished run loses its checkpoint once its own `keep_checkpoints` runs have finished after it.
+    """Delete a finished run's checkpoint once its `keep_checkpoints` runs have finished after it. Returns the run ids.
 
-    The latest `spared` keep theirs. So does every unfinished run, which has nothing else. Returns the pruned runs.
+    The latest `spared` runs keep their checkpoints, and so does every unfinished run, which needs it to resume.
     """
     client, needed, pruned = store.client, _needed(store, model_name(name)), []
     wanted = f"attributes.status = 'FINISHED' and tags.{GROUP_TAG} != ''"
     runs = client.search_runs([store.experiment_id(name)], wanted, order_by=["end_time DESC"])
     for later, run in enumerate(filter(is_own, runs)):
         if later >= spared and STEPS_TAG in run.data.tags and run.info.run_id not in needed:
-            with suppress(InputError):  # Its files are another home's.
+            with suppress(InputError):  # Its files belong to another home.
                 store.require_writable(run)
                 keep = stored_experiment(store, run.info.run_id).tracking.keep_checkpoints
                 if keep is not None and later >= keep and drop_checkpoint(store, run.info.run_id):
@@ -44,7 +44,7 @@ def prune(store: Store, name: str, spared: int) -> list[str]:
 
 
 def drop_checkpoint(store: Store, run_id: str) -> bool:
-    """False if the run is being resumed."""
+    """Delete the run's checkpoint from the home and the store. Returns False, and keeps it, if the run is in use."""
     folder = home_folder("checkpoints", run_id)
     try:
         with FileLock(folder / "run.lock", blocking=False):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from mlflow.entities.model_registry import ModelVersion
 
+from flows.analysis.statistics import Sample
 from flows.tracking.store import Store, if_exists, store_lock, unless_exists
 from rlcore.errors import InputError
 
@@ -52,7 +53,7 @@ def resolve_model(store: Store, model: str) -> str:
             continue
         if suffix[0] == "@" and (aliased := registered.aliases.get(suffix[1:])):
             return Version(name, int(aliased)).uri
-        numbers = sorted(int(version.version) for version in versions(store, name))
+        numbers = version_numbers(store, name)
         wanted = {f"/{number}": number for number in numbers} | {"/latest": max(numbers, default=0)}
         if number := wanted.get(suffix):
             return Version(name, number).uri
@@ -62,7 +63,7 @@ def resolve_model(store: Store, model: str) -> str:
 
 
 def find_version(store: Store, name: str, run_id: str, steps: int) -> Version | None:
-    """The version that a run has registered after `steps`, before it was interrupted."""
+    """The version that the run has already registered at `steps`, if it was interrupted after doing so."""
     for version in store.client.search_model_versions(f"run_id = '{run_id}'"):
         if version.name == model_name(name) and version.tags.get("steps") == str(steps):
             return Version(version.name, int(version.version))
@@ -80,7 +81,7 @@ def register(store: Store, name: str, run_id: str, model_id: str, tags: Mapping[
 
 
 def champion_of(store: Store, name: str) -> Version | None:
-    """`name` is a registered model's."""
+    """The champion of the registered model `name`, if it has one."""
     number = store.client.get_registered_model(name).aliases.get(CHAMPION)
     return Version(name, int(number)) if number else None
 
@@ -112,3 +113,15 @@ def _unknown(store: Store, name: str) -> InputError:
 
 def versions(store: Store, name: str) -> list[ModelVersion]:
     return list(store.client.search_model_versions(f"name = '{name}'"))
+
+
+def version_numbers(store: Store, name: str) -> list[int]:
+    return sorted(int(version.version) for version in versions(store, name))
+
+
+def recorded_score(store: Store, version: Version) -> Sample:
+    """The score with which the version was registered."""
+    tags = store.client.get_model_version(version.name, str(version.number)).tags
+    return Sample(
+        float(tags.get("return_mean", "nan")), float(tags.get("return_std", "nan")), int(tags.get("episodes", 0))
+    )

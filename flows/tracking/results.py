@@ -3,11 +3,10 @@
 import json
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Literal
 
 from mlflow.entities import Run
 
+from flows.analysis.ranking import Result, State
 from flows.experiment.groups import Group
 from flows.tracking.labels import GROUP_DETAILS_TAG, GROUP_TAG
 from flows.tracking.provenance import is_own, owner_tags
@@ -19,24 +18,6 @@ from rlcore.errors import InputError
 REPORT = "comparison.html"
 _BASELINE_TAG = "mlflow.rlcore.random."
 _PAGE = 1000
-
-State = Literal["finished", "failed", "stopped", "running", "unscored"]
-
-
-@dataclass(frozen=True)
-class Result:
-    run_id: str
-    group: Group
-    seed: int
-    state: State
-    """A score that is not finite is a failure. A run of the user's own loop may have none."""
-    score: float
-    steps: int
-    seconds: float | None
-    curve: str
-    """JSON pairs of step and return."""
-    params: dict[str, str]
-    start_time: int = 0
 
 
 def find_experiment(store: Store, name: str) -> tuple[str, str]:

@@ -20,7 +20,7 @@ from flows.support import presence
 from flows.tracking.checkpoints import PRUNED_TAG, STEPS_TAG, Checkpoints
 from flows.tracking.claim import Claim
 from flows.tracking.metrics import MetricLog
-from flows.tracking.store import OUTAGE_SECONDS, Store, if_exists
+from flows.tracking.store import OUTAGE_SECONDS, Store, if_exists, patiently
 from flows.tracking.system import SystemSampler
 from flows.tracking.uploader import Uploader
 from rlcore.errors import InputError, TrainingError
@@ -28,14 +28,14 @@ from rlcore.secrets.redaction import redact_text
 
 EXPERIMENT_FILE = "experiment.yaml"
 KIND_TAG = "rlcore.kind"
-"""On the runs that train nothing: a `search` or a `comparison`."""
+"""Marks the runs that train nothing, as a `search` or a `comparison`."""
 ORDER_TAG = "rlcore.order"
-"""On a run that is one of many: the key by which its flow finds it again."""
+"""On a run of `--seeds` or `tune`: the key of its run request, by which the flow finds it again."""
 RETRAINING_TAG = "mlflow.rlcore.retraining"
 CURVE_TAG = "mlflow.rlcore.curve"
-"""A finished run's learning curve, which spares a comparison one query for each run."""
+"""A finished run's learning curve, which saves a comparison one query for each run."""
 _CURVE_POINTS = 100
-_FAREWELL_SECONDS = 10
+_LAST_FLUSH_SECONDS = 10
 _SAMPLE_SECONDS = 5
 
 Status = Literal["FINISHED", "FAILED", "KILLED"]
@@ -50,16 +50,16 @@ class StoredRun:
     id: str
     finished: bool
     experiment: Experiment
-    """With the run's latest budget."""
+    """Its experiment, with the latest budget."""
     model_uri: str
     """Empty until it has registered one."""
     pruned: bool
     retraining: dict[str, Any] | None
-    """For a challenger, what its decision is to record about where it came from."""
+    """For a challenger, the fields of its future `Decision` that say what asked for the retraining."""
 
 
 def find_run(store: Store, run_id: str, driver: str | None = None) -> StoredRun:
-    """Raises InputError unless `run_id` is a run of a flow, or with the `interactive` driver one of a user's loop."""
+    """Read a run. Raises InputError unless a flow trained it or, if `driver` is `interactive`, a user's own loop."""
     run = if_exists(lambda: store.client.get_run(run_id)) if re.fullmatch("[0-9a-f]{32}", run_id) else None
     if run is None:
         raise InputError(f"there is no run {run_id!r} in {store.uri}")
@@ -85,7 +85,7 @@ def stored_experiment(store: Store, run_id: str) -> Experiment:
 def create_run(
     store: Store, experiment: Experiment, parameters: Mapping[str, str], tags: dict[str, str], run_id: str | None = None
 ) -> str:
-    """A new run that holds all that is needed to start it again. `run_id` is one that was left half made."""
+    """Create a run that holds all that is needed to restart it, or complete the half-created run `run_id`."""
     name = f"{experiment.agent.type} seed {experiment.training.seed}"
     run_id = run_id or str(store.client.create_run(store.experiment_id(experiment.name), None, tags, name).info.run_id)
     try:
@@ -105,7 +105,7 @@ def is_resumable(store: Store, run_id: str) -> bool:
 
 
 class TrackedRun:
-    """A run that this process holds. Between `start` and `end`, only `flush` waits for the store."""
+    """A run that this process has locked. Its uploads go through a background thread, so training never waits."""
 
     def __init__(self, store: Store, run_id: str, take_over: bool = False) -> None:
         """Raises InputError if another process holds the run. Nothing in the store changes yet."""
@@ -121,13 +121,13 @@ class TrackedRun:
 
     def latest_checkpoint(self) -> Path | None:
         """The folder of the newest checkpoint, fetched if the run was last trained elsewhere."""
-        return self.checkpoints.newest_sound(self._claim.was_here)
+        return self.checkpoints.newest_intact(self._claim.was_here)
 
     def start(self, experiment: Experiment, tags: Mapping[str, str]) -> None:
         """Mark the run as running with this experiment."""
         client, replay = self.store.client, self._claim.was_here
         self._claim.publish()
-        self._mark = presence.place("mlflow", self.id, self.store.digest)
+        self._process_record = presence.place("mlflow", self.id, self.store.digest)
         info = client.get_run(self.id).info
         self.experiment_id = str(info.experiment_id)
         self._uploader = Uploader(self.store, self.id, self._claim.publish)
@@ -140,7 +140,7 @@ class TrackedRun:
         self._sampler = SystemSampler() if experiment.tracking.system_metrics else None
 
     def log_metrics(self, values: Mapping[str, float], step: int) -> None:
-        """Raises TrainingError if the run was lost to another process."""
+        """Raises TrainingError if another process has taken over the run."""
         if self._uploader.failure:
             raise self._uploader.failure
         if self._sampler and time.monotonic() - self._sampled > _SAMPLE_SECONDS:
@@ -152,17 +152,21 @@ class TrackedRun:
         self._uploader.add_job(path.name, partial(self.store.client.log_artifact, self.id, str(path)))
         self._uploader.hurry()
 
+    def log_text(self, name: str, text: str) -> None:
+        """Store an artifact before returning, waiting through an outage if need be."""
+        patiently(partial(self.store.client.log_text, self.id, text, name))
+
     def set_tag(self, key: str, value: object) -> None:
         self._uploader.add_job(f"the tag {key}", partial(self.store.client.set_tag, self.id, key, value))
 
     def save_checkpoint(self, save: Callable[[Path], None], steps: int) -> None:
-        """Write a checkpoint to the home now, and to the store soon."""
+        """Write a checkpoint to the home, and queue its upload to the store."""
         self.checkpoints.write(save)
         self._upload_checkpoint(steps)
 
     def catch_up_store(self, steps: int) -> None:
-        """Upload the home's checkpoint, of so many steps, if its process died before it could."""
-        if self.store.client.get_run(self.id).data.tags.get(STEPS_TAG) != str(steps):
+        """Upload the home's checkpoint at `steps` if the process that wrote it died before uploading it."""
+        if self.store.run_tags(self.id).get(STEPS_TAG) != str(steps):
             self._upload_checkpoint(steps)
 
     def _upload_checkpoint(self, steps: int) -> None:
@@ -173,13 +177,20 @@ class TrackedRun:
         self._uploader.add_job("the checkpoint", upload)
 
     def flush(self, give_up: Callable[[], bool]) -> None:
-        """Wait until the store has everything, through an outage too."""
+        """Wait until the store has everything, even through an outage."""
         if not self._uploader.flush(OUTAGE_SECONDS, give_up):
             outage = f"MLflow at {self.store.uri} does not answer: {self._uploader.outage}"
             raise self._uploader.failure or TrainingError(outage)
 
+    def end_after(self, error: BaseException | None) -> None:
+        """End the run as failed after an exception, as killed after an interrupt, and otherwise as finished."""
+        if isinstance(error, Exception):
+            self.end("FAILED", f"{type(error).__name__}: {error}")
+        else:
+            self.end("KILLED" if error else "FINISHED")
+
     def end(self, status: Status, error: str | None = None) -> None:
-        """Send what is left and set the final status. A store that is down gets a few seconds."""
+        """Send what is left and set the final status. If the store is down, give up after a few seconds."""
         if error:
             self.set_tag("error", redact_text(error)[:5000])
         history = self.metrics.history
@@ -188,8 +199,8 @@ class TrackedRun:
             self.set_tag(CURVE_TAG, json.dumps([[step, float(f"{value:.6g}")] for step, value in points]))
         self._uploader.add_job("the status", partial(self.store.client.set_terminated, self.id, status))
         try:
-            if self._uploader.flush(_FAREWELL_SECONDS) or self._uploader.failure:
-                self._mark.remove()
+            if self._uploader.flush(_LAST_FLUSH_SECONDS) or self._uploader.failure:
+                self._process_record.remove()
             else:
                 logger.warning("MLflow still shows the run as running. Resuming it here sends what is missing.")
         finally:

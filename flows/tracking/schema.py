@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 
 def is_current(database: Path) -> bool:
-    """Ask before connecting: MLflow migrates in place, and unasked, if a table is missing."""
+    """Check the schema before MLflow connects, as MLflow would migrate it in place if a table is missing."""
     from mlflow.store.db.utils import _get_latest_schema_revision
 
     try:
@@ -28,7 +28,7 @@ def is_current(database: Path) -> bool:
 
 
 def upgrade(database: Path) -> None:
-    """MLflow's migrations are no transaction, so they run on a copy. The caller holds the store's lock."""
+    """Migrate a copy and write it back, as MLflow's migrations are not atomic. The caller holds the store's lock."""
     backup = database.with_name(f"{database.name}.before-{mlflow.__version__}")
     with tempfile.TemporaryDirectory(dir=database.parent) as scratch:
         draft = Path(scratch) / database.name

@@ -1,4 +1,4 @@
-"""A search's own MLflow run. Its tags are the only record of the trials, so any machine can go on with it."""
+"""A search's own MLflow run. Its tags are the only record of the trials, so any machine can continue the search."""
 
 import json
 import logging
@@ -9,6 +9,7 @@ from typing import Any
 from mlflow.entities import Run
 
 from flows.experiment import Experiment
+from flows.experiment.groups import saw_the_same_files
 from flows.tracking import fingerprints
 from flows.tracking.provenance import owner_tags
 from flows.tracking.runs import KIND_TAG, TrackedRun
@@ -23,17 +24,17 @@ logger = logging.getLogger(__name__)
 
 
 @contextmanager
-def holding(
+def open_search(
     store: Store, experiment: Experiment, digest: str, fingerprint: Fingerprint, new: bool, tags: Mapping[str, str]
 ) -> Iterator[TrackedRun]:
-    """The latest search with this digest and fingerprint, or a new one. The block ends it, unless it raises."""
+    """Lock the latest search with this digest and fingerprint, or a new one. The caller ends it, except on errors."""
     client = store.client
     with store_lock():
         experiment_id = store.experiment_id(experiment.name)
         earlier = [] if new else client.search_runs([experiment_id], f"tags.`{_DIGEST_TAG}` = '{digest}'")
-        found = [each for each in earlier if _is_on(each, fingerprint)]
-        marks = {KIND_TAG: "search", _DIGEST_TAG: digest, **owner_tags()}
-        run_id = (found[0] if found else client.create_run(experiment_id, None, marks, "search")).info.run_id
+        found = [each for each in earlier if _has_fingerprint(each, fingerprint)]
+        search_tags = {KIND_TAG: "search", _DIGEST_TAG: digest, **owner_tags()}
+        run_id = (found[0] if found else client.create_run(experiment_id, None, search_tags, "search")).info.run_id
         store.require_writable(client.get_run(run_id))
         fingerprints.log(store, run_id, fingerprint)
     if earlier and not found:
@@ -57,17 +58,17 @@ def holding(
         run.release()
 
 
-def _is_on(search: Run, fingerprint: Fingerprint) -> bool:
+def _has_fingerprint(search: Run, fingerprint: Fingerprint) -> bool:
     if known := search.data.tags.get(fingerprints.TAG):
         return bool(known == fingerprint.digest)
-    return fingerprints.saw_the_same_files(search.info.start_time, fingerprint.modified)
+    return saw_the_same_files(search.info.start_time, fingerprint.modified)
 
 
 def read_trials(run: TrackedRun) -> list[dict[str, Any]]:
-    tags = run.store.client.get_run(run.id).data.tags
+    tags = run.store.run_tags(run.id)
     return [json.loads(tags[key]) for key in sorted(tags) if key.startswith(_TRIAL_TAG)]
 
 
 def write_trial(run: TrackedRun, trial: Mapping[str, Any]) -> None:
-    """It is stored when this returns."""
+    """Store the trial before returning, waiting through an outage if need be."""
     patiently(lambda: run.store.client.set_tag(run.id, f"{_TRIAL_TAG}{trial['number']:05d}", json.dumps(trial)))

@@ -27,20 +27,20 @@ from rlcore.secrets.redaction import redact_text
 T = TypeVar("T")
 
 OUTAGE_SECONDS = 600
-"""How long a flow waits for a store that is away."""
+"""How long a flow waits for a store that is unreachable."""
 _UI_PORT = 5000
 
 
 @dataclass(frozen=True)
 class Store:
-    """A store that has answered."""
+    """A connection to a store that has answered."""
 
     uri: str
     client: MlflowClient
 
     @property
     def is_server(self) -> bool:
-        """Whether a server stands before the database. It then decides where artifacts go."""
+        """Whether this is a tracking server and not a database. A server decides by itself where artifacts go."""
         return self.uri.startswith(("http://", "https://", "databricks"))
 
     @property
@@ -55,7 +55,7 @@ class Store:
         return services.mlflow_url if services and (services.store_uri or _home_uri()) == self.uri else None
 
     def experiment_id(self, name: str) -> str:
-        """The id of the experiment called `name`, which is created on first use, for a new run."""
+        """The id of the experiment `name`, created if need be. Raises InputError if it cannot take new runs."""
         experiment = self.client.get_experiment_by_name(name)
         if experiment is None:
             location = None if self.is_server else locations.for_new_experiments()
@@ -71,6 +71,13 @@ class Store:
         locations.require_not_in_another_home(f"the experiment {name!r}", location)
         return str(experiment.experiment_id)
 
+    def run_tags(self, run_id: str) -> dict[str, str]:
+        return dict(self.client.get_run(run_id).data.tags)
+
+    def search_all_experiments(self, wanted: str, max_results: int = 1000) -> list[Run]:
+        experiments = [experiment.experiment_id for experiment in self.client.search_experiments()]
+        return list(self.client.search_runs(experiments, wanted, max_results=max_results)) if experiments else []
+
     def require_writable(self, run: Run) -> None:
         """Raises InputError if the run's files are in another home, or are another user's."""
         locations.require_not_in_another_home(f"run {run.info.run_id}", run.info.artifact_uri.rsplit("/", 2)[0])
@@ -84,7 +91,7 @@ class Store:
         return links.view_url(self._ui(), experiment_id)
 
     def _ui(self) -> str:
-        """Without a server, it opens once `ui_command` is running."""
+        """The UI's address. If no server is running, it is the address that `ui_command` will serve."""
         return self._served_at() or f"http://127.0.0.1:{_UI_PORT}"
 
     def ui_command(self) -> str | None:
@@ -103,7 +110,7 @@ def _home_uri() -> str:
 
 
 def _named_uri() -> str | None:
-    """The address of `rlcore up`'s own server stands for the store behind it, which the owner needs no password for."""
+    """The store that the user named. The address of `rlcore up`'s server means its database, to skip the password."""
     given = os.environ.get("MLFLOW_TRACKING_URI")
     if (services := record.running()) is None:
         return given
@@ -165,7 +172,7 @@ def is_transient(error: BaseException) -> bool:
 
 
 def patiently(call: Callable[[], T], give_up: Callable[[], bool] = lambda: False) -> T:
-    """What `call` returns, after waiting out an outage of the store."""
+    """Return what `call` returns, and retry it while the store has an outage."""
     deadline = time.monotonic() + OUTAGE_SECONDS
     while True:
         try:
@@ -177,7 +184,7 @@ def patiently(call: Callable[[], T], give_up: Callable[[], bool] = lambda: False
 
 
 def unless_exists(create: Callable[[], object]) -> None:
-    """Create something that another process may be creating too."""
+    """Create something, and ignore the error if another process has created it first."""
     try:
         create()
     except MlflowException as error:

@@ -10,7 +10,7 @@ from mlflow.system_metrics.metrics.gpu_monitor import GPUMonitor
 
 
 class SystemSampler:
-    """MLflow's own monitor thread has nothing for a run under ten seconds, and ends at the first outage."""
+    """Used instead of MLflow's monitor thread, which logs nothing for ten seconds and stops at the first outage."""
 
     def __init__(self) -> None:
         self._monitors: list[BaseMetricsMonitor] = [CPUMonitor(), DiskMonitor()]

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 
 class Uploader:
-    """Only `flush` waits for the store. A call that fails for a passing reason is tried again, in order."""
+    """Only `flush` waits for the store. Calls that fail during an outage are retried, in their original order."""
 
     def __init__(self, store: Store, run_id: str, before_sending: Callable[[], None]) -> None:
         """`before_sending` runs in the thread every few seconds. An RlcoreError from it ends all sending."""
@@ -40,7 +40,7 @@ class Uploader:
             self._metrics.extend(metrics)
 
     def add_job(self, what: str, job: Callable[[], object]) -> None:
-        """Run `job` after everything that is waiting. It replaces a waiting job for the same thing."""
+        """Queue `job` last. It replaces a queued job with the same `what`."""
         with self._changed:
             self._jobs.pop(what, None)
             self._jobs[what] = job
@@ -50,7 +50,7 @@ class Uploader:
         self._wake.set()
 
     def flush(self, seconds: float, give_up: Callable[[], bool] = lambda: False) -> bool:
-        """Wait until all is sent, but not for a store that has been down for `seconds`. True if it is."""
+        """Wait until all is sent. Returns False if the store stays down for `seconds`, or on `give_up`."""
         self.hurry()
         deadline = time.monotonic() + seconds
         with self._changed:
@@ -86,12 +86,12 @@ class Uploader:
                 self._changed.notify_all()
 
     def send_metrics(self) -> None:
-        """Send those that are waiting now. Only a job may call this."""
+        """Send the queued metrics. This must run in the uploader's thread, that is, from a job."""
         remaining = len(self._metrics)
         while remaining:
             with self._changed:
                 batch = list(islice(self._metrics, min(remaining, _BATCH)))
-            # A batch that arrived although its answer did not is the same rows again, which MLflow skips.
+            # Resending a batch whose answer was lost is harmless, as MLflow skips identical rows.
             self._attempt("some metrics", partial(self._store.client.log_batch, self._run_id, batch))
             remaining -= len(batch)
             with self._changed:
@@ -110,7 +110,7 @@ class Uploader:
 
     @staticmethod
     def _attempt(what: str, call: Callable[[], object]) -> None:
-        """A refusal is final, and must not hold up what comes after it."""
+        """Make the call. If MLflow refuses it for good, log that and move on, so that later calls are not blocked."""
         try:
             call()
         except Exception as error:

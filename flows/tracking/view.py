@@ -1,4 +1,4 @@
-"""The arrangement of MLflow's table of runs that our links open. Its format is internal to MLflow's UI."""
+"""The columns and grouping of the MLflow run table that our links open. The format is internal to MLflow's UI."""
 
 import json
 from collections.abc import Iterable
@@ -14,16 +14,16 @@ _TAG = f"mlflow.sharedViewState.{VIEW_KEY}"
 _SCORE = "metrics.`score/return`"
 _ALWAYS = (_SCORE, "metrics.`score/train_seconds`", "params.`training.seed`")
 _MOST_COLUMNS = 12
-_UNTELLING = ("training.seed", "environment.path", "evaluation.every")
+_NOT_SHOWN = ("training.seed", "environment.path", "evaluation.every")
 
 
 def differing(run: Run, other: Run) -> list[str]:
-    """The columns that tell two runs apart. Of two algorithms, the type says enough."""
+    """The columns in which two runs differ. For two algorithms, `agent.type` stands for all agent settings."""
     own, theirs = run.data.params, other.data.params
-    keys = {key for key in own.keys() | theirs.keys() if own.get(key) != theirs.get(key) and key not in _UNTELLING}
+    keys = {key for key in own.keys() | theirs.keys() if own.get(key) != theirs.get(key) and key not in _NOT_SHOWN}
     if "agent.type" in keys:
         keys = {key for key in keys if not key.startswith("agent.")} | {"agent.type"}
-    # Where a schedule meets a number, its first value stands for it.
+    # If one run has a schedule and the other a number, show the schedule's initial value only.
     keys = {key for key in keys if key.rpartition(".")[0] not in keys or key.endswith(".initial")}
     columns = [f"params.`{key}`" for key in sorted(keys)]
     same_budget = run.data.tags.get("training.steps") == other.data.tags.get("training.steps")
@@ -31,7 +31,7 @@ def differing(run: Run, other: Run) -> list[str]:
 
 
 def show(store: Store, experiment_id: str, columns: Iterable[Iterable[str]]) -> None:
-    """Write the view, with these columns beside those that it has."""
+    """Write the view, adding these columns to those that it has."""
     before, known = store.client.get_experiment(experiment_id).tags.get(_TAG, "{}"), []
     with suppress(ValueError, KeyError, TypeError):
         known = list(json.loads(before)["selectedColumns"])

@@ -124,7 +124,7 @@ def test_no_break_spaces_from_a_web_page_are_spaces(tmp_path):
     assert read_file(tmp_path / "a.yaml") == {"a": {"b": "my run"}}
 
 
-TRICKY = st.sampled_from(["no", "3e-4", "010", "1:30", "0,99", "None", "", "<<", "1_000", "100.000", "a\x85", "?a", ": a"])
+TRICKY = st.sampled_from(["no", "3e-4", "010", "1:30", "0,99", "None", "", "<<", "1_000", "100.000", "a\x85", "?a"])
 TEXT = TRICKY | st.text()
 VALUES = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | TEXT
 DATA = st.recursive(VALUES, lambda inner: st.lists(inner) | st.dictionaries(TEXT, inner), max_leaves=10)

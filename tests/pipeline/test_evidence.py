@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from flows.comparison.evidence import chance_of_improvement, iqm, iqm_interval, verdict
-from flows.comparison.ranking import rank
+from flows.analysis.ranking import Result, rank
+from flows.analysis.scores import chance_of_improvement, iqm, iqm_interval, verdict
 from flows.experiment import from_sections
 from flows.experiment.groups import group_of
-from flows.tracking.results import Result
 
 SCORES = {
     "normal": lambda rng, size: rng.normal(900, 30, size),
@@ -104,8 +103,8 @@ def test_failed_runs_are_counted_and_a_repeated_seed_is_no_new_evidence():
     runs += [result(other, 0, np.nan, "failed"), *(result(other, seed, 10 + seed) for seed in range(3))]
     (ranking,) = rank(runs)
     first, second = ranking.groups
-    assert (first.returns, first.mishaps) == ((500,), "1 failed, 1 running, 2 repeated")
-    assert (second.returns, second.mishaps) == ((10, 11, 12), "1 repeated")
+    assert (first.returns, first.not_counted) == ((500,), "1 failed, 1 running, 2 repeated")
+    assert (second.returns, second.not_counted) == ((10, 11, 12), "1 repeated")
     assert [each.settings for each in ranking.groups] == [{"agent.discount": "0.98"}, {"agent.discount": "0.5"}]
     assert ranking.verdict.kind == "too few seeds"
 

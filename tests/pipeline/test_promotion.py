@@ -12,9 +12,9 @@ import pytest
 from pipeline.harness import User, eventually, free_port, logged_steps, mlflow_server
 from pipeline.operations import NAME, market_user, register
 
+from flows.analysis.statistics import Sample, paired_interval
 from flows.experiment import MonitorSettings
 from flows.monitor import has_shifted
-from flows.support.statistics import Sample, paired_interval
 
 ROOT = Path(__file__).parents[2]
 
@@ -137,7 +137,7 @@ for before, after in ((2, 3), (3, 2)):
             assert changes[before]().champion_version == before
         if not is_killed(changes[after], writes):
             break
-        promotion.settle(store, "killed")
+        decisions.settle(store, "killed")
         last, shown = decisions.history(store, "killed")[-1], store.client.get_model_version("killed", "3").tags
         champion = registry.champion_of(store, "killed").number
         print(json.dumps([after, writes, champion, last.champion_version, last.verdict, shown.get("verdict")]))

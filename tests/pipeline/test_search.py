@@ -4,11 +4,11 @@ import math
 
 import pytest
 
+from flows.analysis.space import _DEFAULTS, space_of, trial_count, with_params
+from flows.analysis.trials import Trial, halfway_bar, propose, should_prune
 from flows.executors.machine import Machine, places
 from flows.executors.shipping import copy_project, portable
 from flows.experiment import from_sections
-from flows.tuning.space import _DEFAULTS, space_of, trial_count, with_params
-from flows.tuning.trials import Trial, halfway_bar, propose, should_prune
 from rlcore.errors import InputError
 
 pytestmark = pytest.mark.quick

@@ -1,4 +1,4 @@
-"""The report's pictures, as SVG. They hold numbers only: names stay in the page, as text."""
+"""The report's charts, as SVG. Users' names are kept out of them, and appear only as escaped text in the page."""
 
 import io
 import json
@@ -10,16 +10,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from flows.comparison.evidence import iqm
-from flows.comparison.ranking import Standing
+from flows.analysis.ranking import GroupSummary
+from flows.analysis.scores import iqm
 
 COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6b4c9a", "#555555")
-"""Readable with the common kinds of colour blindness. As many groups are drawn."""
+"""One for each group that is drawn. They stay distinct with the common kinds of colour blindness."""
 _POINTS = 50
 
 
 def band(curves: Sequence[str]) -> tuple[np.ndarray, ...] | None:
-    """Steps, and at each the IQM, the lowest and the highest of the runs. Only steps that all runs span count."""
+    """The steps that all runs cover, and at each step the IQM, the minimum and the maximum of the runs' returns."""
     runs = [np.array(points, float) for curve in curves if (points := json.loads(curve))]
     if not runs:
         return None
@@ -32,7 +32,7 @@ def band(curves: Sequence[str]) -> tuple[np.ndarray, ...] | None:
     return steps, iqm(values), values.min(0), values.max(0)
 
 
-def draw(groups: Sequence[Standing], curves: Sequence[Sequence[str]], random_return: float | None) -> str:
+def draw(groups: Sequence[GroupSummary], curves: Sequence[Sequence[str]], random_return: float | None) -> str:
     """Learning curves on the left, and each seed's final score on the right."""
     figure = Figure(figsize=(10.5, 4))
     figure.subplots_adjust(left=0.085, right=0.985, bottom=0.13, top=0.92, wspace=0.25)
@@ -61,7 +61,7 @@ def draw(groups: Sequence[Standing], curves: Sequence[Sequence[str]], random_ret
 
 
 def _baseline(axes: Axes, value: float) -> None:
-    """A baseline far below the curves would flatten them, so then it is only written."""
+    """Draw the return of random actions. If it is so low that it would flatten the curves, only print it."""
     low, high = axes.get_ylim()
     if value < low - 2 * (high - low):
         axes.text(0.99, 0.02, f"random actions: {value:,.6g}, far below", transform=axes.transAxes, ha="right")

@@ -1,4 +1,4 @@
-"""Trials as plain data, and what Optuna makes of them. The study is rebuilt from the trials for each question."""
+"""Proposes, prunes and ranks trials. They are plain data, from which an Optuna study is rebuilt for each call."""
 
 import itertools
 import math
@@ -11,12 +11,12 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
 
+from flows.analysis.space import Space, combinations
 from flows.experiment.sections import Dimension
-from flows.tuning.space import Space, combinations
 from rlcore import seeds
 
 STARTUP_TRIALS = 5
-"""Nothing is pruned before so many trials give a median."""
+"""No trial is pruned until this many trials contribute to the median."""
 _RANDOM_TRIALS = 8
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -30,7 +30,7 @@ class Trial:
     halfway: float | None = None
     """The best evaluation in the first half of its first run."""
     scores: tuple[float, ...] = ()
-    """Of its seeds so far."""
+    """One for each seed that has finished."""
     error: str = ""
 
     @property
@@ -39,39 +39,39 @@ class Trial:
 
 
 def propose(space: Space, sampler: str, seed: int, trials: Sequence[Trial]) -> dict[str, Any]:
-    """The settings of the next trial, which no earlier one has had."""
+    """The settings of the next trial, which differ from those of all earlier trials."""
     tried = [trial.params for trial in trials]
     if sampler != "grid":
         draws = seeds.key(seed, seeds.Stream.SEARCH, len(trials)) % 2**32
         tpe = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=draws, constant_liar=True)
-        chance = optuna.samplers.RandomSampler(draws)
+        random = optuna.samplers.RandomSampler(draws)
         study = _study(space, trials, with_halfway=True)
         for attempt in range(100):
-            study.sampler = tpe if sampler == "tpe" and not attempt else chance
+            study.sampler = tpe if sampler == "tpe" and not attempt else random
             drawn = study.ask({key: _distribution(each) for key, each in space.items()}).params
-            params = {key: _outer(space[key], value) for key, value in drawn.items()}
+            params = {key: _from_optuna(space[key], value) for key, value in drawn.items()}
             if params not in tried:
                 return params
-        if combinations(space) == math.inf:  # A narrow range of whole numbers is used up.
+        if combinations(space) == math.inf:  # A narrow range of integers has no untried value left.
             return params
     grid = (dict(zip(space, row, strict=True)) for row in itertools.product(*(d.choices or () for d in space.values())))
     return next(params for params in grid if params not in tried)
 
 
 def halfway_bar(trials: Sequence[Trial]) -> float | None:
-    """What a first run must reach by its middle. The run applies it itself, as it may be on another machine."""
+    """The return that a trial's first run needs half way, or it is pruned. The run's own worker checks that."""
     values = [trial.halfway for trial in trials if trial.halfway is not None]
     return statistics.median(values) if len(values) >= STARTUP_TRIALS else None
 
 
 def should_prune(space: Space, trials: Sequence[Trial], trial: Trial) -> bool:
-    """Whether its mean has stayed below the median of the complete trials' after as many seeds."""
+    """Whether the trial's running mean has stayed below the median of the complete trials at the same seed count."""
     study = _study(space, [other for other in trials if other.state == "complete"], with_halfway=False)
     return optuna.pruners.MedianPruner(STARTUP_TRIALS).prune(study, _frozen(space, trial, with_halfway=False))
 
 
 def finalists(trials: Sequence[Trial], count: int) -> list[Trial]:
-    """Of equal scores, as at an environment's ceiling, the one that got there sooner comes first."""
+    """The best complete trials. Ties, as at an environment's maximum return, go to the one that learned faster."""
     complete = [trial for trial in trials if trial.state == "complete"]
     early = {trial.number: -math.inf if trial.halfway is None else trial.halfway for trial in complete}
     return sorted(complete, key=lambda trial: (trial.score, early[trial.number], -trial.number), reverse=True)[:count]
@@ -84,21 +84,21 @@ def _study(space: Space, trials: Sequence[Trial], with_halfway: bool) -> optuna.
 
 
 def _frozen(space: Space, trial: Trial, with_halfway: bool) -> FrozenTrial:
-    """Optuna ignores a failed trial, and would go on proposing settings that diverge. It avoids a pruned one."""
+    """The trial for Optuna. A failed one counts as pruned: Optuna would ignore it, and propose such settings again."""
     states = {"running": TrialState.RUNNING, "complete": TrialState.COMPLETE}
     means = {count: statistics.fmean(trial.scores[:count]) for count in range(1, len(trial.scores) + 1)}
     early = {0: trial.halfway} if with_halfway and trial.halfway is not None else {}
     return optuna.trial.create_trial(
         state=states.get(trial.state, TrialState.PRUNED),
         value=trial.score if trial.state == "complete" else None,
-        params={key: _inner(space[key], value) for key, value in trial.params.items()},
+        params={key: _to_optuna(space[key], value) for key, value in trial.params.items()},
         distributions={key: _distribution(each) for key, each in space.items()},
         intermediate_values={} if trial.state == "failed" else early | means,
     )
 
 
 def _distribution(dimension: Dimension) -> BaseDistribution:
-    """Choices may be lists, such as a network's sizes, so Optuna gets their places."""
+    """Choices may be lists, such as a network's sizes, so Optuna gets their indices."""
     low, high = dimension.low, dimension.high
     if isinstance(low, int) and isinstance(high, int):
         return IntDistribution(low, high, log=dimension.log)
@@ -107,12 +107,12 @@ def _distribution(dimension: Dimension) -> BaseDistribution:
     return CategoricalDistribution(range(len(dimension.choices or ())))
 
 
-def _inner(dimension: Dimension, value: Any) -> Any:
+def _to_optuna(dimension: Dimension, value: Any) -> Any:
     return dimension.choices.index(value) if dimension.choices else value
 
 
-def _outer(dimension: Dimension, value: Any) -> Any:
-    """A number keeps the digits that matter across its range."""
+def _from_optuna(dimension: Dimension, value: Any) -> Any:
+    """The setting for a value that Optuna drew. A float is rounded to about three significant digits of its range."""
     if dimension.choices:
         return dimension.choices[value]
     assert dimension.low is not None and dimension.high is not None

@@ -1,4 +1,4 @@
-"""The statistics of scores, of which each seed gives one."""
+"""Statistics for comparing groups of runs, where each seed gives one score."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from scipy import stats
 
 MIN_SEEDS = 3
 LEVEL = 0.04
-"""The chance of a winner among equal groups. It leaves room under 5% for scores that are not normal."""
+"""The chance of naming a winner among equal groups. It is below 5% to allow for scores that are not normal."""
 INTERVAL_SEEDS = 10
 
 
@@ -21,17 +21,17 @@ class Verdict:
 
 
 def iqm(scores: Sequence[float] | np.ndarray, axis: int = 0) -> np.ndarray:
-    """The interquartile mean: that of the middle half (Agarwal et al., 2021)."""
+    """The interquartile mean: the mean of the middle half of the scores (Agarwal et al., 2021)."""
     ordered = np.sort(np.moveaxis(np.asarray(scores, float), axis, 0), axis=0)
     return np.asarray(ordered[len(ordered) // 4 : len(ordered) - len(ordered) // 4].mean(0))
 
 
 def iqm_interval(scores: Sequence[float] | np.ndarray) -> tuple[float, float] | None:
-    """A 95% interval that assumes no distribution. None for too few seeds, which may all miss a frequent failure.
+    """A distribution-free 95% interval of the IQM. None for too few seeds, which may all miss a frequent failure.
 
-    The IQM is the mean of the quantiles from 25% to 75%. Each bound is the mean of those quantiles' exact binomial
-    bounds, which are order statistics, at 96% since there are many. A bootstrap or Student's interval covers far less
-    where runs either solve a task or do not.
+    The IQM is the mean of the quantiles from 25% to 75%. Each of them has exact binomial bounds, which are order
+    statistics, and the interval averages those. They are taken at 96% because there are many. A bootstrap or Student's
+    interval covers the true value far less often where runs either solve a task or fail at it.
     """
     if (count := len(scores)) < INTERVAL_SEEDS:
         return None
@@ -51,9 +51,8 @@ def verdict(
 ) -> Verdict:
     """The group with the highest IQM wins if its mean beats every other's in Welch's one-sided test.
 
-    Any of k groups may lead by luck, so each test is at LEVEL / k. The leader's `failures` count as the worst score
-    that was seen, or settings that often diverge would win by their survivors. `chosen_from` is k, if these
-    groups are the pick of more.
+    Any of k groups may lead by luck, so each test is at LEVEL / k. If these groups were picked from more, `chosen_from`
+    is k. The leader's `failures` count as the worst score seen, so that settings that often diverge cannot win.
     """
     if len(scores) < 2:
         return Verdict("nothing to compare", None, "There is only one group." if scores else "No run has a score.")
@@ -80,7 +79,7 @@ def verdict(
 
 
 def _p_values(own: Sequence[float], rivals: Sequence[Sequence[float]]) -> np.ndarray:
-    """Welch's, or the pooled test's where that is more cautious: a few seeds may agree by chance."""
+    """For each rival, the larger p-value of Welch's and the pooled test, as a few seeds may be close by chance."""
     mean, std, count = np.transpose([(np.mean(each), np.std(each, ddof=1), len(each)) for each in (own, *rivals)])
     std = np.maximum(std, 1e-6 * np.abs(mean).max() or 1.0)  # Scores that differ by rounding are equal.
     numbers = mean[0], std[0], count[0], mean[1:], std[1:], count[1:]

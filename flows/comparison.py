@@ -4,8 +4,8 @@ import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from flows.comparison.ranking import Ranking, rank
-from flows.comparison.report import render
+from flows.analysis.ranking import Ranking, rank
+from flows.analysis.report import render
 from flows.support.home import home_folder
 from flows.tracking import fingerprints, results
 from flows.tracking.abandoned import close_abandoned
@@ -33,12 +33,12 @@ class Comparison:
 
     @property
     def winner(self) -> str | None:
-        """Groups on different environments have none."""
+        """The winning group. There is none if the groups ran on different environments."""
         return self.rankings[0].verdict.winner if len(self.rankings) == 1 else None
 
 
 def compare_runs(name: str, out: Path | None = None) -> Comparison:
-    """`out` is the report's file, by default one in the home."""
+    """Rank the experiment's groups and write the report to `out`, by default a file in the home."""
     store = open_store()
     close_abandoned(store)
     experiment_id, name = results.find_experiment(store, name)
@@ -57,13 +57,13 @@ def compare_runs(name: str, out: Path | None = None) -> Comparison:
     url = None
     try:
         url = store.run_url(experiment_id, results.log_report(store, experiment_id, html), results.REPORT)
-    except Exception as error:  # A reader of a team's server may not write.
+    except Exception as error:  # On a shared server, this user may have read access only.
         logger.warning("The report was not logged to MLflow: %s", error)
     return Comparison(name, rankings, out, url, store.view_url(experiment_id))
 
 
 def _changes(store: Store, ranking: Ranking, older: list[Ranking]) -> str | None:
-    """What sets a table apart from the next older one that has the same settings."""
+    """What has changed in the environment's code or data since the next older ranking with the same settings."""
     before = next((each for each in older if each.settings_digest == ranking.settings_digest), None)
     if before is None:
         return None
@@ -75,13 +75,13 @@ def _changes(store: Store, ranking: Ranking, older: list[Ranking]) -> str | None
 
 
 def _baseline(store: Store, experiment_id: str, ranking: Ranking) -> float | None:
-    """Measured once for each environment, and only while its code and data are still those of the runs."""
+    """The return of random actions. It is measured once, and only if the environment is still as the runs saw it."""
     from rlcore.evaluation.checker import random_return
 
     if (value := results.known_baseline(store, experiment_id, ranking.digest)) is None:
         try:
             experiment = stored_experiment(store, ranking.example_run)
-            whole = experiment.environment.model_copy(update={"action_range": None})  # Groups may differ in that.
+            whole = experiment.environment.model_copy(update={"action_range": None})  # Groups may differ in it.
             inspection = inspect(EnvFactory(whole))
             if ranking.fingerprint not in ("", inspection.fingerprint.digest):
                 return None

@@ -1,33 +1,53 @@
-"""Turns runs into ranked groups, for each environment apart."""
+"""Turns runs into ranked groups of seeds, separately for each environment."""
 
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Literal
 
-from flows.comparison.evidence import Verdict, chance_of_improvement, iqm, iqm_interval, verdict
+from flows.analysis.scores import Verdict, chance_of_improvement, iqm, iqm_interval, verdict
+from flows.experiment.groups import Group, saw_the_same_files
 from flows.experiment.groups import digest as digest_of
-from flows.tracking.fingerprints import saw_the_same_files
-from flows.tracking.results import Result
+
+State = Literal["finished", "failed", "stopped", "running", "unscored"]
 
 
 @dataclass(frozen=True)
-class Standing:
-    """A group's line in the table. The counts are of seeds."""
+class Result:
+    """What a comparison needs to know about one run."""
+
+    run_id: str
+    group: Group
+    seed: int
+    state: State
+    """A run whose score is not finite has `failed`. A run of the user's own loop may be `unscored`."""
+    score: float
+    steps: int
+    seconds: float | None
+    curve: str
+    """The learning curve, as JSON pairs of step and return."""
+    params: dict[str, str]
+    start_time: int = 0
+
+
+@dataclass(frozen=True)
+class GroupSummary:
+    """A group's row in the table. The counts are numbers of seeds."""
 
     name: str
     environment: str
     settings: dict[str, str]
-    """Those in which the environment's groups differ."""
+    """The settings in which the groups on this environment differ."""
     seeds: int
-    """That have finished with a score."""
+    """How many have finished with a score."""
     failed: int
     stopped: int
     running: int
     unscored: int
     repeats: int
-    """Further runs of the same seeds. They are no new evidence, so one counts: the latest that finished."""
+    """Further runs of the same seeds. They add no evidence, so only a seed's latest finished run counts."""
     return_iqm: float | None
     return_interval: tuple[float, float] | None
     returns: tuple[float, ...]
@@ -38,8 +58,8 @@ class Standing:
     chance_to_beat_leader: float | None = None
 
     @property
-    def mishaps(self) -> str:
-        """The runs that have no score, in words."""
+    def not_counted(self) -> str:
+        """The runs that do not count, in words."""
         counts = {kind: getattr(self, kind) for kind in ("failed", "stopped", "running", "unscored")}
         return ", ".join(f"{count} {kind}" for kind, count in (counts | {"repeated": self.repeats}).items() if count)
 
@@ -48,29 +68,29 @@ class Standing:
 class Ranking:
     environment: str
     digest: str
-    groups: tuple[Standing, ...]
+    groups: tuple[GroupSummary, ...]
     """The best first."""
     verdict: Verdict
     example_run: str
     fingerprint: str = ""
     settings_digest: str = ""
-    """Tables that share this differ in the environment's code or data alone."""
+    """Rankings that share this differ only in the environment's code or data."""
     random_return: float | None = None
     changes: str | None = None
-    """What has changed in those since the next older such table."""
+    """What has changed in the code or data since the next older ranking with the same `settings_digest`."""
 
 
 def rank(results: Iterable[Result]) -> list[Ranking]:
-    """`results` come with the latest first, and so do the environments."""
-    environments = _by(_with_fingerprints(list(results)), _environment_key)
-    groups = _by((result for own in environments.values() for result in own), _group_key)
-    labels = _distinct({digest: own[0].group.environment for digest, own in environments.items()})
-    names = _distinct({digest: own[0].group.name for digest, own in groups.items()})
+    """One ranking for each environment. `results` must come latest first, and the rankings then do too."""
+    environments = _grouped(_with_fingerprints(list(results)), _environment_key)
+    groups = _grouped((result for own in environments.values() for result in own), _group_key)
+    labels = _unique_names({digest: own[0].group.environment for digest, own in environments.items()})
+    names = _unique_names({digest: own[0].group.name for digest, own in groups.items()})
     return [_ranking(labels[digest], own, names) for digest, own in environments.items()]
 
 
 def _with_fingerprints(results: list[Result]) -> list[Result]:
-    """A run that has none gets the oldest one of its environment whose files were all written before it began."""
+    """Give a run without a fingerprint its environment's oldest one whose files were all written before it began."""
     known: dict[str, dict[str, float]] = defaultdict(dict)
     for group in (result.group for result in reversed(results) if result.group.fingerprint):
         known[group.environment_digest].setdefault(group.fingerprint, group.modified)
@@ -96,40 +116,40 @@ def _with_fingerprint(settings: str, fingerprint: str) -> str:
     return digest_of([settings, fingerprint]) if fingerprint else settings
 
 
-def _by(results: Iterable[Result], key: Callable[[Result], str]) -> dict[str, list[Result]]:
+def _grouped(results: Iterable[Result], key: Callable[[Result], str]) -> dict[str, list[Result]]:
     parts = defaultdict(list)
     for result in results:
         parts[key(result)].append(result)
     return parts
 
 
-def _distinct(names: dict[str, str]) -> dict[str, str]:
+def _unique_names(names: dict[str, str]) -> dict[str, str]:
     uses = Counter(names.values())
     return {digest: name if uses[name] == 1 else f"{name} #{digest[:6]}" for digest, name in names.items()}
 
 
 def _ranking(environment: str, results: list[Result], names: dict[str, str]) -> Ranking:
-    groups = _by(results, _group_key)
+    groups = _grouped(results, _group_key)
     settings = _differing([own[0] for own in groups.values()])
-    standings = [
-        _standing(names[digest], environment, shown, own)
+    rows = [
+        _summary(names[digest], environment, shown, own)
         for (digest, own), shown in zip(groups.items(), settings, strict=True)
     ]
-    standings.sort(key=lambda each: (each.return_iqm is None, -(each.return_iqm or 0), -each.seeds, each.name))
-    scored = {each.name: each.returns for each in standings if each.seeds}
-    for place, each in enumerate(standings[1 : len(scored)], 1):
-        chance = chance_of_improvement(each.returns, standings[0].returns)
-        standings[place] = replace(each, chance_to_beat_leader=chance)
-    outcome = verdict(scored, {each.name: each.failed for each in standings})
-    if len(standings) > 1 >= len(scored):
+    rows.sort(key=lambda each: (each.return_iqm is None, -(each.return_iqm or 0), -each.seeds, each.name))
+    scored = {each.name: each.returns for each in rows if each.seeds}
+    for place, each in enumerate(rows[1 : len(scored)], 1):
+        chance = chance_of_improvement(each.returns, rows[0].returns)
+        rows[place] = replace(each, chance_to_beat_leader=chance)
+    outcome = verdict(scored, {each.name: each.failed for each in rows})
+    if len(rows) > 1 >= len(scored):
         outcome = Verdict("too few seeds", None, "Fewer than two groups have a finished run.")
     latest = results[0]
     digests = latest.group.fingerprint, latest.group.environment_digest
-    return Ranking(environment, _environment_key(latest), tuple(standings), outcome, latest.run_id, *digests)
+    return Ranking(environment, _environment_key(latest), tuple(rows), outcome, latest.run_id, *digests)
 
 
 def _differing(examples: Sequence[Result]) -> list[dict[str, str]]:
-    """A group that has not changed a key shows the value that it ran with, if it has that setting."""
+    """For one run of each group, its values of the settings in which the groups differ."""
     keys = dict.fromkeys(key for example in examples for key in example.group.changes if key != "training.steps")
     common = [
         key
@@ -149,7 +169,7 @@ def _value(example: Result, key: str) -> str | None:
     return example.group.changes.get(key, params.get(key))
 
 
-def _standing(name: str, environment: str, settings: dict[str, str], results: list[Result]) -> Standing:
+def _summary(name: str, environment: str, settings: dict[str, str], results: list[Result]) -> GroupSummary:
     counted: dict[int, Result] = {}
     for result in sorted(results, key=lambda result: result.state != "finished"):
         counted.setdefault(result.seed, result)
@@ -157,7 +177,7 @@ def _standing(name: str, environment: str, settings: dict[str, str], results: li
     finished = [counted[seed] for seed in sorted(counted) if counted[seed].state == "finished"]
     returns = tuple(result.score for result in finished)
     seconds = [result.seconds for result in finished if result.seconds is not None]
-    return Standing(
+    return GroupSummary(
         name,
         environment,
         settings,

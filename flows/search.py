@@ -7,6 +7,8 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from flows.analysis.space import Space, trial_count, with_params
+from flows.analysis.trials import STARTUP_TRIALS, Trial, finalists, halfway_bar, propose, should_prune
 from flows.events import Tally, announce
 from flows.executors.dispatcher import Dispatcher
 from flows.executors.orders import Order, Outcome
@@ -17,8 +19,6 @@ from flows.support.wording import number
 from flows.tracking import searches
 from flows.tracking.labels import TRIAL_TAG
 from flows.tracking.runs import TrackedRun
-from flows.tuning.space import Space, trial_count, with_params
-from flows.tuning.trials import STARTUP_TRIALS, Trial, finalists, halfway_bar, propose, should_prune
 from rlcore.errors import InputError, TrainingError
 
 UNTUNED = "untuned"
@@ -26,7 +26,7 @@ UNTUNED = "untuned"
 
 @dataclass(frozen=True)
 class Finalist:
-    """Settings on fresh seeds."""
+    """A trial's settings, and their scores on fresh seeds."""
 
     name: str
     trial: int | None
@@ -38,41 +38,41 @@ class Finalist:
 
 
 class Search:
-    """`experiment` has the name under which the runs are logged."""
+    """A search in progress. `experiment` holds the base settings, and the name under which the runs are logged."""
 
     def __init__(self, experiment: Experiment, space: Space, run: TrackedRun, dispatcher: Dispatcher) -> None:
         self._experiment, self._space, self._run, self._dispatcher = experiment, space, run, dispatcher
         self._settings, self._wanted = experiment.tuning, trial_count(experiment, space)
         self.trials = TypeAdapter(list[Trial]).validate_python(searches.read_trials(run))
         self._waiting = [trial for trial in self.trials if trial.state == "running"]
-        self._under_way: dict[str, int] = {}
+        self._submitted: dict[str, int] = {}
         self._refusals = 0
 
-    def try_out(self) -> None:
-        """Until all trials have ended, or the flow is asked to stop. A trial's seeds follow one another."""
+    def run_trials(self) -> None:
+        """Run until all trials have ended, or the flow is asked to stop. A trial runs its seeds one after another."""
         ended = len(self.trials) - len(self._waiting)
         verb = f"Going on after {ended} of" if self.trials else "Trying"
-        self._tell(f"{verb} {self._wanted} settings of {', '.join(self._space)}; search {self._run.id}")
-        self._fill()
+        self._announce(f"{verb} {self._wanted} settings of {', '.join(self._space)}; search {self._run.id}")
+        self._submit_while_room()
         for order, outcome in self._dispatcher.outcomes():
-            trial = self.trials[self._under_way.pop(order.key)]
+            trial = self.trials[self._submitted.pop(order.key)]
             if outcome.status != "stopped":
-                self._note(self._after(trial, outcome))
-            self._fill()
+                self._record(self._updated(trial, outcome))
+            self._submit_while_room()
 
-    def _fill(self) -> None:
+    def _submit_while_room(self) -> None:
         while self._dispatcher.has_room and (self._waiting or len(self.trials) < self._wanted):
             if not self._waiting:
                 params = propose(self._space, self._settings.sampler, self._experiment.training.seed, self.trials)
-                self._note(Trial(len(self.trials), params))
+                self._record(Trial(len(self.trials), params))
             trial = self._waiting.pop(0)
             try:
                 order = self._order(f"trial {trial.number}", trial.params, len(trial.scores))
-            except InputError as error:  # Each value was valid alone.
-                self._note(self._after(trial, Outcome("refused", error=str(error).removeprefix("--set: "))))
+            except InputError as error:  # Each value is valid alone, but this combination is not.
+                self._record(self._updated(trial, Outcome("refused", error=str(error).removeprefix("--set: "))))
                 continue
             bar = halfway_bar(self.trials) if self._settings.prune and not trial.scores else None
-            self._under_way[order.key] = trial.number
+            self._submitted[order.key] = trial.number
             self._dispatcher.submit(replace(order, bar=bar))
 
     def _order(self, name: str, params: Mapping[str, Any], index: int) -> Order:
@@ -81,7 +81,7 @@ class Search:
         tags = {"search": self._run.id, TRIAL_TAG: name}
         return Order(f"{self._run.id}/{name}/{seed}", f"{name}, seed {seed}", experiment, tags, is_trial=True)
 
-    def _after(self, trial: Trial, outcome: Outcome) -> Trial:
+    def _updated(self, trial: Trial, outcome: Outcome) -> Trial:
         self._refusals += outcome.status == "refused"
         trial = trial if trial.scores else replace(trial, halfway=outcome.halfway)
         if outcome.status == "pruned":
@@ -94,7 +94,7 @@ class Search:
         is_poor = self._settings.prune and should_prune(self._space, self.trials, trial)
         return replace(trial, state="pruned") if is_poor else trial
 
-    def _note(self, trial: Trial) -> None:
+    def _record(self, trial: Trial) -> None:
         self.trials[trial.number : trial.number + 1] = [trial]
         searches.write_trial(self._run, asdict(trial))
         if trial.state == "running":
@@ -103,18 +103,20 @@ class Search:
         ended = [each for each in self.trials if each.state != "running"]
         value = trial.halfway if trial.score is None else trial.score
         settings = " ".join(f"{key.removeprefix('agent.')}={text(each)}" for key, each in trial.params.items())
-        self._tell(f"trial {trial.number} {trial.state}: {trial.error if value is None else number(value)}  {settings}")
+        self._announce(
+            f"trial {trial.number} {trial.state}: {trial.error if value is None else number(value)}  {settings}"
+        )
         if best := finalists(self.trials, 1):
             self._run.log_metrics({"search/best_return": best[0].score or 0}, len(ended))
         if len(ended) >= min(2 * STARTUP_TRIALS, self._wanted) and all(each.state == "failed" for each in ended):
             kind = InputError if self._refusals == len(ended) else TrainingError
             raise kind(f"all {len(ended)} trials so far have failed, the latest with: {trial.error}")
 
-    def _tell(self, line: str) -> None:
+    def _announce(self, line: str) -> None:
         announce(Tally(sum(trial.state != "running" for trial in self.trials), self._wanted, "trials", line))
 
-    def confirm(self) -> list[Finalist]:
-        """The best trials owe part of their score to luck. The untuned settings come last, as the mark to beat."""
+    def run_finalists(self) -> list[Finalist]:
+        """Rerun the best trials on fresh seeds, as their scores are partly luck. The untuned settings come last."""
         best = finalists(self.trials, self._settings.finalists)
         entries = [
             *(Finalist(f"trial {each.number}", each.number, each.params) for each in best),

@@ -1,4 +1,4 @@
-"""What a search varies. This needs neither Optuna nor TensorFlow, so a bad space is refused quickly."""
+"""The search space of `rlcore tune`. This imports neither Optuna nor TensorFlow, so a bad space is refused quickly."""
 
 import math
 from collections.abc import Mapping
@@ -44,7 +44,7 @@ _DEFAULTS: dict[str, Mapping[str, Any]] = {
     "td3": _DETERMINISTIC | {"target_noise": {"low": 0.05, "high": 0.4}},
     "sac": _CONTINUOUS | {"target_entropy": {"low": -2, "high": 0}},
 }
-"""All are runtime values, so a search over them compiles once."""
+"""Each algorithm's default space. The compiled update takes these settings as inputs, so a search compiles once."""
 
 
 def with_params(experiment: Experiment, params: Mapping[str, Any]) -> Experiment:
@@ -52,7 +52,7 @@ def with_params(experiment: Experiment, params: Mapping[str, Any]) -> Experiment
 
 
 def space_of(experiment: Experiment) -> Space:
-    """The experiment's own, or the algorithm's. Raises InputError unless each of its ends is a valid setting."""
+    """The experiment's space, or its algorithm's default. Raises InputError if a bound or a choice is not valid."""
     space = {
         key: _typed(experiment, key, each) for key, each in (experiment.tuning.space or _default(experiment)).items()
     }
@@ -79,7 +79,7 @@ def combinations(space: Space) -> float:
 
 
 def trial_count(experiment: Experiment, space: Space) -> int:
-    """No combination is tried twice."""
+    """How many trials to run. It is at most the number of combinations, as none is tried twice."""
     default = math.inf if experiment.tuning.sampler == "grid" else DEFAULT_TRIALS
     return int(min(experiment.tuning.trials or default, combinations(space)))
 
@@ -96,7 +96,7 @@ def _default(experiment: Experiment) -> Space:
 
 
 def _typed(experiment: Experiment, key: str, dimension: Dimension) -> Dimension:
-    """The ends of a range are ints exactly if the setting is one. Choices lose their repeats."""
+    """The dimension without repeated choices, or with bounds that are ints exactly if the setting is an int."""
     if dimension.choices is not None:
         choices = [read_number(choice) if isinstance(choice, str) else choice for choice in dimension.choices]
         return Dimension(choices=tuple(each for place, each in enumerate(choices) if each not in choices[:place]))

@@ -1,4 +1,4 @@
-"""The statistical tests behind promotion and monitoring."""
+"""Statistical tests on episode returns, for the gate and the monitor."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Sample:
-    """Summary statistics of the returns of some episodes."""
+    """A summary of the returns of some episodes."""
 
     mean: float
     std: float
@@ -22,10 +22,10 @@ class Sample:
 
 
 def paired_interval(challenger: Sequence[float], champion: Sequence[float], confidence: float) -> tuple[float, float]:
-    """An interval for the mean of challenger - champion, whose returns come from the same episodes.
+    """A confidence interval for the mean of challenger - champion, whose returns come from the same episodes.
 
-    It is Student's, widened on the side where skewed differences make that too short: a challenger that mostly wins a
-    little and rarely loses a lot looks better than it is in most samples. The shift is Johnson's (1978) correction.
+    It is Student's interval, widened on one side by Johnson's (1978) correction for skew. Without that, a challenger
+    that mostly wins a little and rarely loses a lot would look better than it is in most samples.
     """
     from scipy.special import stdtrit
 
@@ -37,15 +37,15 @@ def paired_interval(challenger: Sequence[float], champion: Sequence[float], conf
     return sample.mean - error * (quantile - min(shift, 0)), sample.mean + error * (quantile + max(shift, 0))
 
 
-def shift_p_value(before: Sample, after: Sample) -> float:
-    """The two-sided p-value for a change in the mean: the larger of those of Welch's and the pooled t-test.
+def shift_p_value(before: Sample, current: Sample) -> float:
+    """The two-sided p-value for a change in the mean: the larger of Welch's and the pooled t-test's.
 
-    A short baseline can miss rare bad episodes altogether, and Welch's test alone would then trust it too much.
+    Welch's test alone would trust the low variance of a short baseline that happened to miss the rare bad episodes.
     """
     from scipy.stats import ttest_ind_from_stats
 
-    if before.std == after.std == 0:
-        return float(math.isclose(before.mean, after.mean, rel_tol=1e-6))
-    numbers = before.mean, before.std, before.count, after.mean, after.std, after.count
-    kinds = (False, True) if min(before.count, after.count) > 1 else (True,)  # One episode has no variance of its own.
+    if before.std == current.std == 0:
+        return float(math.isclose(before.mean, current.mean, rel_tol=1e-6))
+    numbers = before.mean, before.std, before.count, current.mean, current.std, current.count
+    kinds = (False, True) if min(before.count, current.count) > 1 else (True,)  # Welch's test needs two episodes.
     return max(float(ttest_ind_from_stats(*numbers, equal_var=pooled).pvalue) for pooled in kinds)

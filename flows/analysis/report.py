@@ -1,4 +1,4 @@
-"""A comparison as one HTML file, which loads nothing and runs nothing."""
+"""A comparison as one self-contained HTML file, without scripts."""
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -7,16 +7,16 @@ from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
-from flows.comparison import charts
-from flows.comparison.evidence import LEVEL, MIN_SEEDS, chance_of_improvement
-from flows.comparison.ranking import Ranking
+from flows.analysis import charts
+from flows.analysis.ranking import Ranking
+from flows.analysis.scores import LEVEL, MIN_SEEDS, chance_of_improvement
 from flows.support.wording import number
 
 _MOST_CHARTS = 6
 
 
 def render(name: str, rankings: Sequence[Ranking], curves: Mapping[str, str]) -> str:
-    """`curves` are by run."""
+    """`curves` holds each run's learning curve, by run id."""
     pages = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     pages.filters["number"] = number
     template = pages.from_string(Path(__file__).with_name("report.html").read_text(encoding="utf-8"))

@@ -1,1 +1,0 @@
-"""Which group of seeds is better, and whether the evidence can tell."""
