@@ -68,9 +68,8 @@ def _changes(store: Store, ranking: Ranking, older: list[Ranking]) -> str | None
     if before is None:
         return None
     new, old = (fingerprints.of_run(store, each.example_run) for each in (ranking, before))
-    changes = (
-        new.changes_since(old) if new and old else "those have no fingerprint, and its files were written after them"
-    )
+    unknown = "those have no fingerprint, and its files were written after them"
+    changes = new.changes_since(old) if new and old else unknown
     return f"The environment is not what it was for the runs of {before.environment}: {changes}."
 
 

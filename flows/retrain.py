@@ -1,6 +1,5 @@
 """The retraining flow: evaluate the champion, train a challenger, and promote it only if it is clearly better."""
 
-import hashlib
 import json
 import time
 from typing import Any
@@ -11,6 +10,7 @@ from prefect.states import Completed
 
 from flows.events import RetrainingResult
 from flows.experiment import Experiment, parse_overrides, with_overrides
+from flows.experiment.groups import digest
 from flows.hooks import HOOKS
 from flows.parameters import storing_no_secrets, with_block_values, without_secrets
 from flows.support.interrupts import stop_on_signals
@@ -49,8 +49,7 @@ def retrain(
     """
     store, deployed = open_store(), is_deployed()
     name, overrides = require_champion(store, name).name, with_block_values(overrides or [])
-    asked_for = [steps, without_secrets({"overrides": overrides})["overrides"], from_scratch]
-    request = hashlib.sha256(json.dumps(asked_for).encode()).hexdigest()[:16]
+    request = digest([steps, without_secrets({"overrides": overrides})["overrides"], from_scratch])
     origin: dict[str, Any] = {"reason": reason[:200], "request": request, "flow_run_id": str(flow_run.id)}
     with stop_on_signals() as stop, Scope(stop, {RETRAINING_TAG: json.dumps(origin)}) as scope:
         lock = RetrainingLock(scope, name, stop)

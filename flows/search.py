@@ -118,10 +118,8 @@ class Search:
     def run_finalists(self) -> list[Finalist]:
         """Rerun the best trials on fresh seeds, as their scores are partly luck. The untuned settings come last."""
         best = finalists(self.trials, self._settings.finalists)
-        entries = [
-            *(Finalist(f"trial {each.number}", each.number, each.params) for each in best),
-            Finalist(UNTUNED, None, {}),
-        ]
+        entries = [Finalist(f"trial {each.number}", each.number, each.params) for each in best]
+        entries.append(Finalist(UNTUNED, None, {}))
         fresh = range(self._settings.seeds, self._settings.seeds + self._settings.final_seeds)
         orders = {entry.name: [self._order(entry.name, entry.params, index) for index in fresh] for entry in entries}
         total = len(entries) * len(fresh)

@@ -109,9 +109,7 @@ def _choose_best(
     assert mean is not None and best.trial is not None
     scores = {each.name: each.returns for each in (best, untuned) if each.returns}
     test = verdict(scores, {each.name: each.failed for each in finalists}, chosen_from=len(finalists))
-    comparison = {best.name: "clearly above", UNTUNED: "clearly below"}.get(
-        test.winner or "", "not detectably apart from"
-    )
+    comparison = {best.name: "clearly above", UNTUNED: "clearly below", None: "not detectably apart from"}[test.winner]
     why = f"It earns {number(mean)} on {len(best.returns)} fresh seeds, " + (
         "where the untuned settings failed." if before is None else f"{comparison} the untuned {number(before)}."
     )

@@ -4,12 +4,10 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Literal
 
 from flows.analysis.scores import Verdict, chance_of_improvement, iqm, iqm_interval, verdict
 from flows.experiment.groups import Group, saw_the_same_files
-from flows.experiment.groups import digest as digest_of
 
 State = Literal["finished", "failed", "stopped", "running", "unscored"]
 
@@ -104,16 +102,11 @@ def _with_fingerprints(results: list[Result]) -> list[Result]:
 
 
 def _environment_key(result: Result) -> str:
-    return _with_fingerprint(result.group.environment_digest, result.group.fingerprint)
+    return result.group.key(result.group.environment_digest)
 
 
 def _group_key(result: Result) -> str:
-    return _with_fingerprint(result.group.digest, result.group.fingerprint)
-
-
-@cache
-def _with_fingerprint(settings: str, fingerprint: str) -> str:
-    return digest_of([settings, fingerprint]) if fingerprint else settings
+    return result.group.key(result.group.digest)
 
 
 def _grouped(results: Iterable[Result], key: Callable[[Result], str]) -> dict[str, list[Result]]:
@@ -151,15 +144,8 @@ def _ranking(environment: str, results: list[Result], names: dict[str, str]) -> 
 def _differing(examples: Sequence[Result]) -> list[dict[str, str]]:
     """For one run of each group, its values of the settings in which the groups differ."""
     keys = dict.fromkeys(key for example in examples for key in example.group.changes if key != "training.steps")
-    common = [
-        key
-        for key in keys
-        if all(example.group.changes.get(key) == examples[0].group.changes.get(key) for example in examples)
-    ]
-    return [
-        {key: value for key in keys if key not in common and (value := _value(example, key)) is not None}
-        for example in examples
-    ]
+    differing = [key for key in keys if len({example.group.changes.get(key) for example in examples}) > 1]
+    return [{key: value for key in differing if (value := _value(example, key)) is not None} for example in examples]
 
 
 def _value(example: Result, key: str) -> str | None:

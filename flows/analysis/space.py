@@ -53,9 +53,8 @@ def with_params(experiment: Experiment, params: Mapping[str, Any]) -> Experiment
 
 def space_of(experiment: Experiment) -> Space:
     """The experiment's space, or its algorithm's default. Raises InputError if a bound or a choice is not valid."""
-    space = {
-        key: _typed(experiment, key, each) for key, each in (experiment.tuning.space or _default(experiment)).items()
-    }
+    given = experiment.tuning.space or _default(experiment)
+    space = {key: _typed(experiment, key, dimension) for key, dimension in given.items()}
     for key, dimension in space.items():
         if key == "agent.type" or not key.startswith(("agent.", *_ALSO_SEARCHABLE)):
             raise InputError(

@@ -26,17 +26,10 @@ from rlcore.errors import InputError
 from rlcore.secrets.redaction import remember
 from rlcore.secrets.store import resolved
 
-_FLAGS = {
-    "agent.type": "--agent",
-    "training.steps": "--steps",
-    "training.seed": "--seed",
-    "name": "--name",
-    "evaluation.episodes": "--episodes",
-    "tuning.trials": "--trials",
-    "tuning.seeds": "--seeds",
-    "resources.ray": "--ray",
-    "resources.parallel": "--parallel",
-}
+_KEYS_WITH_FLAGS = (
+    "name agent.type training.steps training.seed evaluation.episodes tuning.trials tuning.seeds "
+    "resources.ray resources.parallel"
+)
 _STARTER_KEYS = (
     "name environment.id environment.kwargs environment.count agent.type agent.discount agent.learning_rate "
     "agent.rollout_steps agent.batch_size agent.network.hidden agent.network.recurrent training.steps "
@@ -271,5 +264,6 @@ def _with_origin(problem: str, overrides: Sequence[Mapping[str, Any]], origin: s
     """Put the flag or the file that caused a `key: message` line before it."""
     key = problem.partition(": ")[0]
     if any(_sets(override, key) for override in overrides):
-        origin = f"{_FLAGS[key]} or --set" if key in _FLAGS else "--set"
+        flag = key.removesuffix(".type").rpartition(".")[2]
+        origin = f"--{flag} or --set" if key in _KEYS_WITH_FLAGS.split() else "--set"
     return f"{origin}: {problem}" if origin else problem

@@ -53,6 +53,10 @@ class Group:
     modified: float = 0.0
     """When the latest of those files was written."""
 
+    def key(self, settings_digest: str) -> str:
+        """One of the group's two digests of settings, combined with its fingerprint."""
+        return digest([settings_digest, self.fingerprint]) if self.fingerprint else settings_digest
+
 
 def group_of(experiment: Experiment, fingerprint: Fingerprint | None = None) -> Group:
     """The group of a run. Secrets are left out, so a new password does not start a new group."""

@@ -2,17 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import partial, wraps
 from threading import Event, Thread
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 from uuid import UUID
 
-from prefect import State, get_run_logger, task
+from prefect import State, task
 from prefect.cache_policies import NO_CACHE
 from prefect.context import FlowRunContext, TaskRunContext
-from prefect.exceptions import MissingContextError
 from prefect.runtime import flow_run
 
 from flows.experiment import Experiment
@@ -76,12 +75,6 @@ def as_one_task() -> Iterator[None]:
         yield
     finally:
         _recording.reset(token)
-
-
-def log(message: str) -> None:
-    """Add a line to the flow run's log, if this process has one."""
-    with suppress(MissingContextError):
-        get_run_logger().info("%s", message)
 
 
 def _failed_by_outage(_task: Any, _run: Any, state: State[Any]) -> bool:

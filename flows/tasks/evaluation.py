@@ -1,7 +1,13 @@
 """Tasks that evaluate a run's policy: after each round to select the best, and at the end to score it."""
 
+from contextlib import suppress
+from statistics import fmean
+
+from prefect import get_run_logger
+from prefect.exceptions import MissingContextError
+
 from flows.events import Evaluated, announce
-from flows.tasks.base import Job, log, step
+from flows.tasks.base import Job, step
 from flows.tracking.metrics import score_metrics
 from rlcore.evaluation.episodes import Evaluation
 
@@ -13,13 +19,10 @@ def evaluate_round(job: Job) -> Job:
     if result is None:
         announce(Evaluated(trainer.steps, None))
         return job
-    values = {
-        "return": result.mean,
-        "return_std": result.std,
-        "episode_length": sum(result.lengths) / len(result.lengths),
-    }
+    values = {"return": result.mean, "return_std": result.std, "episode_length": fmean(result.lengths)}
     job.run.log_metrics({f"evaluation/{name}": value for name, value in values.items()}, trainer.steps)
-    log(f"Return {result.mean:.6g} after {trainer.steps} steps.")
+    with suppress(MissingContextError):  # An executor's worker has no flow run to log to.
+        get_run_logger().info("Return %.6g after %d steps.", result.mean, trainer.steps)
     announce(Evaluated(trainer.steps, result.mean))
     return job
 

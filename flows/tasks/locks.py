@@ -9,8 +9,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from uuid import UUID
 
 import httpx
@@ -25,6 +24,8 @@ from rlcore.errors import TrainingError
 
 _LEASE_SECONDS = 60
 _WAITING = "Another retraining of %s is running. This one waits for it."
+_without_retries = temporary_settings({"client.max_retries": 0})
+"""A decorator that turns off the retries of Prefect's client, which last a minute and ignore Ctrl-C."""
 
 logger = logging.getLogger(__name__)
 
@@ -39,13 +40,6 @@ def _take(stack: ExitStack, key: str) -> bool:
     except Timeout:
         return False
     return True
-
-
-@contextmanager
-def _without_retries() -> Iterator[None]:
-    """Turn off the retries of Prefect's client, which last a minute and ignore Ctrl-C."""
-    with temporary_settings({"client.max_retries": 0}):
-        yield
 
 
 class RetrainingLock:
@@ -95,7 +89,7 @@ class RetrainingLock:
                 return False
         return True
 
-    @_without_retries()
+    @_without_retries
     def _take_lease(self) -> bool:
         limit = f"rlcore-retrain-{_digest(self._name)}"
         self._client.upsert_global_concurrency_limit_by_name(limit, 1)
@@ -108,7 +102,7 @@ class RetrainingLock:
         self._lease = UUID(answer.json()["lease_id"])
         return True
 
-    @_without_retries()
+    @_without_retries
     def _renew(self) -> bool:
         try:
             return bool(self._lease and self._client.renew_concurrency_lease(self._lease, _LEASE_SECONDS))
@@ -122,7 +116,7 @@ class RetrainingLock:
             with suppress(httpx.HTTPError):
                 self._renew()
 
-    @_without_retries()
+    @_without_retries
     def _release(self, released: threading.Event) -> None:
         released.set()
         with suppress(httpx.HTTPError):  # The lease then expires by itself.

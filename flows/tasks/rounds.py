@@ -15,13 +15,13 @@ from prefect.states import Cancelled, Crashed
 from flows.events import Started, TrainingResult, announce
 from flows.recovery import INTERRUPTED
 from flows.services import record
-from flows.tasks.base import Job, as_one_task, is_deployed
+from flows.tasks.base import Job, as_one_task, is_deployed, step
 from flows.tasks.checkpoint import prune_checkpoints, save_checkpoint
 from flows.tasks.evaluation import evaluate_round, score_best
 from flows.tasks.media import log_pictures, start_recording
 from flows.tasks.registration import find_champion, register_best
-from flows.tasks.training import train_round
 from rlcore.errors import InputError, TrainingError
+from rlcore.progress import Progress
 
 logger = logging.getLogger(__name__)
 
@@ -59,6 +59,21 @@ def ending_on_error(job: Job) -> Iterator[None]:
         if isinstance(error, InputError):  # An InputError would tell the caller that no run was created.
             raise TrainingError(str(error)) from error
         raise
+
+
+@step("train", task_run_name="train to {until}")
+def train_round(job: Job, until: int) -> Job:
+    """Train until `until` steps are done, or until the flow is asked to stop."""
+
+    def report(progress: Progress) -> None:
+        # Repeat the last value of each metric, as MLflow draws a group's band only if all seeds log at the same steps.
+        history, others = job.run.metrics.history, ("evaluation/", "score/", "system/")
+        held = {key: next(reversed(values.values())) for key, values in history.items() if not key.startswith(others)}
+        job.run.log_metrics(held | progress.metrics, progress.steps)
+        announce(progress)
+
+    job.trainer.run(steps=until - job.trainer.steps, on_progress=report, should_stop=job.scope.stop.is_set)
+    return job
 
 
 def train_in_rounds(job: Job, steps: float = math.inf) -> Job:

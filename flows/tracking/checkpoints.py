@@ -85,9 +85,7 @@ class Checkpoints:
         if home_is_newer and self.exists() and not local:
             return self.folder
         stored = None
-        if any(
-            Path(file.path).name == _MANIFEST for file in self._store.client.list_artifacts(self._run_id, _ARTIFACT)
-        ):
+        if self._store.has_artifact(self._run_id, f"{_ARTIFACT}/{_MANIFEST}"):
             self._clear_staging()
             fetched = Path(self._store.client.download_artifacts(self._run_id, _ARTIFACT, str(self._staging)))
             if not (stored := _damage(fetched)):

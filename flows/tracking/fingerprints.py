@@ -26,7 +26,7 @@ def log(store: Store, run_id: str, fingerprint: Fingerprint) -> None:
 
 
 def of_run(store: Store, run_id: str) -> Fingerprint | None:
-    if FILE not in (file.path for file in store.client.list_artifacts(run_id)):
+    if not store.has_artifact(run_id, FILE):
         return None
     with tempfile.TemporaryDirectory() as folder:
         return read(Path(store.client.download_artifacts(run_id, FILE, folder)))

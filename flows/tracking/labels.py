@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from mlflow.entities import Run, RunTag
 
 from flows.experiment import Experiment
-from flows.experiment.groups import Group, digest, group_of, saw_the_same_files, short_name
+from flows.experiment.groups import Group, group_of, saw_the_same_files, short_name
 from flows.support.wording import escaped
 from flows.tracking import fingerprints, view
 from flows.tracking.store import Store, store_lock
@@ -27,7 +27,7 @@ def label_run(store: Store, run_id: str, experiment: Experiment, fingerprint: Fi
     A run that is resumed with a larger budget, or on a changed environment, moves to another group.
     """
     client, group, seed = store.client, group_of(experiment, fingerprint), experiment.training.seed
-    key = digest([group.digest, group.fingerprint]) if fingerprint else group.digest
+    key = group.key(group.digest)
     run = client.get_run(run_id)
     tags = run.data.tags
     if tags.get(_DIGEST_TAG) == key:
@@ -64,9 +64,7 @@ def label_run(store: Store, run_id: str, experiment: Experiment, fingerprint: Fi
                 "`score/return` is the best policy's mean on fresh episodes. Compare groups of seeds, not single runs."
             )
         client.log_batch(run_id, tags=[RunTag(*tag) for tag in new.items()])
-        view.show(
-            store, run.info.experiment_id, [view.differing(run, each) for each in (oldest(others), sibling) if each]
-        )
+        view.show(store, run, [each for each in (oldest(others), sibling) if each])
 
 
 def _pattern(value: str) -> str:

@@ -57,11 +57,7 @@ class MetricLog:
             self._journal.unlink(missing_ok=True)
 
     def log(self, values: Mapping[str, float], step: int) -> None:
-        entry = (
-            {valid_key(key): float(value) for key, value in values.items()},
-            int(step),
-            int(time.time() * 1000),
-        )
+        entry = {valid_key(key): float(value) for key, value in values.items()}, int(step), int(time.time() * 1000)
         with self._lock:
             self._send(self._accept(*entry))
             with self._journal.open("a") as journal:

@@ -35,11 +35,9 @@ def require_own_name(store: Store, experiment: Experiment) -> None:
 def _environment_of(run: Run) -> EnvironmentSettings | None:
     """None for a run that trains nothing, or whose environment was an unnamed Python object."""
     name, path = (run.data.params.get(f"environment.{key}", "null") for key in ("id", "path"))
-    return (
-        None
-        if name == "null" or name[:1] == "<"
-        else EnvironmentSettings(id=name, path=None if path == "null" else path)
-    )
+    if name == "null" or name.startswith("<"):
+        return None
+    return EnvironmentSettings(id=name, path=None if path == "null" else path)
 
 
 def _origin(environment: EnvironmentSettings) -> tuple[Path | None, str]:

@@ -25,12 +25,12 @@ def _needed(store: Store, name: str) -> set[str]:
     return {str(version.run_id) for version in versions(store, name) if int(version.version) in numbers}
 
 
-def prune(store: Store, name: str, spared: int) -> list[str]:
-    """Delete a finished run's checkpoint once its `keep_checkpoints` runs have finished after it. Returns the run ids.
+def prune(store: Store, name: str, spared: int) -> None:
+    """Delete a finished run's checkpoint once its `keep_checkpoints` runs have finished after it.
 
     The latest `spared` runs keep their checkpoints, and so does every unfinished run, which needs it to resume.
     """
-    client, needed, pruned = store.client, _needed(store, model_name(name)), []
+    client, needed = store.client, _needed(store, model_name(name))
     wanted = f"attributes.status = 'FINISHED' and tags.{GROUP_TAG} != ''"
     runs = client.search_runs([store.experiment_id(name)], wanted, order_by=["end_time DESC"])
     for later, run in enumerate(filter(is_own, runs)):
@@ -38,20 +38,15 @@ def prune(store: Store, name: str, spared: int) -> list[str]:
             with suppress(InputError):  # Its files belong to another home.
                 store.require_writable(run)
                 keep = stored_experiment(store, run.info.run_id).tracking.keep_checkpoints
-                if keep is not None and later >= keep and drop_checkpoint(store, run.info.run_id):
-                    pruned.append(run.info.run_id)
-    return pruned
+                if keep is not None and later >= keep:
+                    drop_checkpoint(store, run.info.run_id)
 
 
-def drop_checkpoint(store: Store, run_id: str) -> bool:
-    """Delete the run's checkpoint from the home and the store. Returns False, and keeps it, if the run is in use."""
+def drop_checkpoint(store: Store, run_id: str) -> None:
+    """Delete the run's checkpoint from the home and the store, unless the run is in use."""
     folder = home_folder("checkpoints", run_id)
-    try:
-        with FileLock(folder / "run.lock", blocking=False):
-            store.client.set_tag(run_id, PRUNED_TAG, "true")
-            delete_stored(store, run_id)
-            shutil.rmtree(folder, ignore_errors=True)
-            if_exists(lambda: store.client.delete_tag(run_id, STEPS_TAG))
-    except Timeout:
-        return False
-    return True
+    with suppress(Timeout), FileLock(folder / "run.lock", blocking=False):
+        store.client.set_tag(run_id, PRUNED_TAG, "true")
+        delete_stored(store, run_id)
+        shutil.rmtree(folder, ignore_errors=True)
+        if_exists(lambda: store.client.delete_tag(run_id, STEPS_TAG))

@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -90,9 +89,7 @@ def create_run(
     run_id = run_id or str(store.client.create_run(store.experiment_id(experiment.name), None, tags, name).info.run_id)
     try:
         presence.place("mlflow", run_id, store.digest)
-        params = (Param(key, value) for key, value in parameters.items())
-        while batch := list(islice(params, 100)):
-            store.client.log_batch(run_id, params=batch)
+        store.client.log_batch(run_id, params=[Param(key, value) for key, value in parameters.items()])
         store.client.log_text(run_id, dump_experiment(experiment), EXPERIMENT_FILE)
     except BaseException:
         store.client.set_terminated(run_id, "FAILED")
@@ -101,7 +98,7 @@ def create_run(
 
 
 def is_resumable(store: Store, run_id: str) -> bool:
-    return EXPERIMENT_FILE in (file.path for file in store.client.list_artifacts(run_id))
+    return store.has_artifact(run_id, EXPERIMENT_FILE)
 
 
 class TrackedRun:

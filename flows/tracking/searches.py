@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from mlflow.entities import Run
@@ -45,17 +45,16 @@ def open_search(
         run = TrackedRun(store, run_id)
     except InputError as error:
         raise InputError(f"this search is going on already: {error}") from None
-    try:
+    with ExitStack() as stack:
+        stack.callback(run.release)
         run.start(experiment, tags)
         try:
             yield run
         except BaseException as error:
-            run.end("FAILED", str(error)) if isinstance(error, Exception) else run.end("KILLED")
+            run.end_after(error)
             if isinstance(error, InputError) and not found:  # Bad input leaves no run.
                 client.delete_run(run_id)
             raise
-    finally:
-        run.release()
 
 
 def _has_fingerprint(search: Run, fingerprint: Fingerprint) -> bool:

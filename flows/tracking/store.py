@@ -74,6 +74,9 @@ class Store:
     def run_tags(self, run_id: str) -> dict[str, str]:
         return dict(self.client.get_run(run_id).data.tags)
 
+    def has_artifact(self, run_id: str, path: str) -> bool:
+        return any(file.path == path for file in self.client.list_artifacts(run_id, path.rpartition("/")[0] or None))
+
     def search_all_experiments(self, wanted: str, max_results: int = 1000) -> list[Run]:
         experiments = [experiment.experiment_id for experiment in self.client.search_experiments()]
         return list(self.client.search_runs(experiments, wanted, max_results=max_results)) if experiments else []

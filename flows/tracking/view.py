@@ -17,7 +17,7 @@ _MOST_COLUMNS = 12
 _NOT_SHOWN = ("training.seed", "environment.path", "evaluation.every")
 
 
-def differing(run: Run, other: Run) -> list[str]:
+def _differing(run: Run, other: Run) -> list[str]:
     """The columns in which two runs differ. For two algorithms, `agent.type` stands for all agent settings."""
     own, theirs = run.data.params, other.data.params
     keys = {key for key in own.keys() | theirs.keys() if own.get(key) != theirs.get(key) and key not in _NOT_SHOWN}
@@ -30,12 +30,13 @@ def differing(run: Run, other: Run) -> list[str]:
     return columns if same_budget else [*columns, "tags.`training.steps`"]
 
 
-def show(store: Store, experiment_id: str, columns: Iterable[Iterable[str]]) -> None:
-    """Write the view, adding these columns to those that it has."""
+def show(store: Store, run: Run, others: Iterable[Run]) -> None:
+    """Write the view of the run's experiment, and add the columns in which the run differs from `others`."""
+    experiment_id = run.info.experiment_id
     before, known = store.client.get_experiment(experiment_id).tags.get(_TAG, "{}"), []
     with suppress(ValueError, KeyError, TypeError):
         known = list(json.loads(before)["selectedColumns"])
-    selected = dict.fromkeys([*_ALWAYS, *known, *(column for part in columns for column in part)])
+    selected = dict.fromkeys([*_ALWAYS, *known, *(column for other in others for column in _differing(run, other))])
     state = {
         "selectedColumns": list(selected)[:_MOST_COLUMNS],
         "searchFilter": f"tags.{GROUP_TAG} != ''",
