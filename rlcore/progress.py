@@ -27,7 +27,7 @@ class Progress:
     metrics: dict[str, float]
 
 
-class Window:
+class MetricsAccumulator:
     """Accumulates metrics until the next report. Each table that is added has one row for each rollout."""
 
     def __init__(self) -> None:

@@ -19,9 +19,8 @@ from rlcore.backend.ram import require_room
 from rlcore.envs.arguments import agent_actions, require_allowed
 from rlcore.envs.vector import Columns, Observations
 from rlcore.errors import InputError
-from rlcore.policy.arrays import NUMPY
+from rlcore.policy import NUMPY, Interface
 from rlcore.policy.faults import first_fault
-from rlcore.policy.interface import Interface
 from rlcore.policy.limits import unpacked_bytes
 from rlcore.policy.storage import Folder, durable, require_checksums
 
@@ -46,7 +45,7 @@ class Trace(NamedTuple):
     """A file's steps, checked against an interface and in the agent's units."""
 
     file: TraceFile
-    seen: Observations
+    observations: Observations
     actions: Columns
     reward: np.ndarray
     terminal: np.ndarray
@@ -68,16 +67,13 @@ def write(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
 def trace_paths(folder: Folder) -> list[Path]:
     """The folder's `.npz` files, sorted by the numbers in their names. `folder` may also be a single file."""
     root = Path(folder).expanduser()
-    paths = [root] if root.is_file() else [path for path in root.glob("[!.]*.npz") if not _is_special(path)]
+    found = root.glob("[!.]*.npz")
+    # Leave out pipes and devices, which could block. A broken link stays, and is reported when it is read.
+    paths = [root] if root.is_file() else [path for path in found if path.is_file() or not path.exists()]
     if not paths:
         reason = "no file ends in .npz" if root.is_dir() else "no folder"
         raise InputError(f"There are no traces in {root}: {reason}.")
     return sorted(paths, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name))
-
-
-def _is_special(path: Path) -> bool:
-    """Whether it is a pipe, a device or the like, which could block. A broken link is reported when it is read."""
-    return path.exists() and not path.is_file()
 
 
 def describe(folder: Folder) -> list[TraceFile]:
@@ -161,11 +157,11 @@ def _to_trace(file: TraceFile, arrays: Columns, interface: Interface) -> Trace:
         """The keys used by rlcore and Tensorforce 0.6, by 0.5, and for a single state or action that has no name."""
         return f"{group}/{name}", name, *((group, group[:-1], f"{group}/{group[:-1]}") if len(names) == 1 else ())
 
-    seen, last, actions = Observations({}, {}), Observations({}, {}), {}
+    observations, last, actions = Observations({}, {}), Observations({}, {}), {}
     for name in interface.states:
         with taking(*possible_keys("states", name, interface.states)) as values:
-            seen.states[name] = _states(interface, name, values)
-        last.states[name] = seen.states[name][ends]
+            observations.states[name] = _states(interface, name, values)
+        last.states[name] = observations.states[name][ends]
         if keys := [key for key in (f"last_states/{name}", "last_states/state") if key in arrays]:
             with taking(*keys) as values:
                 last.states[name] = _states(interface, name, values)
@@ -173,19 +169,19 @@ def _to_trace(file: TraceFile, arrays: Columns, interface: Interface) -> Trace:
         masks = f"masks/{name}", f"{name}_mask", f"states/{name}_mask"
         if spec.choices and set(masks) & arrays.keys():
             with taking(*masks) as values:
-                seen.masks[name] = _masks(name, spec.possible, values)
-            last.masks[name] = seen.masks[name][ends]
+                observations.masks[name] = _masks(name, spec.possible, values)
+            last.masks[name] = observations.masks[name][ends]
             if f"last_masks/{name}" in arrays:
                 with taking(f"last_masks/{name}") as values:
                     last.masks[name] = _masks(name, spec.possible, values)
         with taking(*possible_keys("actions", name, interface.actions)) as values:
             actions[name] = agent_actions(interface, name, values, (file.steps,))
-            if name in seen.masks:
-                require_allowed(name, actions[name], seen.masks[name])
+            if name in observations.masks:
+                require_allowed(name, actions[name], observations.masks[name])
     if arrays:
         specs = f"The states here are {list(interface.states)}, and the actions {list(interface.actions)}."
         raise _key_error(file.path, next(iter(arrays)), f"The trace has other specs. {specs}")
-    return Trace(file, seen, actions, reward.astype(np.float32), terminal, last)
+    return Trace(file, observations, actions, reward.astype(np.float32), terminal, last)
 
 
 def _states(interface: Interface, name: str, values: np.ndarray) -> np.ndarray:
@@ -210,7 +206,7 @@ def as_experience(trace: Trace, interface: Interface) -> dict[str, Any]:
     def as_states(batch: Observations) -> Columns:
         return interface.environment_states(batch.states) | {f"{name}_mask": x for name, x in batch.masks.items()}
 
-    states = as_states(trace.seen)
+    states = as_states(trace.observations)
     next_states = {name: np.roll(x, -1, 0) for name, x in states.items()}
     for name, values in as_states(trace.last).items():
         next_states[name][ends] = values

@@ -57,7 +57,7 @@ def best_action_value(algorithm, p, inputs):
 
 def critic_value_of_the_best_action(algorithm, p, inputs):
     critics = algorithm.critics
-    return critics.values(p, critics.torso.apply(p, inputs), algorithm.actor.act(p, inputs, {}))[0]
+    return critics.apply(p, critics.torso.apply(p, inputs), algorithm.actor.act(p, inputs, {}))[0]
 
 
 def value_at_the_peak(algorithm, p, inputs):
@@ -182,17 +182,17 @@ def make_normalized(agent, driver, recurrent, steps, **options):
 
 
 def memory(trainer):
-    """The variables of the replay memory, if there is one."""
-    return trainer._engine.memory
+    """The variables of the replay buffer, if there is one."""
+    return trainer._core.memory
 
 
 def tensors(trainer):
     """The flat state and the memory, where they lie."""
-    return [*trainer._engine.state.values(), *memory(trainer).values()]
+    return [*trainer._core.state.values(), *memory(trainer).values()]
 
 
 def flat_state(trainer):
-    return trainer._engine.arrays(trainer._engine.state)
+    return trainer._core.arrays(trainer._core.state)
 
 
 def whole_state(trainer):
@@ -200,12 +200,13 @@ def whole_state(trainer):
     rows = {
         name: v.numpy() if name.startswith("priorities/") else v.numpy()[:-1] for name, v in memory(trainer).items()
     }
-    parts = {"memory": rows, "position": driver_of(trainer).position()}
+    parts = {"memory": rows, "position": trainer._core._source.state_dict()}
     return flat_state(trainer) | {f"{part}:{name}": v for part, values in parts.items() for name, v in values.items()}
 
 
-def driver_of(trainer):
-    return trainer._driver
+def program_of(trainer):
+    """What holds the compiled update, as `run`."""
+    return trainer._core._fused or trainer._core.compiled
 
 
 def differences(first, second):
@@ -215,7 +216,7 @@ def differences(first, second):
 
 def state_value(trainer, observation):
     """What the agent thinks that an episode is worth from this observation on."""
-    algorithm, params = trainer._engine.learner.algorithm, flat_state(trainer)
+    algorithm, params = trainer._core.algorithm, flat_state(trainer)
     states = {name: value[None] for name, value in trainer.policy().interface.read_states(observation).items()}
     p = ForwardPass(
         NUMPY, params, (1,), {name: np.zeros((1, *s), np.float32) for name, s in algorithm.internals.items()}
@@ -226,12 +227,11 @@ def state_value(trainer, observation):
 
 def traces(trainer):
     """How often the program that this trainer runs has been traced, by any trainer."""
-    driver = driver_of(trainer)
-    return (driver._updater or driver).program.run.traced.experimental_get_tracing_count()
+    return program_of(trainer).run.traced.experimental_get_tracing_count()
 
 
 def share_program(first, second):
-    return driver_of(first).program is driver_of(second).program
+    return program_of(first) is program_of(second)
 
 
 def resume_and_compare(trainer, folder, *arguments):
@@ -265,7 +265,7 @@ def uncompiled():
 @contextmanager
 def spying(trainer, owner, method):
     """Runs uncompiled. Yields a list that, on leaving, holds the arguments of each call of the owner's method."""
-    learner, calls = trainer._engine.learner, []
+    learner, calls = trainer._core.learner, []
     cls = type({"learner": learner, "algorithm": learner.algorithm, "actor": learner.algorithm.actor}[owner])
     with uncompiled(), mock.patch.object(cls, method, autospec=True, side_effect=getattr(cls, method)) as spy:
         yield calls
@@ -284,6 +284,6 @@ def as_numpy(structure):
 
 
 def recorded_batch(trainer, rollouts):
-    """Train, and return what the driver gave the learner as one batch in NumPy."""
+    """Train, and return what the collector gave the learner as one batch in NumPy."""
     batches = [as_numpy(arguments[2]) for arguments in recorded_calls(trainer, rollouts, "learner", "update")]
     return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *batches)

@@ -59,7 +59,7 @@ def _same_luck():
 def _keep_programs(request, monkeypatch):
     """The tests that train come back to the same few shapes, so their compiled programs are all kept."""
     if request.path.parent.name in ("training", "own_loop", "migration"):
-        monkeypatch.setattr("rlcore.collectors.programs.MAX_PROGRAMS", 1000)
+        monkeypatch.setattr("rlcore.algorithms.programs.MAX_PROGRAMS", 1000)
 
 
 @pytest.fixture(autouse=True)

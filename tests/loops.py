@@ -68,6 +68,6 @@ def value(agent, observation, **options):
 
 
 def whole_state(agent):
-    rows = {n: v.numpy() if n.startswith("priorities/") else v.numpy()[:-1] for n, v in agent._engine.memory.items()}
+    rows = {n: v.numpy() if n.startswith("priorities/") else v.numpy()[:-1] for n, v in agent._core.memory.items()}
     counters = {"counters": np.array([agent.timesteps, agent.episodes, agent.updates])}
-    return agent._engine.arrays(agent._engine.state) | {f"memory:{n}": v for n, v in rows.items()} | counters
+    return agent._core.arrays(agent._core.state) | {f"memory:{n}": v for n, v in rows.items()} | counters

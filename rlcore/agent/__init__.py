@@ -1,9 +1,10 @@
 """An agent in the user's own loop: `act`, `observe`, and learning from steps that others took."""
 
+import logging
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -17,58 +18,58 @@ from rlcore.agent.reports import Reporter
 from rlcore.agent.settings import SPECS, checked_override, loop_settings
 from rlcore.backend.devices import choose_device
 from rlcore.backend.interrupts import deferred_interrupt
-from rlcore.collectors.engine import Engine
-from rlcore.collectors.interactive import InteractiveDriver, Shown, joined
-from rlcore.collectors.lanes import Phase
-from rlcore.collectors.recorder import TraceWriter, row_of
+from rlcore.collectors.interactive import InteractiveCollector, PolicyInputs, concat_rows
+from rlcore.collectors.slots import Awaiting
 from rlcore.config import AgentSettings, Settings, resolve
+from rlcore.config.schedules import Ramp
 from rlcore.envs import EnvFactory, Source
-from rlcore.envs.arguments import Reader, interface_for, length, read_reward
+from rlcore.envs.adapters import plain, read_terminal
+from rlcore.envs.arguments import ArgumentReader, interface_for, length, read_reward
 from rlcore.envs.folders import locate
-from rlcore.envs.foreign import plain, read_terminal
 from rlcore.envs.inspection import units_of
-from rlcore.envs.loading import source_name
-from rlcore.envs.vector import Observations
+from rlcore.envs.vector import Observations, row_of
 from rlcore.errors import InputError, RlcoreWarning
-from rlcore.policy import Policy
-from rlcore.policy.arrays import NUMPY, Arrays, NumpyRandom
-from rlcore.policy.interface import Interface
-from rlcore.policy.modules import ForwardPass
-from rlcore.policy.policy import Internals, first_internals, read_internals
-from rlcore.policy.storage import Folder, reading, select
-from rlcore.progress import Progress
+from rlcore.policy import NUMPY, Arrays, ForwardPass, Interface, NumpyRandom, Policy
+from rlcore.policy.policy import Internals, initial_internals_of, read_internals
+from rlcore.policy.storage import Folder, reading
+from rlcore.progress import GRADIENT_STEPS, Progress
 from rlcore.traces import TraceFile
-from rlcore.training import checkpoint
+from rlcore.training.core import TrainingCore
 from rlcore.training.pretraining import Pretraining, pretrain
-from rlcore.training.settings import units_to_learn_in
+from rlcore.training.settings import argument_settings, environment_object, units_to_learn_in
 
+logger = logging.getLogger("rlcore")
 Parallel = int | Sequence[int] | np.ndarray
 
 
 class Agent:
-    """Make one with `create` or `load`. A call that raises `InputError` has changed nothing. Threads take turns."""
+    """Make one with `create` or `load`. A call that raises `InputError` has changed nothing. It is thread-safe."""
 
     def __init__(self, settings: Settings, interface: Interface, factory: EnvFactory | None = None) -> None:
         self.settings, self.factory = settings, factory
-        self._lock, self._masked = threading.RLock(), set[str]()
-        self._assemble(interface)
+        self._lock, self._masked, self._has_warned = threading.RLock(), set[str](), False
+        self._build(interface)
         self._random = NumpyRandom(seeds.generator(settings.training.seed, seeds.Stream.INDEPENDENT_ACTING))
         self.plain_scalars = settings.environment.id == SPECS
-        """Whether scalar actions are Python's own, as for specs, or NumPy's, as Gymnasium has them."""
+        """Whether scalar actions are Python numbers, as for spec dicts, or NumPy scalars, as in Gymnasium."""
         self.updates_itself = True
-        """Whether `observe` sets off updates. Otherwise only `update` does."""
+        """Whether `observe` triggers updates. Otherwise only `update` does."""
         self.notes: dict[str, Any] = {}
         """JSON of your own, which is saved and loaded with the agent."""
         self.traces: tuple[TraceFile, ...] = ()
         """The files that `pretrain` has learned from."""
 
-    def _assemble(self, interface: Interface) -> None:
+    def _build(self, interface: Interface) -> None:
         settings, self.interface = self.settings, interface
-        self._engine = Engine(settings, interface, choose_device(settings.training.device), out_of_step=True)
-        writer = TraceWriter(interface, settings.training.recorder) if settings.training.recorder else None
-        self._driver, self._reader = InteractiveDriver(self._engine, settings, writer), Reader(interface)
-        self._queries = Queries(self._engine.learner, self._driver)
-        self._reporter = Reporter(self._engine, self._driver, settings.training.steps)
+        self._core = TrainingCore(
+            settings,
+            interface,
+            choose_device(settings.training.device),
+            lambda behavior, writer: InteractiveCollector(behavior, settings, writer),
+            interactive=True,
+        )
+        self._collector, self._reader = self._core.collector, ArgumentReader(interface)
+        self._queries, self._reporter = Queries(self._core), Reporter(self._core)
 
     @classmethod
     def create(
@@ -90,17 +91,10 @@ class Agent:
         Further keywords are the agent's settings, and `settings` takes any sections of an experiment file. `steps`
         is the budget over which schedules run. It does not end the loop.
         """
-        training = {"steps": steps, "seed": seed, "device": device, "recorder": recorder}
-        named: dict[str, Any] = {
-            "agent": agent.model_dump() if isinstance(agent, AgentSettings) else agent,
-            "training": {key: value for key, value in training.items() if value is not None},
-        }
-        if environment is not None:
-            named["environment"] = environment if isinstance(environment, Mapping) else source_name(environment)
+        named = argument_settings(environment, agent, steps=steps, seed=seed, device=device, recorder=recorder)
         resolved = loop_settings({"environment": SPECS}, settings or {}, named, {"agent": agent_settings})
         located = locate(resolved.environment, [Path.cwd()], resolved.agent.code)
-        given = None if isinstance(environment, str | Mapping) else environment
-        factory = None if located.id == SPECS else EnvFactory(located, given)
+        factory = None if located.id == SPECS else EnvFactory(located, environment_object(environment))
         interface = interface_for(states, actions, None if states is not None and environment is None else factory)
         interface = interface.with_units(units_to_learn_in(resolved, partial(units_of, factory, interface)))
         created = cls(resolved.model_copy(update={"environment": located}), interface, factory)
@@ -111,28 +105,28 @@ class Agent:
     @property
     def timesteps(self) -> int:
         """Steps that `observe` and `experience` have been given."""
-        return self._driver.clock.counters.timesteps
+        return self._core.counters.timesteps
 
     @property
     def episodes(self) -> int:
-        return self._driver.clock.counters.episodes
+        return self._core.counters.episodes
 
     @property
     def updates(self) -> int:
-        return self._driver.clock.counters.updates
+        return self._core.counters.updates
 
     @property
     def recent_returns(self) -> tuple[float, ...]:
         """Of the last 100 episodes that went through `act` and `observe`, exploration included."""
-        return tuple(self._driver.returns)
+        return tuple(self._collector.returns)
 
     @property
     def device(self) -> str:
-        return self._engine.device.name
+        return self._core.device.name
 
     def initial_internals(self) -> Internals:
         """The recurrent state and the earlier frames with which an episode begins. It is empty if there are none."""
-        return first_internals(self._engine.learner.internals, self._engine.learner.preprocessing)
+        return initial_internals_of(self._core.behavior.internals, self._core.behavior.preprocessing)
 
     def act(
         self,
@@ -159,35 +153,36 @@ class Agent:
             indices = self._indices(parallel, batched, independent)
             if batched:
                 rows = (self._reader.rows(x, len(indices), what) for what, x in (("states", states), ("mask", mask)))
-                seen = [self._seen(index, *row) for index, *row in zip(indices, *rows, strict=True)]
+                observations = [self._read_observation(index, *row) for index, *row in zip(indices, *rows, strict=True)]
             else:
-                seen = [self._seen(indices[0], states, mask)]
+                observations = [self._read_observation(indices[0], states, mask)]
             after = None
             if independent:
-                before = self._internals(internals, len(seen), batched)
-                actions, shown, after = self._act_apart(seen, before, deterministic is None or deterministic)
+                before = self._internals(internals, len(observations), batched)
+                is_greedy = deterministic is None or deterministic
+                actions, inputs, after = self._act_independently(observations, before, is_greedy)
             else:
                 for index in indices:
-                    if self._driver.lanes[index].phase is Phase.REWARD:
+                    if self._collector.slots[index].awaiting is Awaiting.REWARD:
                         raise InputError(
                             f"act was called twice for parallel={index}. Call observe in between, reset() to give "
                             "the episode up, or act with independent=True."
                         )
-                actions, shown = self._driver.act(indices, seen, bool(deterministic))
-                self._masked.update(shown[1])
+                params, hyper = self._core.params, self._core.schedules.on_demand
+                actions, inputs = self._collector.act(params, hyper, indices, observations, bool(deterministic))
+                self._masked.update(inputs.masks)
             as_list = batched and isinstance(states, list)
             result = [self._for_environment(actions, batched, as_list)]
-            if after is not None and internals is not None:
-                listed = batched and isinstance(internals, list)
-                result.append(
-                    [row_of(after, i) for i in range(len(seen))] if listed else row_of(after, ... if batched else 0)
-                )
+            if after is not None and batched and isinstance(internals, list):
+                result.append([row_of(after, row) for row in range(len(indices))])
+            elif after is not None and internals is not None:
+                result.append(row_of(after, ... if batched else 0))
             if query is not None:
-                result.append(self._queries.after_act(query, shown, actions, batched))
+                result.append(self._queries.after_act(query, inputs, actions, batched))
             return result[0] if len(result) == 1 else tuple(result)
 
     def _indices(self, parallel: Any, batched: bool, independent: bool = False) -> list[int]:
-        indices, count = list(parallel) if batched else [parallel], len(self._driver.lanes)
+        indices, count = list(parallel) if batched else [parallel], len(self._collector.slots)
         for index in indices:
             if not isinstance(index, int | np.integer) or not (independent or 0 <= index < count):
                 raise InputError(
@@ -198,12 +193,12 @@ class Agent:
             raise InputError(f"A list for parallel needs different indices, and at least one, not {parallel!r:.80}.")
         return indices
 
-    def _seen(self, index: int, states: Any, mask: Any, final: bool = False) -> Observations:
+    def _read_observation(self, index: int, states: Any, mask: Any, final: bool = False) -> Observations:
         try:
-            return self._reader.seen(states, mask, final)
+            return self._reader.observations(states, mask, final)
         except InputError as error:
-            lanes = self._driver.lanes
-            where = f", step {lanes[index].age} of the episode" if 0 <= index < len(lanes) else ""
+            slots = self._collector.slots
+            where = f", step {slots[index].age} of the episode" if 0 <= index < len(slots) else ""
             raise InputError(f"At the agent's step {self.timesteps} (parallel={index}{where}): {error}") from None
 
     def _internals(self, given: Any, count: int, batched: bool) -> Arrays:
@@ -218,16 +213,18 @@ class Agent:
         rows = self._reader.rows(given, count, "internals") if batched else [given]
         if not all(row is None or isinstance(row, Mapping) for row in rows):
             raise InputError("internals must be what initial_internals() or an earlier act gave.")
-        return joined([row_of(read_internals(row or {}, first, ()), None) for row in rows])
+        return concat_rows([row_of(read_internals(row or {}, first, ()), None) for row in rows])
 
-    def _act_apart(
-        self, seen: Sequence[Observations], before: Arrays, deterministic: bool
-    ) -> tuple[Arrays, Shown, Arrays]:
-        random = self._random if self._engine.learner.algorithm.actor.samples or not deterministic else None
-        p = ForwardPass(NUMPY, self._driver.params, (len(seen),), dict(before), random=random)
-        frames = self._engine.learner.preprocessing.recall(p, joined([row.states for row in seen]))
-        masks = joined([row.masks for row in seen], self.interface.completed({}))
-        return self._driver.actions(p, frames, masks), (frames, masks, before), p.internals
+    def _act_independently(
+        self, observations: Sequence[Observations], before: Arrays, deterministic: bool
+    ) -> tuple[Arrays, PolicyInputs, Arrays]:
+        random = self._random if self._core.algorithm.actor.samples or not deterministic else None
+        fwd = ForwardPass(NUMPY, self._core.params, (len(observations),), dict(before), random=random)
+        states = concat_rows([row.states for row in observations])
+        frames = self._core.behavior.preprocessing.frames_from_internals(fwd, states)
+        masks = concat_rows([row.masks for row in observations], self.interface.with_default_masks({}))
+        actions = self._collector.choose_actions(fwd, frames, masks, self._core.schedules.on_demand)
+        return actions, PolicyInputs(frames, masks, before), fwd.internals
 
     def _for_environment(self, actions: Arrays, batched: bool, as_list: bool) -> Any:
         interface = self.interface
@@ -248,35 +245,36 @@ class Agent:
         parallel: Parallel = 0,
         query: Query = None,
     ) -> Any:
-        """The outcome of the last `act`. Returns the number of updates that it set off, and any queried values.
+        """The outcome of the last `act`. Returns the number of updates that it triggered, and any queried values.
 
-        `terminal` is 0 to go on, 1 for an episode that ended, and 2 for one that was cut short. Its value is then
-        bootstrapped from `next_states`, or without them from the last state that was acted on.
+        `terminal` is 0 while the episode goes on, 1 if it terminated, and 2 if it was truncated. A truncated episode
+        bootstraps from `next_states`, or without them from the last state that was acted on.
         """
         with self._lock:
             self._queries.check_for_update(query, "observe")
             batched = type(parallel) is not int and length(parallel) is not None
-            indices, driver = self._indices(parallel, batched), self._driver
+            indices = self._indices(parallel, batched)
             rows: Any = [(reward, terminal, next_states, next_mask)]
             if batched:
                 split = partial(self._reader.rows, count=len(indices))
-                numbers = ([x] * len(indices) if length(x) is None else x for x in (reward, terminal))
-                named = zip(
-                    (*numbers, next_states, next_mask), ("reward", "terminal", "next_states", "next_mask"), strict=True
-                )
-                rows = zip(*(split(value, what=what) for value, what in named), strict=True)
-            outcomes = [self._outcome(index, *row) for index, row in zip(indices, rows, strict=True)]
-            for outcome in outcomes:
-                driver.conclude(*outcome)
-            metrics = driver.update() if self.updates_itself and driver.update_is_due else None
-            self._settle()
+                reward, terminal = ([x] * len(indices) if length(x) is None else x for x in (reward, terminal))
+                named = {"reward": reward, "terminal": terminal, "next_states": next_states, "next_mask": next_mask}
+                rows = zip(*(split(value, what=what) for what, value in named.items()), strict=True)
+            outcomes = [self._read_outcome(index, *row) for index, row in zip(indices, rows, strict=True)]
+            for index, step_reward, step_terminal, after in outcomes:
+                self._core.count(1, int(step_terminal > 0))
+                if episode := self._collector.add_reward(index, step_reward, step_terminal, after):
+                    self._reporter.add_episode(*episode)
+            metrics = self._learn(forced=False) if self.updates_itself and self._collector.is_ready else None
+            self._after_steps()
             return self._queries.after_update(query, metrics)
 
-    def _outcome(self, index: int, reward: Any, terminal: Any, next_states: Any, next_mask: Any) -> tuple:
-        if self._driver.lanes[index].phase is not Phase.REWARD:
+    def _read_outcome(self, index: int, reward: Any, terminal: Any, next_states: Any, next_mask: Any) -> tuple:
+        if self._collector.slots[index].awaiting is not Awaiting.REWARD:
             raise InputError(f"observe must follow an act for parallel={index} that is not independent.")
-        terminal = read_terminal(terminal)
-        after = None if next_states is None else self._seen(index, next_states, next_mask, final=terminal > 0)
+        terminal, after = read_terminal(terminal), None
+        if next_states is not None:
+            after = self._read_observation(index, next_states, next_mask, final=terminal > 0)
         try:
             return index, read_reward(reward), terminal, after
         except InputError as error:
@@ -295,15 +293,15 @@ class Agent:
         internals: Any = None,
         parallel: int = 0,
     ) -> None:
-        """Keep steps that were taken elsewhere, for the next update. They go on from the last call's.
+        """Add steps that were taken elsewhere, for the next update. They continue the episode of the last call.
 
         With a scalar `terminal` this is one step. Otherwise it is a batch, which may span episodes, and whose
         arguments are lists of steps or arrays by name.
         """
         with self._lock:
             (index,) = self._indices(parallel, batched=False)
-            lane = self._driver.lanes[index]
-            if lane.latest and not lane.demonstrated:
+            slot = self._collector.slots[index]
+            if slot.latest and not slot.demonstrated:
                 raise InputError(
                     f"parallel={index} is in the middle of an episode of act and observe. End it, reset() the "
                     "agent, or give the experience to another index."
@@ -313,18 +311,50 @@ class Agent:
             if internals is not None and steps:
                 given = self._internals(internals, len(steps), length(terminal) is not None)
                 rows = [row_of(given, [row]) for row in range(len(steps))]
-            self._masked.update(name for step in steps for name in step.seen.masks)
-            self._driver.experience(index, steps, rows)
-            self._settle()
+            self._masked.update(name for step in steps for name in step.observations.masks)
+            core, collector = self._core, self._collector
+            for step, row in zip(steps, rows, strict=True):
+                collector.add_experience(core.params, core.schedules.on_demand, index, step, row)
+                core.count(1, int(step.terminal > 0))
+            if core.learner.replay and len(collector.slots[index].steps) >= core.learner.chunk_length:
+                with deferred_interrupt():
+                    core.store(collector.drain(core.learner.chunk_length))
+            self._after_steps()
 
     def update(self, query: Query = None) -> Any:
-        """Learn now, from the replay memory or from the steps since the last update. Returns as `observe` does."""
+        """Learn now, from the replay buffer or from the steps since the last update. Returns as `observe` does."""
         with self._lock:
             self._queries.check_for_update(query, "update")
-            return self._queries.after_update(query, self._driver.update(forced=True))
+            return self._queries.after_update(query, self._learn(forced=True) if self._collector.learns else None)
+
+    def _learn(self, forced: bool) -> dict[str, float] | None:
+        """The update's metrics, or None if it took no gradient step."""
+        core, collector = self._core, self._collector
+        with deferred_interrupt():
+            if collector.overflows:
+                core.store(collector.drain(core.learner.chunk_length))
+            self._warn_if_rate_is_zero()
+            if not forced:
+                metrics = core.train()
+            elif batch := collector.flush(core.state):
+                metrics = core.update(batch)
+            else:
+                raise InputError("There is nothing to learn from yet. A step counts once the state after it is known.")
+            if not metrics[GRADIENT_STEPS].any():
+                return None
+            self._reporter.add_update(metrics)
+        return {name: float(column[0]) for name, column in metrics.items()}
+
+    def _warn_if_rate_is_zero(self) -> None:
+        """The user's loop can run on beyond the budget, over which the learning rate decays."""
+        schedules = self._core.schedules
+        decays = isinstance(schedules.given.get("learning_rate"), Ramp) and "learning_rate" not in schedules.overrides
+        if decays and not self._has_warned and schedules.value("learning_rate") == 0:
+            self._has_warned = True
+            logger.warning(f"The learning rate has fallen to 0 after {self.timesteps:,} steps.")
 
     def pretrain(self, folder: Folder, **settings: Any) -> Pretraining:
-        """Clone the behaviour in a folder of traces, and fill a replay memory with them.
+        """Clone the behaviour in a folder of traces, and fill a replay buffer with them.
 
         The keywords are `gradient_steps`, `batch_size` and `learning_rate`.
         """
@@ -332,41 +362,37 @@ class Agent:
         checked = resolve(Settings, {"environment": "-", "training": section}).training.demonstrations
         assert checked is not None
         with self._lock, deferred_interrupt():
-            replays, clock = self._engine.learner.replay is not None, self._driver.clock
-            if replays and any(lane.latest for lane in self._driver.lanes):
+            if self._core.learner.replay and any(slot.latest for slot in self._collector.slots):
                 raise InputError(
-                    "Traces cannot enter the replay memory in the middle of an episode. End it, or reset()."
+                    "Traces cannot enter the replay buffer in the middle of an episode. End it, or reset()."
                 )
-            done = pretrain(self._engine, checked, clock.now(), self.settings.training.seed)
-            clock.counters.demonstrated += done.steps * replays
+            done = pretrain(self._core, checked)
             self.traces += done.files
-            self._driver.refresh()
             return done
 
     def override(self, name: str, value: float | None) -> None:
-        """Hold a schedule, or any setting that could be one, at `value`. None lets it follow its course again."""
+        """Fix a schedule, or any setting that could be one, at `value`. None undoes that."""
         with self._lock:
-            overrides = self._driver.clock.counters.overrides
-            if value is None and name in self._driver.clock.given:
+            overrides = self._core.schedules.overrides
+            if value is None and name in self._core.schedules.given:
                 overrides.pop(name, None)
             else:
                 overrides[name] = checked_override(self.settings.agent, name, value)
 
     def reset(self, parallel: Parallel | None = None) -> None:
-        """Give up the running episodes, by default all. Their rewarded steps are kept, as cut short."""
+        """Abandon the running episodes, by default all. Steps that have a reward are kept, as truncated episodes."""
         with self._lock:
-            given = range(len(self._driver.lanes)) if parallel is None else parallel
+            given = range(len(self._collector.slots)) if parallel is None else parallel
             for index in self._indices(given, length(given) is not None):
-                self._driver.cut(index)
+                self._collector.truncate(index)
 
     def watch(self, on_progress: Callable[[Progress], object] | None, every: int = 1000) -> None:
         """Call `on_progress` whenever the steps pass a multiple of `every`. None ends that, after a last report."""
         with self._lock:
             self._reporter.watch(on_progress, every)
 
-    def _settle(self) -> None:
-        if self._driver.writer:
-            self._driver.writer.write()
+    def _after_steps(self) -> None:
+        self._core.write_traces()
         self._reporter.report_if_due()
 
     def policy(self) -> Policy:
@@ -377,38 +403,34 @@ class Agent:
                 for name, source in self.interface.masks.items()
                 if name in self._masked or not source.optional
             }
-            actor = self._engine.learner.algorithm.actor
-            policy = Policy(replace(self.interface, masks=masks), actor, self._engine.arrays(actor.shapes))
+            actor = self._core.algorithm.actor
+            policy = Policy(replace(self.interface, masks=masks), actor, self._core.arrays(actor.shapes))
             return policy.sampling() if self.settings.evaluation.sample else policy
 
     def save_learned(self, folder: Folder) -> None:
         """Write the weights, optimiser moments and normalisers, for a warm start."""
         with self._lock:
-            engine = self._engine
-            checkpoint.save_learned(folder, self.interface, engine.design(), engine.arrays(engine.learned))
+            self._core.save_warm_start(folder, self._core.learned())
 
     def warm_start(self, folder: Folder) -> None:
         """Begin from what `save_learned` or `Trainer.save_best` wrote."""
         with self._lock:
-            if self.timesteps:
-                raise InputError("A warm start must come before the first step.")
-            learned = checkpoint.load_learned(folder, self.interface, self._engine.design())
-            if (units := checkpoint.learned_units(folder, self.interface)) != self.interface.units:
-                self._assemble(self.interface.with_units(units))
-            self._engine.assign(select(learned, self._engine.learned, folder))
-            self._driver.refresh()
+            learned, units = self._core.load_warm_start(folder)
+            if units != self.interface.units:
+                self._build(self.interface.with_units(units))
+            self._core.assign(learned)
 
     def save(self, folder: Folder) -> None:
         """Write all state, that of running episodes too. If that is interrupted, the earlier content stays whole."""
         with self._lock:
-            engine, driver = self._engine, self._driver
-            generators = [random.generator.bit_generator.state for random in (driver.random, self._random)]
-            switches = self.plain_scalars, self.updates_itself
-            standing = files.Standing(
-                driver.clock.counters, generators, sorted(self._masked), self.traces, *switches, self.notes
+            core, collector = self._core, self._collector
+            counters = files.SavedCounters(
+                **asdict(core.counters), fresh=collector.new_steps, overrides=core.schedules.overrides
             )
-            parts = engine.arrays(engine.state), driver.position(), engine.memory_content()
-            files.save(folder, files.Saved(self.settings, self.interface, standing, *parts))
+            generators = [random.generator.bit_generator.state for random in (collector.random, self._random)]
+            switches = self.plain_scalars, self.updates_itself
+            metadata = files.Metadata(counters, generators, sorted(self._masked), self.traces, *switches, self.notes)
+            files.save(folder, files.SavedAgent(self.settings, self.interface, metadata, core.snapshot()))
 
     @classmethod
     def load(
@@ -426,25 +448,22 @@ class Agent:
         """
         saved, factory = files.load(folder, environment, device, recorder, trust)
         agent = cls(saved.settings, saved.interface, factory)
-        engine, driver, standing = agent._engine, agent._driver, saved.standing
+        core, collector, metadata = agent._core, agent._collector, saved.metadata
+        core.restore(folder, saved.snapshot, metadata.counters)
         with reading(folder):
-            engine.assign(select(saved.state, {n: tuple(v.shape) for n, v in engine.state.items()}, folder))
-            engine.fill_memory(saved.memory)
-            driver.restore(saved.position)
-            for random, state in zip((driver.random, agent._random), standing.generators, strict=True):
+            for random, state in zip((collector.random, agent._random), metadata.generators, strict=True):
                 random.generator.bit_generator.state = state
-            for name, value in standing.counters.overrides.items():
-                checked_override(saved.settings.agent, name, value)
-        driver.clock.counters, agent._masked, agent.traces = standing.counters, set(standing.masked), standing.traces
-        agent.plain_scalars, agent.updates_itself = standing.plain_scalars, standing.updates_itself
-        agent.notes = standing.notes
+            for name, value in metadata.counters.overrides.items():
+                core.schedules.overrides[name] = checked_override(saved.settings.agent, name, value)
+        collector.new_steps = metadata.counters.fresh
+        agent._masked, agent.traces, agent.notes = set(metadata.masked), metadata.traces, metadata.notes
+        agent.plain_scalars, agent.updates_itself = metadata.plain_scalars, metadata.updates_itself
         return agent
 
     def close(self) -> None:
-        """Write what a recorder still holds of ended episodes."""
+        """Write the ended episodes that a recorder has not written yet."""
         with self._lock:
-            if self._driver.writer:
-                self._driver.writer.write(everything=True)
+            self._core.close()
 
     def __enter__(self) -> Self:
         return self

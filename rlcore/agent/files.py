@@ -1,35 +1,39 @@
-"""The format of a saved `Agent`, and what a folder from elsewhere may ask for."""
+"""The format of a saved `Agent`, and what an untrusted folder may ask for."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from pydantic import TypeAdapter
 
 from rlcore.algorithms.custom import with_custom_settings
-from rlcore.collectors.clock import Counters
-from rlcore.config import Settings, changed, resolve
+from rlcore.config import Settings, changed
 from rlcore.config.run import EnvironmentSettings
 from rlcore.envs import EnvFactory, Source
 from rlcore.envs.arguments import interface_for
 from rlcore.envs.loading import names_code, source_name
-from rlcore.policy import storage
-from rlcore.policy.arrays import prefixed, under
-from rlcore.policy.interface import Interface
-from rlcore.policy.storage import Folder
+from rlcore.policy import Folder, Interface, storage
 from rlcore.traces import TraceFile
-from rlcore.training.checkpoint import Named, require_fit
-from rlcore.training.resuming import trusted_settings
+from rlcore.training.checkpoint import Snapshot, require_fit
+from rlcore.training.resuming import trusted_settings, with_training_changes
+from rlcore.training.schedules import Counters
+from rlcore.training.settings import environment_object
 
 FORMAT_VERSION = 1
-_PARTS = "state", "position", "memory"
+
+
+@dataclass
+class SavedCounters(Counters):
+    fresh: int = 0
+    """Steps since the last update."""
+    overrides: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Standing:
-    """All state that is no array."""
+class Metadata:
+    """All state that is not an array."""
 
-    counters: Counters
+    counters: SavedCounters
     generators: list[Any]
     masked: list[str]
     traces: tuple[TraceFile, ...]
@@ -39,22 +43,20 @@ class Standing:
 
 
 @dataclass(frozen=True)
-class Saved:
+class SavedAgent:
     settings: Settings
     interface: Interface
-    standing: Standing
-    state: Named
-    position: Named
-    memory: Named
+    metadata: Metadata
+    snapshot: Snapshot
 
 
-def save(folder: Folder, saved: Saved) -> None:
+def save(folder: Folder, saved: SavedAgent) -> None:
     data = {
         "settings": saved.settings.model_dump(mode="json"),
         "interface": saved.interface.to_json(),
-        "standing": asdict(saved.standing),
+        "standing": asdict(saved.metadata),
     }
-    storage.save(folder, "agent", FORMAT_VERSION, data, prefixed(**{part: getattr(saved, part) for part in _PARTS}))
+    storage.save(folder, "agent", FORMAT_VERSION, data, saved.snapshot.flattened())
 
 
 def load(
@@ -63,25 +65,23 @@ def load(
     device: str | None,
     recorder: Folder | Mapping[str, Any] | None,
     trust: bool,
-) -> tuple[Saved, EnvFactory | None]:
+) -> tuple[SavedAgent, EnvFactory | None]:
     """The content with the caller's changes, and the environment if it may be built."""
     data, arrays = storage.load(folder, "agent", FORMAT_VERSION)
     with storage.reading(folder):
         settings, interface = Settings.model_validate(data["settings"]), Interface.from_json(data["interface"])
-        standing = TypeAdapter(Standing).validate_python(data["standing"])
-    changes = {key: value for key, value in (("device", device), ("recorder", recorder)) if value is not None}
-    checked = resolve(Settings, {"environment": "-", "training": changes}).training
+        metadata = TypeAdapter(Metadata).validate_python(data["standing"])
     settings = trusted_settings(folder, changed(settings, training={"recorder": None}) if recorder else settings, trust)
-    settings = changed(settings, training={key: getattr(checked, key) for key in changes})
+    settings = with_training_changes(settings, device=device, recorder=recorder)
     section, factory = settings.environment, None
     if not trust and names_code(section):
         section = EnvironmentSettings(id=f"<{section.id.strip('<>')}>", count=section.count)
     if environment is not None:
         named = section.model_copy(update={"id": source_name(environment)})
-        factory = EnvFactory(named, None if isinstance(environment, str) else environment)
+        factory = EnvFactory(named, environment_object(environment))
         require_fit(folder, interface, interface_for(None, None, factory))
         section = named
     elif not section.id.startswith("<"):
         factory = EnvFactory(section)
     settings = with_custom_settings(settings.model_copy(update={"environment": section}))
-    return Saved(settings, interface, standing, *(under(f"{part}/", arrays) for part in _PARTS)), factory
+    return SavedAgent(settings, interface, metadata, Snapshot.from_flattened(arrays)), factory

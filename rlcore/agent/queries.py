@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from rlcore.collectors.interactive import InteractiveDriver, Shown
+from rlcore.collectors.interactive import InteractiveCollector, PolicyInputs
+from rlcore.envs.vector import row_of
 from rlcore.errors import InputError
-from rlcore.ops.loops import Metrics
-from rlcore.policy.arrays import NUMPY, Arrays
+from rlcore.policy import NUMPY, Arrays, ForwardPass
 from rlcore.policy.distributions import Bernoulli, Categorical
-from rlcore.policy.modules import ForwardPass
-from rlcore.training.build import Learner
+from rlcore.training.core import TrainingCore
 
 COUNTERS = "timesteps", "episodes", "updates"
 Query = str | Sequence[str] | None
@@ -22,31 +21,32 @@ Query = str | Sequence[str] | None
 class Queries:
     """Checks an agent's queries before a call changes anything, and answers them afterwards."""
 
-    def __init__(self, learner: Learner, driver: InteractiveDriver) -> None:
-        self._learner, self._driver = learner, driver
-
-    @cached_property
-    def _of_clock(self) -> list[str]:
-        return [*COUNTERS, *self._driver.clock.given]
+    def __init__(self, core: TrainingCore[InteractiveCollector]) -> None:
+        self._core, self._always_known = core, [*COUNTERS, *core.schedules.given]
 
     @cached_property
     def _of_act(self) -> list[str]:
-        return [*estimate_names(self._learner, self._driver.params), *self._of_clock]
+        """Which estimates there are depends on the algorithm and the actions, so they are computed once on zeros."""
+        batch = self._core.collector.empty_batch()
+        frames, internals, actions = (row_of(x, (0, [0])) for x in (batch.states, batch.internals, batch.actions))
+        return [*estimates(self._core, PolicyInputs(frames, {}, internals), actions), *self._always_known]
 
     def check_for_act(self, query: Query) -> None:
         read_query(query, self._of_act, "act")
 
     def check_for_update(self, query: Query, call: str) -> None:
-        """Finding the metrics' names takes a trace, which a query for the clock is spared."""
+        """The metrics' names are known only after tracing the update, so that is skipped if none is asked for."""
         names = [query] if isinstance(query, str) else query
-        if query is not None and not (isinstance(names, list | tuple) and all(n in self._of_clock for n in names)):
-            read_query(query, [*self._of_clock, "losses", "metrics", *self._driver.metric_names()], call)
+        if query is not None and not (isinstance(names, list | tuple) and all(n in self._always_known for n in names)):
+            collector = self._core.collector
+            metrics = self._core.metric_names(collector.empty_batch()) if collector.learns else []
+            read_query(query, [*self._always_known, "losses", "metrics", *metrics], call)
 
-    def after_act(self, query: str | Sequence[str], shown: Shown, actions: Arrays, batched: bool) -> Any:
-        found = estimates(self._learner, self._driver.params, *shown, actions)
+    def after_act(self, query: str | Sequence[str], inputs: PolicyInputs, actions: Arrays, batched: bool) -> Any:
+        found = estimates(self._core, inputs, actions)
         return self._answer(query, {name: for_caller(value, batched) for name, value in found.items()})
 
-    def after_update(self, query: Query, metrics: Metrics | None) -> Any:
+    def after_update(self, query: Query, metrics: dict[str, float] | None) -> Any:
         """The number of updates, followed by the answer if there is a query."""
         if query is None:
             return int(metrics is not None)
@@ -55,13 +55,15 @@ class Queries:
         return int(metrics is not None), self._answer(query, found)
 
     def _answer(self, query: str | Sequence[str], found: Mapping[str, Any]) -> Any:
-        clock = self._driver.clock
+        schedules = self._core.schedules
         if not isinstance(query, str):
             return [self._answer(name, found) for name in query]
         if query in COUNTERS:
-            return getattr(clock.counters, query)
-        if query in clock.given:
-            return round(clock.value(query)) if query == "horizon" else clock.value(query)
+            return getattr(self._core.counters, query)
+        if query in schedules.given:
+            value = schedules.value(query)
+            value = value.item() if isinstance(value, np.ndarray | np.generic) else value
+            return round(value) if query == "horizon" else value
         return found.get(query)
 
 
@@ -78,23 +80,21 @@ def read_query(query: Any, known: Collection[str], call: str) -> Sequence[str]:
     return names
 
 
-def estimates(
-    learner: Learner, params: Arrays, frames: Arrays, masks: Arrays, internals: Arrays, actions: Arrays
-) -> dict[str, Any]:
-    """What the networks make of rows of states, without noise. Values are in the units of the environment's reward.
+def estimates(core: TrainingCore, acted_on: PolicyInputs, actions: Arrays) -> dict[str, Any]:
+    """The networks' outputs, without noise. Values are in the units of the environment's reward.
 
     A dict holds an array for each state or action.
     """
-    algorithm, rows = learner.algorithm, len(next(iter(frames.values())))
-    inputs, unit = learner.preprocessing.apply(NUMPY, params, frames), learner.reward_unit(params)
+    (frames, masks, internals), algorithm, params = acted_on, core.algorithm, core.params
+    inputs, unit = core.behavior.preprocessing.apply(NUMPY, params, frames), core.learner.reward_scale(params)
+    rows = len(next(iter(frames.values())))
     found: dict[str, Any] = {"inputs": inputs}
-    for name, value in algorithm.values(
-        ForwardPass(NUMPY, params, (rows,), dict(internals)), inputs, masks, actions
-    ).items():
+    values = algorithm.values(ForwardPass(NUMPY, params, (rows,), dict(internals)), inputs, masks, actions)
+    for name, value in values.items():
         found[name] = {key: x * unit for key, x in value.items()} if isinstance(value, dict) else value * unit
     policies = algorithm.actor.distributions(ForwardPass(NUMPY, params, (rows,), dict(internals)), inputs, masks)
-    if chances := {name: x for name, policy in policies.items() if (x := _probabilities(policy)) is not None}:
-        found["probabilities"] = chances
+    if probabilities := {name: x for name, policy in policies.items() if (x := _probabilities(policy)) is not None}:
+        found["probabilities"] = probabilities
     if all(hasattr(policy, "log_prob") for policy in policies.values()):
         found["log_prob"] = sum(d.log_prob(actions[name]).reshape(rows, -1).sum(1) for name, d in policies.items())
         found["entropy"] = sum(d.entropy().reshape(rows, -1).sum(1) for d in policies.values())
@@ -107,19 +107,8 @@ def _probabilities(policy: Any) -> np.ndarray | None:
     return np.exp(policy.log_probs) if isinstance(policy, Categorical) else None
 
 
-def estimate_names(learner: Learner, params: Arrays) -> list[str]:
-    """The keys of `estimates`, which depend on the algorithm and on its actions."""
-    preprocessing, specs = learner.preprocessing, learner.algorithm.interface.actions
-    frames, actions = (
-        {name: np.zeros((1, *spec.shape), spec.dtype) for name, spec in part.items()}
-        for part in (preprocessing.stored | preprocessing.past, specs)
-    )
-    internals = {name: np.zeros((1, *shape), np.float32) for name, shape in learner.internals.items()}
-    return list(estimates(learner, params, frames, {}, internals, actions))
-
-
 def for_caller(value: Any, batched: bool) -> Any:
-    """An estimate without the name of an unnamed state or action, and without its rows unless it is for a batch."""
+    """Unwraps a single unnamed state or action, and drops the batch axis unless the call was batched."""
     if isinstance(value, dict):
         parts = {name: for_caller(part, batched) for name, part in value.items()}
         return next(iter(parts.values())) if list(parts) in (["state"], ["action"]) else parts

@@ -1,4 +1,4 @@
-"""The settings that really run in the user's own loop, which has no copies of an environment and often no budget."""
+"""The settings for the user's own loop, which builds no environments and often has no budget."""
 
 from collections.abc import Mapping
 from functools import reduce
@@ -16,9 +16,9 @@ SPECS = "<specs>"
 def loop_settings(*sources: Mapping[str, Any]) -> Settings:
     """`sources` on top of their preset, with `parallel_interactions` as the count.
 
-    The preset's and the default steps between updates stay the same in all, over any number of interactions.
+    Unless `rollout_steps` is given, the total steps between updates are the preset's, however many slots share them.
     """
-    given: dict[str, Any] = reduce(merge, map(_long, sources), {})
+    given: dict[str, Any] = reduce(merge, map(_sections, sources), {})
     settings = with_custom_settings(resolve(Settings, *sources))
     count = settings.agent.parallel_interactions or given["environment"].get("count") or 1
     agent: dict[str, Any] = {"parallel_interactions": count}
@@ -31,11 +31,11 @@ def loop_settings(*sources: Mapping[str, Any]) -> Settings:
     if "steps" not in given["training"]:
         for name, value in settings.agent:
             if isinstance(value, Ramp) and not value.duration and not value.final and name not in given["agent"]:
-                agent[name] = value.initial  # no one has said when the loop ends
+                agent[name] = value.initial  # Without a budget, a default decay to 0 would stop learning.
     return changed(settings, environment={"count": count}, agent=agent)
 
 
-def _long(source: Mapping[str, Any]) -> dict[str, Any]:
+def _sections(source: Mapping[str, Any]) -> dict[str, Any]:
     sections = {name: source.get(name) for name in ("environment", "agent", "training")}
     return {name: value if isinstance(value, Mapping) else {} for name, value in sections.items()}
 

@@ -1,31 +1,31 @@
-"""The algorithms."""
+"""The algorithms, one in each file. Agent types that share a class differ only in their default settings."""
 
-from rlcore.algorithms.a2c import A2C
 from rlcore.algorithms.base import Algorithm
 from rlcore.algorithms.baselines import Constant, Random
 from rlcore.algorithms.c51 import C51
 from rlcore.algorithms.custom import custom_class
 from rlcore.algorithms.ddpg import DDPG
 from rlcore.algorithms.dqn import DQN
+from rlcore.algorithms.keras_models import with_keras_model
 from rlcore.algorithms.naf import NAF
 from rlcore.algorithms.ppo import PPO
-from rlcore.algorithms.rainbow import Rainbow
 from rlcore.algorithms.sac import SAC
 from rlcore.algorithms.td3 import TD3
+from rlcore.algorithms.tensorforce_options import TensorforcePolicyGradient, tensorforce_options
 from rlcore.algorithms.trpo import TRPO
-from rlcore.algorithms.vpg import VPG
 from rlcore.config import AGENTS, AgentSettings, Settings
+from rlcore.config.on_policy import PolicyGradientSettings
 from rlcore.errors import InputError
-from rlcore.policy.interface import Interface
+from rlcore.policy import Interface
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
     "ppo": PPO,
-    "vpg": VPG,
-    "a2c": A2C,
+    "vpg": PPO,
+    "a2c": PPO,
     "trpo": TRPO,
     "dqn": DQN,
     "c51": C51,
-    "rainbow": Rainbow,
+    "rainbow": C51,
     "naf": NAF,
     "ddpg": DDPG,
     "td3": TD3,
@@ -35,12 +35,19 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
 }
 
 
-def algorithm_class(settings: Settings) -> type[Algorithm]:
-    return ALGORITHMS.get(settings.agent.type) or custom_class(settings)
+def build_algorithm(settings: Settings, interface: Interface) -> Algorithm:
+    agent = settings.agent
+    _require_supported_actions(agent, interface)
+    kind = ALGORITHMS.get(agent.type) or custom_class(settings)
+    if issubclass(kind, PPO) and isinstance(agent, PolicyGradientSettings) and (used := tensorforce_options(agent)):
+        if kind is not PPO:
+            raise InputError(f"{agent.type} extends PPO, which has no agent.{used[0]}.")
+        kind = TensorforcePolicyGradient
+    return kind(with_keras_model(settings, interface.states), interface)
 
 
-def require_fit(agent: AgentSettings, interface: Interface) -> None:
-    """Raise an error that names an action which the agent cannot take, and what would fit."""
+def _require_supported_actions(agent: AgentSettings, interface: Interface) -> None:
+    """The error names the action that the agent cannot take, and the agents that can."""
     needed = {spec.type for spec in interface.actions.values()}
     for name, spec in interface.actions.items():
         if spec.type not in agent.action_types:

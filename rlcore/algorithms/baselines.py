@@ -1,4 +1,4 @@
-"""Agents that learn nothing, to show what learning is worth."""
+"""Agents that learn nothing, as baselines for those that do."""
 
 from typing import Any
 
@@ -7,8 +7,8 @@ import numpy as np
 from rlcore.algorithms.base import Algorithm
 from rlcore.config.agents import AgentSettings, ConstantSettings
 from rlcore.errors import InputError
+from rlcore.policy import Interface
 from rlcore.policy.actor import Actor
-from rlcore.policy.interface import Interface
 from rlcore.policy.specs import Spec, spread
 
 
@@ -26,7 +26,7 @@ class Random(Algorithm):
 
 
 class Constant(Algorithm):
-    """Always the same action. Where a mask forbids it, the lowest allowed value stands in."""
+    """Always the same action. Where a mask forbids it, the lowest allowed value is taken."""
 
     def __init__(self, settings: ConstantSettings, interface: Interface) -> None:
         super().__init__(settings, interface)

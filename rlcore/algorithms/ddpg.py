@@ -1,94 +1,61 @@
 """Deep deterministic policy gradient (Lillicrap et al., 2016).
 
-A critic learns Q(s, a) from a target, and the actor climbs it. TD3 and SAC change what the target looks at and
-what the actor climbs, so those are methods of their own.
+Each gradient step updates, in this order:
+
+1. the critic, towards r + discount * Q_target(s', actor_target(s'))
+2. the actor, to maximise Q(s, actor(s))
+3. the target networks of both, by Polyak averaging
 """
 
-from typing import Any
-
-from rlcore.algorithms.base import OffPolicy
-from rlcore.algorithms.critics import ActionCritics
-from rlcore.algorithms.networks import build_actor
+from rlcore.algorithms.base import Update, WithQNetworks
+from rlcore.algorithms.networks import QNetworks, build_actor, current_policies, next_policies, weights_of
 from rlcore.config.continuous import ContinuousSettings
-from rlcore.memory.windows import Windows
-from rlcore.ops import tf
-from rlcore.ops.loops import Metrics
-from rlcore.ops.optimizers import Optimizer, State, norm_of
-from rlcore.ops.random import TensorRandom
-from rlcore.ops.targets import Target
-from rlcore.ops.tensors import computed_once, joint, weighted_mean
-from rlcore.policy.arrays import Array, Arrays
-from rlcore.policy.interface import Interface
-from rlcore.policy.modules import ForwardPass
-
-SATURATION = 2.5
-"""tanh is 0.987 here. Further out its slope vanishes, and an actor that a young critic sent there never returns."""
+from rlcore.memory.batch import ReplayBatch
+from rlcore.ops import Hyperparameters, Metrics, Optimizer, State, TargetNetwork, TensorRandom, tf
+from rlcore.ops.losses import saturation_penalty
+from rlcore.ops.tensors import computed_once, weighted_mean
+from rlcore.policy import Array, Arrays, Interface
 
 
-class DDPG(OffPolicy):
-    head, critic_count, has_target_actor = "deterministic", 1, True
-
+class DDPG(WithQNetworks):
     def __init__(self, settings: ContinuousSettings, interface: Interface) -> None:
         super().__init__(settings, interface)
-        self.actor = build_actor(settings, interface, lambda spec: {"type": self.head})
-        self.critics = ActionCritics(self.actor, interface.actions, self.critic_count)
+        self.actor = build_actor(settings, interface, lambda spec: {"type": "deterministic"})
+        self.critics = QNetworks(settings, interface, self.actor, count=1)
+        self.target = TargetNetwork(weights_of(self.critics, self.actor))
         self.actor_optimizer = Optimizer("optimizer/actor", self.actor.weights, settings)
         self.critic_optimizer = Optimizer("optimizer/critic", self.critics.weights, settings)
-        self.target = Target({**self.critics.weights, **(self.actor.weights if self.has_target_actor else {})})
-        parts: Any = self.actor, self.critics, self.actor_optimizer, self.critic_optimizer, self.target
-        self.weights = {name: weight for part in parts for name, weight in part.weights.items()}
-        self.internals = {**self.actor.internals, **self.critics.torso.internals}
+        self.weights = weights_of(self.actor, self.critics, self.target, self.actor_optimizer, self.critic_optimizer)
 
-    def act(self, p: ForwardPass, inputs: Arrays, masks: Arrays, hyper: Arrays) -> dict[str, Array]:
-        if self.critics.torso.internals:  # the critic's memory must follow the episode too
-            self.critics.torso.apply(p, inputs)
-        return self.actor.act(p, inputs, masks)
+    def step(self, state: Arrays, batch: ReplayBatch, hyper: Hyperparameters, random: TensorRandom) -> Update:
+        state, critic_metrics, td_errors = self.update_critics(state, batch, hyper, random)
+        state, actor_metrics = self.update_actor(state, batch, hyper, random)
+        return Update(self.target.update(state, hyper), critic_metrics | actor_metrics, td_errors)
 
-    def values(self, p: ForwardPass, inputs: Arrays, masks: Arrays, actions: Arrays) -> dict[str, Any]:
-        features = self.critics.torso.apply(p, inputs)
-        judged = {"value": self.actor.act(p, inputs, masks), "q_values": actions}
-        return {name: self.critics.values(p, features, these, 1)[0] for name, these in judged.items()}
+    def update_critics(self, state: Arrays, batch: ReplayBatch, hyper: Hyperparameters, random: TensorRandom) -> Update:
+        target_params = self.target.params(state)
+        next_actions = {name: d.mode() for name, d in next_policies(self.actor, target_params, batch, random).items()}
+        (next_q,) = self.critics.next(target_params, batch, next_actions, random)
+        target = computed_once(batch.reward + batch.discount * next_q)
 
-    def next_actions(
-        self, policies: Arrays, state: Arrays, hyper: Arrays, random: TensorRandom
-    ) -> tuple[Arrays, Array]:
-        """The actions that the target values, and a bonus to that value."""
-        return {name: policy.mode() for name, policy in policies.items()}, 0.0
+        def loss(params: Arrays) -> tuple[Array, tuple[Array, Array]]:
+            (q,) = self.critics.current(params, batch, batch.actions, random)
+            total = weighted_mean(0.5 * tf.square(q - target), batch.weights)
+            return total, (total, q)
 
-    def learn_values(
-        self, state: Arrays, batch: Windows, hyper: Arrays, random: TensorRandom
-    ) -> tuple[State, Metrics, Array]:
-        """Fit each critic to reward + discount * (the lowest target Q of the next actions + their bonus)."""
-        slow = self.target.params(state)
-        policies = self.actor.from_features(*batch.later(self.actor.torso, slow, random), {})
-        actions, bonus = self.next_actions(policies, state, hyper, random)
-        next_values = self.critics.values(*batch.later(self.critics.torso, slow, random), actions)
-        target = computed_once(batch.reward + batch.discount * (tf.reduce_min(next_values, 0) + bonus))
+        state, (total, q), norm = self.critic_optimizer.step(state, loss, hyper)
+        metrics = {"loss/value": total, "value/mean": weighted_mean(q, batch.weights), "norm/value_gradient": norm}
+        return Update(state, metrics, tf.abs(q - target))
 
-        def loss(params: Arrays) -> tuple[Array, Metrics]:
-            values = tf.stack(self.critics.values(*batch.now(self.critics.torso, params, random), batch.actions))
-            total = weighted_mean(0.5 * tf.reduce_sum(tf.square(values - target), 0), batch.valid)
-            errors = tf.reduce_mean(tf.abs(values - target), 0)
-            return total, {"loss/value": total, "value/mean": weighted_mean(values[0], batch.valid), "errors": errors}
+    def update_actor(
+        self, state: Arrays, batch: ReplayBatch, hyper: Hyperparameters, random: TensorRandom
+    ) -> tuple[State, Metrics]:
+        def loss(params: Arrays) -> tuple[Array, Array]:
+            policies = current_policies(self.actor, params, batch, random)
+            actions = {name: policy.mode() for name, policy in policies.items()}
+            (q,) = self.critics.current(params, batch, actions, random, dropout=False)
+            total = -weighted_mean(q, batch.weights)
+            return total + weighted_mean(saturation_penalty(policies), batch.weights), total
 
-        state, metrics = self.critic_optimizer.minimize(state, loss, hyper)
-        errors = metrics.pop("errors")
-        return state, norm_of("value", metrics), errors
-
-    def actor_loss(self, params: Arrays, batch: Windows, random: TensorRandom) -> tuple[Array, Metrics]:
-        """-Q(s, actor(s)), by the first critic, and a penalty beyond `SATURATION`."""
-        policies = self.actor.from_features(*batch.now(self.actor.torso, params, random), {})
-        actions = {name: policy.mode() for name, policy in policies.items()}
-        (value,) = self.critics.values(*batch.now(self.critics.torso, params, random, learning=False), actions, 1)
-        total = -weighted_mean(value, batch.valid)
-        excess = joint(tf.square(tf.nn.relu(tf.abs(policy.unsquashed) - SATURATION)) for policy in policies.values())
-        return total + weighted_mean(excess, batch.valid), {"loss/policy": total}
-
-    def learn_policy(self, state: Arrays, batch: Windows, hyper: Arrays, random: TensorRandom) -> tuple[State, Metrics]:
-        state, metrics = self.actor_optimizer.minimize(state, lambda p: self.actor_loss(p, batch, random), hyper)
-        return state, norm_of("policy", metrics)
-
-    def step(self, state: Arrays, batch: Windows, hyper: Arrays, random: TensorRandom) -> tuple[State, Metrics, Array]:
-        state, of_values, errors = self.learn_values(state, batch, hyper, random)
-        state, of_policy = self.learn_policy(state, batch, hyper, random)
-        return self.target.follow(state, hyper), of_values | of_policy, errors
+        state, total, norm = self.actor_optimizer.step(state, loss, hyper)
+        return state, {"loss/policy": total, "norm/policy_gradient": norm}

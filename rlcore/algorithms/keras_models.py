@@ -16,10 +16,10 @@ from rlcore.envs.importing import import_code
 from rlcore.errors import InputError, RlcoreWarning
 from rlcore.ops import tf
 from rlcore.ops.tensors import TENSORFLOW
+from rlcore.policy import Specs
 from rlcore.policy.keras_torso import keras_torso, model_json
 from rlcore.policy.modules import ForwardPass, Module
 from rlcore.policy.preprocessing import Preprocessing
-from rlcore.policy.specs import Specs
 
 
 def with_keras_model(settings: Settings, states: Specs) -> AgentSettings:
@@ -39,7 +39,7 @@ def with_keras_model(settings: Settings, states: Specs) -> AgentSettings:
 
 @contextlib.contextmanager
 def _seeded(seed: int) -> Iterator[None]:
-    """Keras seeds its initialisers from Python's and NumPy's generators, which the caller gets back as they were."""
+    """Keras seeds its initialisers from Python's and NumPy's generators, whose states are restored afterwards."""
     import keras
 
     before = random.getstate(), np.random.get_state()
@@ -73,7 +73,7 @@ def _cloned_if_new(model: Any) -> Any:
 
 
 def _require_portable(torso: Module, text: str, inputs: Specs) -> None:
-    """Policies and checkpoints hold a model's JSON and its weights, and nothing else that it may depend on."""
+    """Policies and checkpoints store only a model's JSON and weights, so those must be enough to rebuild it."""
     try:
         rebuilt = keras_torso("", inputs, text)
     except InputError as error:

@@ -2,26 +2,21 @@
 
 Q(s, a) = V(s) - |L(s)' (a - mu(s))| ** 2 / 2, where `a` joins the elements of all actions, and L is diagonal or
 lower-triangular with a positive diagonal. So the best action is mu(s), and its value is V(s).
+Each gradient step minimises the squared error of Q(s, a) from r + discount * V_target(s').
 """
 
 from typing import Any
 
 import numpy as np
 
-from rlcore.algorithms.base import OffPolicy
-from rlcore.algorithms.networks import build_actor
+from rlcore.algorithms.base import OffPolicy, Update
+from rlcore.algorithms.networks import build_actor, current_features, next_features, weights_of
 from rlcore.config.continuous import NAFSettings
-from rlcore.memory.windows import Windows
-from rlcore.ops import tf
-from rlcore.ops.loops import Metrics
-from rlcore.ops.optimizers import Optimizer, State
-from rlcore.ops.random import TensorRandom
-from rlcore.ops.targets import Target
+from rlcore.memory.batch import ReplayBatch
+from rlcore.ops import Hyperparameters, Optimizer, TargetNetwork, TensorRandom, tf
 from rlcore.ops.tensors import weighted_mean
-from rlcore.policy.arrays import Array, Arrays
+from rlcore.policy import Array, Arrays, ForwardPass, Interface
 from rlcore.policy.heads import projection
-from rlcore.policy.interface import Interface
-from rlcore.policy.modules import ForwardPass
 
 
 class NAF(OffPolicy):
@@ -32,11 +27,11 @@ class NAF(OffPolicy):
         self.value = projection("critic/value", features, (), 0.1)
         self.diagonal = projection("critic/diagonal", features, (size,), 0.01)
         self.lower = projection("critic/lower", features, (size, size), 0.01) if settings.matrix == "full" else None
-        trained = {**self.actor.weights, **self.value.weights, **self.diagonal.weights}
+        trained = weights_of(self.actor, self.value, self.diagonal)
         trained |= self.lower.weights if self.lower else {}
         self.optimizer = Optimizer("optimizer", trained, settings)
-        self.target = Target({**self.actor.torso.weights, **self.value.weights})
-        self.weights = {**trained, **self.optimizer.weights, **self.target.weights}
+        self.target = TargetNetwork(weights_of(self.actor.torso, self.value))
+        self.weights = trained | weights_of(self.optimizer, self.target)
         self.internals = self.actor.internals
 
     def q_value(self, p: ForwardPass, features: Array, actions: Arrays) -> Array:
@@ -52,19 +47,15 @@ class NAF(OffPolicy):
         features = self.actor.torso.apply(p, inputs)
         return {"value": self.value.apply(p, features), "q_values": self.q_value(p, features, actions)}
 
-    def step(self, state: Arrays, batch: Windows, hyper: Arrays, random: TensorRandom) -> tuple[State, Metrics, Array]:
-        next_value = self.value.apply(*batch.later(self.actor.torso, self.target.params(state), random))
+    def step(self, state: Arrays, batch: ReplayBatch, hyper: Hyperparameters, random: TensorRandom) -> Update:
+        next_value = self.value.apply(*next_features(self.actor.torso, self.target.params(state), batch, random))
         target = batch.reward + batch.discount * next_value
 
-        def loss(params: Arrays) -> tuple[Array, Metrics]:
-            value = self.q_value(*batch.now(self.actor.torso, params, random), batch.actions)
-            total = weighted_mean(0.5 * tf.square(value - target), batch.valid)
-            return total, {
-                "loss/value": total,
-                "value/mean": weighted_mean(value, batch.valid),
-                "errors": value - target,
-            }
+        def loss(params: Arrays) -> tuple[Array, tuple[Array, Array]]:
+            q = self.q_value(*current_features(self.actor.torso, params, batch, random), batch.actions)
+            total = weighted_mean(0.5 * tf.square(q - target), batch.weights)
+            return total, (total, q)
 
-        state, metrics = self.optimizer.minimize(state, loss, hyper)
-        errors = tf.abs(metrics.pop("errors"))
-        return self.target.follow(state, hyper), metrics, errors
+        state, (total, q), norm = self.optimizer.step(state, loss, hyper)
+        metrics = {"loss/value": total, "value/mean": weighted_mean(q, batch.weights), "norm/gradient": norm}
+        return Update(self.target.update(state, hyper), metrics, tf.abs(q - target))

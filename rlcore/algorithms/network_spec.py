@@ -1,4 +1,4 @@
-"""Turns the settings into the JSON definitions of preprocessing and of a torso, for any specs."""
+"""Turns the settings into JSON specs of the preprocessing and the torso, for any observation space."""
 
 from itertools import takewhile
 from typing import Any
@@ -7,16 +7,16 @@ from rlcore.config.agents import LearningSettings
 from rlcore.config.layers import Layers
 from rlcore.config.networks import AutoNetwork, NetworkSettings
 from rlcore.errors import InputError
+from rlcore.policy import Spec, Specs
 from rlcore.policy.keras_torso import model_json
 from rlcore.policy.networks import Definition
 from rlcore.policy.preprocessing import Preprocessing
-from rlcore.policy.specs import Spec, Specs
 from rlcore.policy.steps import channels_come_first
 
 MAX_ONE_HOT = 1024
 """A state with more values than this gets an embedding instead of a one-hot code."""
 
-Listed = list[dict[str, Any]]
+LayerSpecs = list[dict[str, Any]]
 
 
 def _require_known(key: str, names: Any, states: Specs) -> None:
@@ -24,7 +24,7 @@ def _require_known(key: str, names: Any, states: Specs) -> None:
         raise InputError(f"{key} names {sorted(unknown)}, but the states are {list(states)}.")
 
 
-def preprocessing(settings: LearningSettings, states: Specs) -> dict[str, Listed]:
+def preprocessing(settings: LearningSettings, states: Specs) -> dict[str, LayerSpecs]:
     """Each state's steps, with the running normalisation that the settings add."""
     given = settings.preprocessing
     lists = given if isinstance(given, dict) else dict.fromkeys(states, given)
@@ -38,7 +38,7 @@ def preprocessing(settings: LearningSettings, states: Specs) -> dict[str, Listed
     return steps
 
 
-def _convolutions(shape: tuple[int, ...]) -> Listed:
+def _convolutions(shape: tuple[int, ...]) -> LayerSpecs:
     """The torso of Mnih et al. (2015) where it fits, and a smaller one for small images."""
     channels_first = channels_come_first(shape)
     side = min(shape[1:3] if channels_first else shape[:2])
@@ -53,23 +53,23 @@ def _convolutions(shape: tuple[int, ...]) -> Listed:
     ]
 
 
-def _automatic_branch(observed: Spec, spec: Spec) -> Listed:
-    """An image is bytes with two or more axes, or numbers or bools with three. Preprocessing leaves it one."""
+def _automatic_branch(observed: Spec, spec: Spec) -> LayerSpecs:
+    """Convolutions for an image: bytes with two or more axes, or numbers or bools with three, before preprocessing."""
     if spec.choices > MAX_ONE_HOT:
         return [{"type": "embedding", "size": 64}]
     return _convolutions(spec.shape) if observed.is_image or (len(observed.shape) == 3 and not spec.num_values) else []
 
 
-def _tensorforce_branch(spec: Spec, auto: AutoNetwork) -> Listed:
-    first: Listed = [{"type": "embedding", "size": auto.size}] if spec.choices else []
+def _tensorforce_branch(spec: Spec, auto: AutoNetwork) -> LayerSpecs:
+    first: LayerSpecs = [{"type": "embedding", "size": auto.size}] if spec.choices else []
     rank, depth = len(spec.shape) + len(first), auto.depth - len(first)
     if rank not in (2, 3):
         return first + [{"type": "dense", "size": auto.size}] * depth
     return [*first, *[{"type": f"conv{rank - 1}d", "size": auto.size, "padding": "same"}] * depth, {"type": "pooling"}]
 
 
-def _tensorforce(inputs: Specs, auto: AutoNetwork) -> tuple[dict[str, Listed], Listed]:
-    """Branches, and the layers after them. One vector's layers are no branch, so that critics put actions first."""
+def _tensorforce(inputs: Specs, auto: AutoNetwork) -> tuple[dict[str, LayerSpecs], LayerSpecs]:
+    """The branches and the layers after them. A single state's dense layers go after, where critics add the actions."""
     branches = {name: _tensorforce_branch(spec, auto) for name, spec in inputs.items()}
     if len(branches) > 1:
         return branches, [{"type": "dense", "size": auto.final_size or auto.size}] * auto.final_depth
@@ -78,22 +78,22 @@ def _tensorforce(inputs: Specs, auto: AutoNetwork) -> tuple[dict[str, Listed], L
     return {name: leading}, layers[len(leading) :]
 
 
-def design(network: NetworkSettings, observed: Specs, inputs: Specs, noisy: bool) -> Definition:
+def network_spec(network: NetworkSettings, observed: Specs, inputs: Specs, noisy: bool) -> Definition:
     """A torso on `inputs`, which are the `observed` states after preprocessing."""
 
-    def listed(layers: Layers) -> Listed:
+    def listed(layers: Layers) -> LayerSpecs:
         return [layer.model_dump(mode="json") for layer in layers]
 
-    def completed(layers: Listed) -> Listed:
+    def completed(layers: LayerSpecs) -> LayerSpecs:
         dense = {"activation": network.activation, "noisy": noisy}
         return [dense | {k: v for k, v in x.items() if v is not None} if x["type"] == "dense" else x for x in layers]
 
-    recurrent: Listed = [{"type": network.recurrent, "size": network.recurrent_size}] if network.recurrent else []
+    recurrent: LayerSpecs = [{"type": network.recurrent, "size": network.recurrent_size}] if network.recurrent else []
     if network.keras is not None:
         return {"keras": model_json(network.keras), "branches": {}, "layers": recurrent}
     _require_known("agent.network.branches", network.branches, inputs)
     branches = {name: listed(layers) for name, layers in network.branches.items()}
-    layers: Listed = [{"type": "dense", "size": size} for size in network.hidden]
+    layers: LayerSpecs = [{"type": "dense", "size": size} for size in network.hidden]
     if network.auto:
         built, layers = _tensorforce(inputs, network.auto)
         branches, layers = built | branches, layers + listed(network.layers or ())

@@ -9,17 +9,14 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from rlcore.algorithms.advantages import WithAdvantages
+from rlcore.algorithms.networks import Policies, weights_of
 from rlcore.config.on_policy import TRPOSettings
 from rlcore.errors import InputError
 from rlcore.memory.batch import Batch
-from rlcore.ops import tf
-from rlcore.ops.loops import Metrics
-from rlcore.ops.optimizers import Optimizer, State
-from rlcore.ops.random import TensorRandom
+from rlcore.ops import Hyperparameters, Metrics, Optimizer, State, TensorRandom, tf
 from rlcore.ops.second_order import TWICE_DIFFERENTIABLE, backtrack, conjugate_gradient, gradient, hessian_product
-from rlcore.ops.tensors import from_vector, joint, to_vector, weighted_mean
-from rlcore.policy.arrays import Array, Arrays
-from rlcore.policy.interface import Interface
+from rlcore.ops.tensors import from_vector, sum_over_actions, to_vector, weighted_mean
+from rlcore.policy import Array, Arrays, Interface
 
 
 class TRPO(WithAdvantages):
@@ -31,56 +28,56 @@ class TRPO(WithAdvantages):
         super().__init__(settings, interface, shared=False, critic=True)
         self.shapes = {name: weight.shape for name, weight in self.actor.weights.items() if weight.trainable}
         self.optimizer = Optimizer("optimizer", self.networks.critic_weights, settings)
-        self.weights = {**self.networks.weights, **self.optimizer.weights}
+        self.weights = weights_of(self.networks, self.optimizer)
 
-    def policies(self, state: Arrays, vector: Array, batch: Batch) -> Arrays:
-        """The distributions under a flat vector of weights. Dropout is off, as one function must be measured."""
+    def policies(self, state: Arrays, vector: Array, batch: Batch) -> Policies:
+        """The distributions under a flat vector of weights. Dropout is off, so that repeated calls agree."""
         p = batch.unrolled({**state, **from_vector(vector, self.shapes)})
         return self.actor.distributions(replace(p, xp=TWICE_DIFFERENTIABLE), batch.states, batch.masks)
 
     def divergence(self, state: Arrays, batch: Batch) -> Callable[[Array], Array]:
-        """The mean KL divergence from the present policy, as a function of a flat vector."""
+        """The mean KL divergence from the current policy, as a function of a flat vector."""
         old = self.policies(state, tf.stop_gradient(to_vector(state[name] for name in self.shapes)), batch)
 
         for policy in old.values():
-            policy.kl(policy)  # what a distribution caches must be traced here, outside the loops that call `kl`
+            policy.kl(policy)  # fills the distribution's cache here, since a loop's tensors cannot leave it
 
         def kl(vector: Array) -> Array:
             new = self.policies(state, vector, batch)
-            return weighted_mean(joint(old[name].kl(new[name]) for name in old), batch.valid)
+            return weighted_mean(sum_over_actions(old[name].kl(new[name]) for name in old), batch.valid)
 
         return kl
 
-    def learn_policy(self, state: Arrays, batch: Batch, hyper: Arrays) -> tuple[State, Metrics]:
+    def update_policy(self, state: Arrays, batch: Batch, hyper: Hyperparameters) -> tuple[State, Metrics]:
         start, advantage = to_vector(state[name] for name in self.shapes), self.advantage(batch)
         kl = self.divergence(state, batch)
 
         def objective(vector: Array) -> Array:
             policies = self.policies(state, vector, batch)
             log_ratio = tf.reduce_sum(self.log_probs(policies, batch) - batch.extras["log_probs"], -1)
-            entropy = joint(policy.entropy() for policy in policies.values())
-            terms = tf.exp(tf.minimum(log_ratio, 20.0)) * advantage + hyper["entropy_weight"] * entropy
+            entropy = sum_over_actions(policy.entropy() for policy in policies.values())
+            terms = tf.exp(tf.minimum(log_ratio, 20.0)) * advantage + hyper.entropy_weight * entropy
             return weighted_mean(terms, batch.valid)
 
         def fisher(vector: Array) -> Array:
-            return hessian_product(kl, start, vector) + hyper["damping"] * vector
+            return hessian_product(kl, start, vector) + hyper.damping * vector
 
-        before, slope = gradient(objective, start)
-        direction, curvature = conjugate_gradient(fisher, slope, hyper["conjugate_gradient_steps"])
-        full = direction * tf.sqrt(2 * hyper["max_kl"] / (curvature + 1e-12))
+        before, policy_gradient = gradient(objective, start)
+        direction, curvature = conjugate_gradient(fisher, policy_gradient, hyper.conjugate_gradient_steps)
+        full_step = direction * tf.sqrt(2 * hyper.max_kl / (curvature + 1e-12))
 
-        def attempt(share: Array) -> tuple[Array, Array]:
-            found = tf.stack([objective(start + share * full) - before, kl(start + share * full)])
-            return (found[0] > 0) & (found[1] <= hyper["max_kl"]), found
+        def attempt(fraction: Array) -> tuple[Array, Array]:
+            found = tf.stack([objective(start + fraction * full_step) - before, kl(start + fraction * full_step)])
+            return (found[0] > 0) & (found[1] <= hyper.max_kl), found
 
-        share, found = backtrack(attempt, tf.zeros(2), hyper["line_search_steps"])
-        metrics = {"loss/policy": -(before + found[0]), "policy/kl": found[1], "policy/step_share": share}
-        entropy = joint(policy.entropy() for policy in self.policies(state, start, batch).values())
+        fraction, found = backtrack(attempt, tf.zeros(2), hyper.line_search_steps)
+        metrics = {"loss/policy": -(before + found[0]), "policy/kl": found[1], "policy/step_share": fraction}
+        entropy = sum_over_actions(policy.entropy() for policy in self.policies(state, start, batch).values())
         metrics["policy/entropy"] = weighted_mean(entropy, batch.valid)
-        moved = from_vector(tf.where(share > 0, start + share * full, start), self.shapes)
-        return {**state, **moved}, metrics | {"norm/policy_gradient": tf.norm(slope)}
+        updated = from_vector(tf.where(fraction > 0, start + fraction * full_step, start), self.shapes)
+        return {**state, **updated}, metrics | {"norm/policy_gradient": tf.norm(policy_gradient)}
 
-    def step(self, state: Arrays, batch: Batch, hyper: Arrays, random: TensorRandom) -> tuple[State, Metrics]:
-        state, of_policy = self.learn_policy(state, batch, hyper)
-        state, of_critic = self.fit_critic(self.optimizer, state, batch, hyper, random)
-        return state, of_policy | of_critic
+    def step(self, state: Arrays, batch: Batch, hyper: Hyperparameters, random: TensorRandom) -> tuple[State, Metrics]:
+        state, policy_metrics = self.update_policy(state, batch, hyper)
+        state, critic_metrics = self.fit_critic(self.optimizer, state, batch, hyper, random)
+        return state, policy_metrics | critic_metrics

@@ -47,10 +47,11 @@ def _files_in_memory() -> list[str]:
 
 
 @contextmanager
-def reusing(graph: bytes) -> Iterator[None]:
+def reusing(graph: tf.Graph) -> Iterator[None]:
     """Wrap the first call of a function with this graph, to load or save its code. Cache errors are ignored."""
     cache, loaded = folder(), []
-    entry = cache and cache / f"{hashlib.sha256(_machine().encode() + graph).hexdigest()[:32]}.zip"
+    key = _machine().encode() + graph.as_graph_def().SerializeToString(deterministic=True)
+    entry = cache and cache / f"{hashlib.sha256(key).hexdigest()[:32]}.zip"
     _clear()  # Remove any files left by the user's own compiled functions.
     with suppress(Exception):  # A damaged zip file raises errors of many kinds.
         loaded = _load(entry) if entry else []

@@ -51,7 +51,7 @@ class Function:
         inputs: list[Any] = []
         concrete = self._find(_flatten(arguments, inputs), arguments)
         is_new = self._xla and concrete.name not in self._compiled
-        with compile_cache.reusing(_graph(concrete)) if is_new else nullcontext():
+        with compile_cache.reusing(concrete.graph) if is_new else nullcontext():
             outputs = concrete.inference_fn.call_flat(*inputs, *concrete.captured_inputs)
         self._compiled.add(concrete.name)
         return _unflatten(concrete.structured_outputs, iter(outputs))
@@ -76,10 +76,6 @@ def _unflatten(like: Any, outputs: Iterator[Any]) -> Any:
     if isinstance(like, tuple | list):
         return getattr(like, "_make", tuple)([_unflatten(part, outputs) for part in like])
     return next(outputs)
-
-
-def _graph(concrete: Any) -> bytes:
-    return bytes(concrete.graph.as_graph_def().SerializeToString(deterministic=True))
 
 
 @contextmanager

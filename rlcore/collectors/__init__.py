@@ -1,1 +1,1 @@
-"""Drivers step environments and feed the transitions to a learner."""
+"""Sources of experience. A collector acts and steps environments, and hands the transitions to the training core."""

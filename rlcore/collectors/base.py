@@ -1,48 +1,64 @@
-"""What the trainer needs of a driver."""
+"""The interface between the training core and a source of experience."""
 
+from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from rlcore.envs.vector import VectorEnv
-from rlcore.memory.replay import Variables
-from rlcore.ops.optimizers import State
+from rlcore.memory.batch import Batch
+from rlcore.ops import Hyperparameters, State
 
-Table = Mapping[str, np.ndarray]
-"""Columns by name, with one row for each rollout."""
+MetricTable = dict[str, np.ndarray]
+"""Metrics by name, each with one value for each rollout."""
 
 
-class Downloaded(dict[str, np.ndarray]):
-    """The state in NumPy. Only what acting reads leaves the device."""
+class Rollout(NamedTuple):
+    """What one call of `collect` yields."""
+
+    batch: Batch | None
+    """The transitions to learn from, in NumPy. None if there are none yet."""
+    steps: int
+    """The environment steps that the call took."""
+    metrics: MetricTable
+    """Sums over the episodes that ended."""
+    state: State
+    """The new values of the collector's `initial_state`."""
+
+
+class Collector(Protocol):
+    """A subclass must define `collect`. The other methods have defaults."""
+
+    @abstractmethod
+    def collect(self, state: State, hyper: Hyperparameters, index: int) -> Rollout:
+        """The run's rollout number `index`, under the weights in `state`."""
+
+    def initial_state(self) -> State:
+        """Tensors that the collector keeps in the training state, on the training device."""
+        return {}
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        """Everything else that an exact resume needs."""
+        return {}
+
+    def load_state_dict(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """The inverse of `state_dict`, on a new collector."""
+        return
+
+    def discard_rollout(self) -> None:
+        """Called if `collect` or the update after it fails. The training state is then as it was before."""
+        return
+
+    def close(self) -> None:
+        """Close the environments."""
+        return
+
+
+class NumpyParams(dict[str, np.ndarray]):
+    """The training state in NumPy. An array is copied from the device when it is first read."""
 
     def __init__(self, state: State) -> None:
         self._state = state
 
     def __missing__(self, name: str) -> np.ndarray:
         return self.setdefault(name, np.asarray(self._state[name]))
-
-
-class Driver(Protocol):
-    name: str
-    most_rollouts: int
-    """The most rows that `advance` takes."""
-
-    def initial_state(self) -> State:
-        """The driver's part of the flat state."""
-
-    def advance(self, state: State, memory: Variables, hyper: Table, done: int) -> tuple[State, Table]:
-        """Collect and learn from a rollout for each row of `hyper`, after `done` earlier ones. Returns metrics."""
-
-    def position(self) -> dict[str, np.ndarray]:
-        """Where the environments stand, as far as that is not in the state."""
-
-    def restore(self, position: Mapping[str, np.ndarray]) -> None: ...
-
-    def lend_envs(self) -> VectorEnv | None:
-        """The training copies, for an evaluation that can have no others. The next rollout starts new episodes."""
-
-    def undo(self) -> None:
-        """The latest `advance` has failed, and the state is again the one that it was given."""
-
-    def close(self) -> None: ...

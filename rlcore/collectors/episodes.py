@@ -1,7 +1,7 @@
-"""The running episodes of host environments, and how to bring new copies to the same point.
+"""The running episodes of host environments, and how a resume restores them.
 
-Pickling an environment fails or silently starts over for Box2D, MuJoCo and Atari. So every episode has a seed of
-its own, and is restored by replaying its actions and comparing what the environment then shows.
+Pickling an environment fails or silently starts over for Box2D, MuJoCo and Atari. So every episode has its own
+seed. It is restored by replaying its actions, and then checking that the observation is the saved one.
 """
 
 import logging
@@ -21,7 +21,7 @@ logger = logging.getLogger("rlcore")
 
 
 def _with_rows(old: Arrays, rows: Sequence[int] | np.ndarray, new: Arrays) -> Columns:
-    """A changed copy, since rollouts keep the old arrays."""
+    """A copy with `rows` replaced. The old arrays must not change, since the rollout holds them."""
     changed = {name: value.copy() for name, value in old.items()}
     for name, value in changed.items():
         value[rows] = new[name]
@@ -29,7 +29,7 @@ def _with_rows(old: Arrays, rows: Sequence[int] | np.ndarray, new: Arrays) -> Co
 
 
 class Episodes:
-    """What each copy shows and remembers now, and what it has done since its reset."""
+    """Each copy's current observation and recurrent state, and its actions since the last reset."""
 
     def __init__(
         self,
@@ -39,98 +39,95 @@ class Episodes:
         seed: int,
         in_order: bool = False,
     ) -> None:
-        """`make_vector_env` is told how many episodes each copy has had. That matters where they come `in_order`."""
-        self._make_vector_env, self.copies, self.seed, self._in_order = (
-            make_vector_env,
-            list(range(count)),
-            seed,
-            in_order,
-        )
+        """`make_vector_env` gets how many episodes each copy has had. An `in_order` environment skips them."""
+        self._make_vector_env, self._in_order = make_vector_env, in_order
+        self.copies, self.seed = list(range(count)), seed
         self.number, self.length = np.zeros(count, np.int64), np.zeros(count, np.int64)
         self.total = np.zeros(count)
         self.internals = {name: np.zeros((count, *shape), np.float32) for name, shape in internals.items()}
         self.actions: deque[Arrays] = deque(maxlen=MAX_REPLAY)
-        self.pool = make_vector_env(self.number)
+        self.envs = make_vector_env(self.number)
         try:
-            self.seen = self._reset(self.copies)
+            self.observations = self._reset(self.copies)
         except BaseException:
-            self.pool.close()
+            self.envs.close()
             raise
 
     def _reset(self, copies: Sequence[int]) -> Observations:
         stream = seeds.Stream.TRAINING_EPISODES
-        return self.pool.reset(copies, [seeds.episode_seed(self.seed, stream, c, self.number[c]) for c in copies])
+        return self.envs.reset(copies, [seeds.episode_seed(self.seed, stream, c, self.number[c]) for c in copies])
 
     def restart(self, copies: Sequence[int]) -> None:
         """Begin the next episode in `copies`."""
         self.number[copies] += 1
         self.length[copies], self.total[copies] = 0, 0
-        self._show(copies, self._reset(copies))
-        self.internals = _with_rows(self.internals, copies, dict.fromkeys(self.internals, 0))
+        self._set_observations(copies, self._reset(copies))
+        self.internals = _with_rows(self.internals, copies, dict.fromkeys(self.internals, np.zeros(())))
         for _ in range(len(self.actions) - self.length.max()):
             self.actions.popleft()
 
-    def step(self, actions: Arrays, internals: Columns, sums: np.ndarray, again: list[int] | None = None) -> StepResult:
+    def step(self, actions: Arrays, internals: Columns, sums: np.ndarray, retry: list[int] | None = None) -> StepResult:
         """Step all copies and restart those that end, whose count, return and length are added to `sums`.
 
-        With `again`, only those copies step, in place of their last step, which failed.
+        With `retry`, only those copies step, to replace a step that raised an error.
         """
-        if again is None:
-            outcome = self.pool.step(self.copies, actions)
+        if retry is None:
+            result = self.envs.step(self.copies, actions)
             self.actions.append(actions)
-            self.seen, self.internals = outcome.seen, internals
+            self.observations, self.internals = result.observations, internals
             self.length += 1
         else:
-            outcome = self._step_again(again, actions, internals)
-        self.total += outcome.reward
-        if ended := np.flatnonzero(outcome.terminated | outcome.truncated).tolist():
-            whole = [copy for copy in ended if not outcome.failed[copy]]
-            sums += len(whole), self.total[whole].sum(), self.length[whole].sum()
+            result = self._retry(retry, actions, internals)
+        self.total += result.reward
+        if ended := np.flatnonzero(result.terminated | result.truncated).tolist():
+            completed = [copy for copy in ended if not result.failed[copy]]
+            sums += len(completed), self.total[completed].sum(), self.length[completed].sum()
             self.restart(ended)
-        return outcome
+        return result
 
-    def _step_again(self, copies: list[int], actions: Arrays, internals: Columns) -> StepResult:
-        """The outcome has a row for every copy. Those of the others say that nothing has happened."""
-        own_actions, own_internals = ({n: x[copies] for n, x in part.items()} for part in (actions, internals))
-        seen, *scalars = self.pool.step(copies, own_actions)
-        self.actions.append(_with_rows(self.actions.pop() if self.actions else actions, copies, own_actions))
-        self._show(copies, seen)
-        self.internals = _with_rows(self.internals, copies, own_internals)
+    def _retry(self, copies: list[int], actions: Arrays, internals: Columns) -> StepResult:
+        """The result has a row for every copy. The rows of the copies that did not step are zeros."""
+        their_actions, their_internals = ({n: x[copies] for n, x in part.items()} for part in (actions, internals))
+        observations, *scalars = self.envs.step(copies, their_actions)
+        self.actions.append(_with_rows(self.actions.pop() if self.actions else actions, copies, their_actions))
+        self._set_observations(copies, observations)
+        self.internals = _with_rows(self.internals, copies, their_internals)
         self.length[copies] += 1
         columns = [np.zeros(len(self.copies), values.dtype) for values in scalars]
         for column, values in zip(columns, scalars, strict=True):
             column[copies] = values
-        return StepResult(self.seen, *columns)
+        return StepResult(self.observations, *columns)
 
-    def _show(self, copies: Sequence[int], new: Observations) -> None:
-        self.seen = Observations(*(_with_rows(old, copies, part) for old, part in zip(self.seen, new, strict=True)))
+    def _set_observations(self, copies: Sequence[int], new: Observations) -> None:
+        states, masks = self.observations
+        self.observations = Observations(_with_rows(states, copies, new.states), _with_rows(masks, copies, new.masks))
 
-    def position(self) -> Columns:
+    def state_dict(self) -> Columns:
         parts = {
-            "states": self.seen.states,
-            "masks": self.seen.masks,
+            "states": self.observations.states,
+            "masks": self.observations.masks,
             "internals": self.internals,
             "actions": stack(list(self.actions)) if self.actions else {},
         }
         nested = {f"{part}/{name}": value for part, values in parts.items() for name, value in values.items()}
         return {"number": self.number.copy(), "length": self.length.copy(), "total": self.total.copy(), **nested}
 
-    def restore(self, position: Mapping[str, np.ndarray]) -> None:
+    def load_state_dict(self, saved: Mapping[str, np.ndarray]) -> None:
         """Replay the saved episodes. A copy that does not arrive at the same point starts a new one."""
-        self.number, self.length, self.total = (position[name].copy() for name in ("number", "length", "total"))
-        self.internals, actions = under("internals/", position), under("actions/", position)
+        self.number, self.length, self.total = (saved[name].copy() for name in ("number", "length", "total"))
+        self.internals, actions = under("internals/", saved), under("actions/", saved)
         self.actions.clear()
         self.actions.extend(dict(zip(actions, step, strict=True)) for step in zip(*actions.values(), strict=True))
         if self._in_order:
             self._reopen(self.number)
         try:
             exact = self._replay()
-        except Exception:  # an environment that took another course may refuse the old actions, and end its worker
+        except Exception:  # an environment that has diverged may refuse the old actions, and end its worker
             self._reopen(self.number + 1)
             exact = np.zeros(len(self.copies), bool)
-        for part, values in zip(("states/", "masks/"), self.seen, strict=True):
+        for part, values in zip(("states/", "masks/"), self.observations, strict=True):
             for name, value in values.items():
-                exact &= (value == position.get(part + name)).reshape(len(value), -1).all(1)
+                exact &= (value == saved.get(part + name)).reshape(len(value), -1).all(1)
         if not exact.all():
             logger.warning(
                 f"{(~exact).sum()} of {len(exact)} environments could not be replayed to where they were saved, "
@@ -139,17 +136,17 @@ class Episodes:
             self.restart(np.flatnonzero(~exact).tolist())
 
     def _reopen(self, played: np.ndarray) -> None:
-        self.pool.close()
-        self.pool = self._make_vector_env(played)
+        self.envs.close()
+        self.envs = self._make_vector_env(played)
 
     def _replay(self) -> np.ndarray:
-        self.seen = self._reset(self.copies)
-        on_course, total = self.length <= len(self.actions), np.zeros(len(self.copies))
+        self.observations = self._reset(self.copies)
+        matches, total = self.length <= len(self.actions), np.zeros(len(self.copies))
         for age, actions in zip(range(len(self.actions), 0, -1), self.actions, strict=True):
-            copies = np.flatnonzero(on_course & (self.length >= age)).tolist()
+            copies = np.flatnonzero(matches & (self.length >= age)).tolist()
             if copies:
-                outcome = self.pool.step(copies, {name: value[copies] for name, value in actions.items()})
-                self._show(copies, outcome.seen)
-                on_course[copies] = ~(outcome.terminated | outcome.truncated)
-                total[copies] += outcome.reward
-        return on_course & (total == self.total)
+                result = self.envs.step(copies, {name: value[copies] for name, value in actions.items()})
+                self._set_observations(copies, result.observations)
+                matches[copies] = ~(result.terminated | result.truncated)
+                total[copies] += result.reward
+        return matches & (total == self.total)

@@ -1,38 +1,33 @@
-"""A pool whose copies show preprocessing's frames in place of their observations."""
+"""A vector environment that returns frames: resized observations, with the earlier ones that a stack needs."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from rlcore.envs.vector import Columns, Observations, StepResult, VectorEnv
-from rlcore.policy.arrays import NUMPY, Arrays
+from rlcore.envs.vector import Columns, Observations, StepResult, VectorEnv, VectorEnvWrapper
+from rlcore.policy import NUMPY, Arrays
 from rlcore.policy.preprocessing import Preprocessing
 
 
-class PreprocessedVectorEnv:
-    """Shrinks each observation once, and keeps each copy's earlier frames."""
+class PreprocessedVectorEnv(VectorEnvWrapper):
+    """Resizes each observation once, and keeps each copy's earlier frames."""
 
-    def __init__(self, pool: VectorEnv, preprocessing: Preprocessing, count: int) -> None:
-        self._pool, self._preprocessing = pool, preprocessing
+    def __init__(self, envs: VectorEnv, preprocessing: Preprocessing, count: int) -> None:
+        super().__init__(envs)
+        self._preprocessing = preprocessing
         specs = preprocessing.stored | preprocessing.past
         self._frames = {name: np.zeros((count, *spec.shape), spec.dtype) for name, spec in specs.items()}
 
-    def _shown(self, copies: Sequence[int], before: Columns | None, seen: Observations) -> Observations:
-        frames = self._preprocessing.frames_after(NUMPY, before, seen.states)
+    def _to_frames(self, slots: Sequence[int], before: Columns | None, observations: Observations) -> Observations:
+        frames = self._preprocessing.next_frames(NUMPY, before, observations.states)
         for name, value in frames.items():
-            self._frames[name][copies] = value
-        return Observations(frames, seen.masks)
+            self._frames[name][slots] = value
+        return Observations(frames, observations.masks)
 
-    def reset(self, copies: Sequence[int], seeds: Sequence[int]) -> Observations:
-        return self._shown(copies, None, self._pool.reset(copies, seeds))
+    def reset(self, slots: Sequence[int], seeds: Sequence[int]) -> Observations:
+        return self._to_frames(slots, None, self.envs.reset(slots, seeds))
 
-    def step(self, copies: Sequence[int], actions: Arrays) -> StepResult:
-        outcome = self._pool.step(copies, actions)
-        before = {name: value[copies] for name, value in self._frames.items()}
-        return outcome._replace(seen=self._shown(copies, before, outcome.seen))
-
-    def errors(self) -> int:
-        return self._pool.errors()
-
-    def close(self) -> None:
-        self._pool.close()
+    def step(self, slots: Sequence[int], actions: Arrays) -> StepResult:
+        result = self.envs.step(slots, actions)
+        before = {name: value[slots] for name, value in self._frames.items()}
+        return result._replace(observations=self._to_frames(slots, before, result.observations))

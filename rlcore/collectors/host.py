@@ -1,4 +1,4 @@
-"""The host driver: any Gymnasium environment, acting in NumPy between compiled updates."""
+"""The host collector: steps any Gymnasium environment, and acts in NumPy."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -6,24 +6,20 @@ from functools import partial
 import numpy as np
 
 from rlcore import seeds
-from rlcore.collectors.base import Downloaded, Table
+from rlcore.collectors.base import Collector, NumpyParams, Rollout
+from rlcore.collectors.behavior_policy import BehaviorPolicy
 from rlcore.collectors.episodes import Episodes
 from rlcore.collectors.faults import FaultReporter, fault_error, find_faults
 from rlcore.collectors.frames import PreprocessedVectorEnv
 from rlcore.collectors.recorder import RecordingVectorEnv, TraceWriter
-from rlcore.collectors.updates import Updater
 from rlcore.config import Settings
 from rlcore.envs import EnvFactory, make_vector_env
-from rlcore.envs.vector import InOrder, VectorEnv, stack
+from rlcore.envs.vector import SequentialEpisodes, VectorEnv, stack
 from rlcore.memory.batch import Batch
-from rlcore.memory.replay import Variables
-from rlcore.ops import tf
-from rlcore.ops.optimizers import State
-from rlcore.policy.arrays import NUMPY, Arrays, NumpyRandom
+from rlcore.ops import Hyperparameters, State, tf
+from rlcore.policy import NUMPY, Arrays, ForwardPass, NumpyRandom
 from rlcore.policy.faults import first_fault
-from rlcore.policy.modules import ForwardPass
 from rlcore.progress import ENVIRONMENT_ERRORS, EPISODE_SUMS
-from rlcore.training.build import Learner
 
 _TRUNCATED = Batch._fields.index("truncated")
 
@@ -32,109 +28,99 @@ def _where(rows: np.ndarray, new: np.ndarray, old: np.ndarray) -> np.ndarray:
     return np.where(rows.reshape(-1, *[1] * (old.ndim - 1)), new, old)
 
 
-class HostDriver:
-    """Trains on copies of a Gymnasium environment, in this process or in workers."""
+class HostCollector(Collector):
+    """Runs `environment.count` copies, in this process or in workers."""
 
-    name = "host"
-    most_rollouts = 1
-
-    def __init__(self, learner: Learner, factory: EnvFactory, settings: Settings, writer: TraceWriter | None) -> None:
-        interface, rollout_steps, seed = learner.algorithm.interface, settings.rollout_steps, settings.training.seed
-        self.learner, self.interface, self.rollout_steps, self.seed = learner, interface, rollout_steps, seed
-        self._updater = Updater(learner, seed)
-        self.program = self._updater.program
-        self._faults, self._abandoned = FaultReporter(rollout_steps, learner.count), False
-
+    def __init__(
+        self, behavior: BehaviorPolicy, factory: EnvFactory, settings: Settings, writer: TraceWriter | None
+    ) -> None:
+        count, seed, preprocessing = settings.count, settings.training.seed, behavior.preprocessing
+        self._behavior, self._count, self._rollout_steps, self._seed = behavior, count, settings.rollout_steps, seed
+        self._faults, self._needs_reset = FaultReporter(settings.rollout_steps, count), False
         self._restarts, self._errors = factory.settings.on_error == "restart", 0
         in_order = factory.behavior.episodes == "by reset"
 
-        def opening(played: np.ndarray) -> VectorEnv:
-            build_seed, preprocessing = seeds.key(seed, seeds.Stream.BUILDING, "training"), learner.preprocessing
-            pool = self._pool = make_vector_env(factory, interface, learner.count, build_seed)
+        def make_envs(played: np.ndarray) -> VectorEnv:
+            build_seed = seeds.key(seed, seeds.Stream.BUILDING, "training")
+            envs = self._unwrapped = make_vector_env(factory, behavior.interface, count, build_seed)
             self._errors = 0
-            if in_order:  # Training begins after the episodes that choose and score the policy.
+            if in_order:  # The first episodes are reserved for choosing and scoring the policy.
                 reserved = settings.evaluation.selection_episodes + settings.evaluation.episodes
-                pool = InOrder(pool, learner.count, reserved, played)
-            pool = RecordingVectorEnv(pool, writer) if writer else pool
-            return pool if preprocessing.passes_through else PreprocessedVectorEnv(pool, preprocessing, learner.count)
+                envs = SequentialEpisodes(envs, count, reserved, played)
+            envs = RecordingVectorEnv(envs, writer) if writer else envs
+            return envs if preprocessing.passes_through else PreprocessedVectorEnv(envs, preprocessing, count)
 
-        self._episodes = Episodes(opening, learner.count, learner.internals, seed, in_order)
+        self._episodes = Episodes(make_envs, count, behavior.internals, seed, in_order)
 
-    def initial_state(self) -> State:
-        return {}
-
-    def collect(self, params: Arrays, hyper: Arrays, done: int) -> tuple[Batch, np.ndarray]:
-        """A rollout in NumPy, and the count, return and length summed over the episodes that ended in it."""
-        count = self.learner.count
-        random = NumpyRandom(seeds.generator(self.seed, seeds.Stream.ACTING, done))
+    def collect(self, state: State, hyper: Hyperparameters, index: int) -> Rollout:
+        if self._needs_reset:
+            self._episodes.restart(self._episodes.copies)
+            self._needs_reset = False
+        params, random = NumpyParams(state), NumpyRandom(seeds.generator(self._seed, seeds.Stream.ACTING, index))
         steps: list[tuple] = []
-        sums = np.zeros(3)
-        for time in range(self.rollout_steps):
-            take = partial(self._step, params, hyper, random, sums, done * self.rollout_steps + time)
-            step, failed = take(None)
+        sums = np.zeros(len(EPISODE_SUMS))
+        for time in range(self._rollout_steps):
+            take_step = partial(self._step, params, hyper, random, sums, index * self._rollout_steps + time)
+            step, failed = take_step(None)
             while failed:
-                # The step before becomes its episode's last, cut short. A new episode's first takes this one's place.
+                # A copy that raised was rebuilt. Its episode is truncated at the previous step, and the first step
+                # of its new episode replaces the failed one.
                 if steps:
                     steps[-1][_TRUNCATED][failed] = True
-                again, rows = take(failed), np.isin(np.arange(count), failed)
-                step, failed = tf.nest.map_structure(partial(_where, rows), again[0], step), again[1]
+                rows = np.isin(np.arange(self._count), failed)
+                retried, failed = take_step(failed)
+                step = tf.nest.map_structure(partial(_where, rows), retried, step)
             steps.append(step)
         fields = [stack(field) if isinstance(field[0], dict) else np.array(field) for field in zip(*steps, strict=True)]
-        rollout = Batch._make([*fields, np.ones((self.rollout_steps, count), np.float32), {}])
-        return rollout._replace(reward=rollout.reward.astype(np.float32)), sums
+        batch = Batch._make([*fields, np.ones((self._rollout_steps, self._count), np.float32), {}])
+        batch = batch._replace(reward=batch.reward.astype(np.float32))
+
+        faults = find_faults(NUMPY, self._behavior.preprocessing.stored, batch)
+        self._faults.check({label: value[None] for label, value in faults.items()}, index)
+        metrics = dict(zip(EPISODE_SUMS, sums[:, None], strict=True))
+        if self._restarts:
+            before, self._errors = self._errors, self._unwrapped.errors()
+            metrics[ENVIRONMENT_ERRORS] = np.array([self._errors - before])
+        return Rollout(batch, self._rollout_steps * self._count, metrics, {})
 
     def _step(
-        self, params: Arrays, hyper: Arrays, random: NumpyRandom, sums: np.ndarray, time: int, again: list[int] | None
+        self,
+        params: Arrays,
+        hyper: Hyperparameters,
+        random: NumpyRandom,
+        sums: np.ndarray,
+        time: int,
+        retry: list[int] | None,
     ) -> tuple[tuple, list[int]]:
-        """A transition of every copy, or only of those that step `again`, and the copies whose step has failed."""
+        """Steps all copies, or those in `retry`. Returns the fields of a `Batch`, and the copies that raised."""
         episodes = self._episodes
-        (states, masks), internals, age = episodes.seen, episodes.internals, episodes.length.copy()
-        if fault := first_fault(states, masks):  # before a real environment gets an action made from it
+        (states, masks), internals, age = episodes.observations, episodes.internals, episodes.length.copy()
+        if fault := first_fault(states, masks):  # so that no environment gets an action computed from NaN
             raise fault_error(fault, time)
-        p = ForwardPass(NUMPY, params, (self.learner.count,), dict(internals), random=random)
-        actions = self.learner.act(p, states, masks, hyper)
-        values = self.interface.to_environment(NUMPY, actions)
-        seen, *scalars, failed = episodes.step(values, p.internals, sums, again)
-        transition = states, masks, internals, actions, *scalars, *seen, age
+        fwd = ForwardPass(NUMPY, params, (self._count,), dict(internals), random=random)
+        actions = self._behavior.act(fwd, states, masks, hyper)
+        env_actions = self._behavior.interface.to_environment(NUMPY, actions)
+        after, reward, terminated, truncated, failed = episodes.step(env_actions, fwd.internals, sums, retry)
+        transition = states, masks, internals, actions, reward, terminated, truncated, after.states, after.masks, age
         return transition, np.flatnonzero(failed).tolist() if self._restarts else []
 
-    def advance(self, state: State, memory: Variables, hyper: Table, done: int) -> tuple[State, Table]:
-        self._settle()
-        self._updater.mark()
-        values = np.concatenate([hyper[name] for name in self.learner.hyper_names], dtype=np.float32)
-        rollout, sums = self.collect(Downloaded(state), dict(zip(self.learner.hyper_names, values, strict=True)), done)
-        faults = find_faults(NUMPY, self.learner.preprocessing.stored, rollout)
-        self._faults.report({label: value[None] for label, value in faults.items()}, done)
-        state, metrics = self._updater.learn(state, memory, rollout, values, done)
-        metrics = {**metrics, **dict(zip(EPISODE_SUMS, sums[:, None], strict=True))}
-        if self._restarts:
-            before, self._errors = self._errors, self._pool.errors()
-            metrics[ENVIRONMENT_ERRORS] = np.array([self._errors - before])
-        return state, metrics
+    def state_dict(self) -> dict[str, np.ndarray]:
+        return self._episodes.state_dict() | {"abandoned": np.array(self._needs_reset)}
 
-    def _settle(self) -> None:
-        if self._abandoned:
-            self._episodes.restart(self._episodes.copies)
-            self._abandoned = False
-
-    def position(self) -> dict[str, np.ndarray]:
-        return self._episodes.position() | self._updater.position() | {"abandoned": np.array(self._abandoned)}
-
-    def restore(self, position: Mapping[str, np.ndarray]) -> None:
-        self._updater.restore(position)
-        self._abandoned = bool(position["abandoned"])
-        if self._abandoned:
-            self._episodes.number = position["number"].copy()
+    def load_state_dict(self, arrays: Mapping[str, np.ndarray]) -> None:
+        self._needs_reset = bool(arrays["abandoned"])
+        if self._needs_reset:
+            self._episodes.number = arrays["number"].copy()
         else:
-            self._episodes.restore(position)
+            self._episodes.load_state_dict(arrays)
 
     def lend_envs(self) -> VectorEnv:
-        self._abandoned = True
-        return self._pool
+        """The training copies, for an evaluation that cannot build its own. The next rollout starts new episodes."""
+        self._needs_reset = True
+        return self._unwrapped
 
-    def undo(self) -> None:
-        self._updater.undo()
-        self._abandoned = True
+    def discard_rollout(self) -> None:
+        self._needs_reset = True
 
     def close(self) -> None:
-        self._episodes.pool.close()
+        self._episodes.envs.close()

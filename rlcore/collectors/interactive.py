@@ -1,305 +1,251 @@
-"""The interactive driver: the user's own loop acts in NumPy, and its steps reach the same compiled update."""
+"""The interactive collector: the user's own loop steps the environments, and reports each step through `Agent`."""
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from rlcore import seeds
-from rlcore.backend.interrupts import deferred_interrupt
-from rlcore.collectors.base import Downloaded, Table
-from rlcore.collectors.clock import Clock
-from rlcore.collectors.engine import Engine
-from rlcore.collectors.faults import warn_of_strays
-from rlcore.collectors.lanes import Lane, Phase, Step, lane_arrays, lane_from, stacked
-from rlcore.collectors.recorder import TraceWriter, row_of
-from rlcore.collectors.updates import Updater
+from rlcore.algorithms.base import OffPolicy
+from rlcore.collectors.base import Collector, Rollout
+from rlcore.collectors.behavior_policy import BehaviorPolicy
+from rlcore.collectors.faults import warn_out_of_bounds
+from rlcore.collectors.recorder import TraceWriter
+from rlcore.collectors.slots import Awaiting, EnvSlot, Step, slot_from_arrays, slot_to_arrays, to_batch
 from rlcore.config import Settings
-from rlcore.envs.arguments import Given
-from rlcore.envs.vector import Columns, Observations
-from rlcore.errors import InputError
+from rlcore.envs.arguments import UserTransition
+from rlcore.envs.vector import Observations, row_of
 from rlcore.memory.batch import Batch, from_arrays, to_arrays
-from rlcore.memory.queue import MAX_EPISODE
-from rlcore.ops.loops import Metrics
+from rlcore.memory.queue import MAX_EPISODE, EpisodeQueue
+from rlcore.memory.replay import HEAD
+from rlcore.ops import Hyperparameters, State
+from rlcore.policy import ForwardPass
 from rlcore.policy.arrays import NUMPY, Arrays, NumpyRandom, prefixed, under
-from rlcore.policy.modules import ForwardPass
-from rlcore.progress import GRADIENT_STEPS, Window
-from rlcore.training.off_policy import HEAD
-
-Shown = tuple[Arrays, Arrays, Arrays]
-"""The frames, the masks and the recurrent state from which actions came."""
 
 
-def joined(rows: Sequence[Arrays], defaults: Mapping[str, np.ndarray] | None = None) -> Arrays:
-    """Arrays of one row as one batch. `defaults` stand in where only some rows have a name."""
+class PolicyInputs(NamedTuple):
+    """What a batch of actions was computed from."""
+
+    frames: Arrays
+    masks: Arrays
+    internals: Arrays
+
+
+def concat_rows(rows: Sequence[Arrays], defaults: Mapping[str, np.ndarray] | None = None) -> Arrays:
+    """Arrays of one row as one batch. `defaults` fill in where only some rows have a name."""
     if len(rows) == 1:
         return rows[0]
     names = dict.fromkeys(name for row in rows for name in row)
     return {n: np.concatenate([row[n] if n in row else (defaults or {})[n][None] for row in rows]) for n in names}
 
 
-class InteractiveDriver:
-    """Its callers have checked their arguments and the order of their calls.
+class InteractiveCollector(Collector):
+    """Buffers the steps of `act` and `add_reward` until `collect`. `Agent` checks the arguments and their order.
 
-    A step is whole only once the state after it is known. So an update may leave each lane's latest step for the next.
+    A transition is complete only once the next state is known, so each slot's latest step may wait for the next update.
     """
 
-    def __init__(self, engine: Engine, settings: Settings, writer: TraceWriter | None) -> None:
-        self.engine, self.learner, self.writer = engine, engine.learner, writer
-        self.clock, self._settings, self.interface = Clock(settings), settings, self.learner.algorithm.interface
-        self.learns, self._seed = bool(self.learner.algorithm.weights), settings.training.seed
-        self._updater = Updater(self.learner, self._seed)
-        self.program = self._updater.program
-        self.random = NumpyRandom(seeds.generator(self._seed, seeds.Stream.ACTING))
-        self._start = {name: np.zeros((1, *shape), np.float32) for name, shape in self.learner.internals.items()}
-        self.lanes = [Lane(self._start) for _ in range(settings.count)]
-        self.params = Downloaded(engine.state)
+    def __init__(self, behavior: BehaviorPolicy, settings: Settings, writer: TraceWriter | None) -> None:
+        self._behavior, self._settings, self._writer = behavior, settings, writer
+        self.learns, self._replays = bool(behavior.algorithm.weights), isinstance(behavior.algorithm, OffPolicy)
+        self._batch_episodes, self._queue = settings.agent.episodes_per_update, EpisodeQueue(settings.count)
+        self._rollout_size = settings.count * settings.rollout_steps
+        self._length = settings.rollout_steps + 1
+        """The time axis of a batch: a rollout, and the step that waited from the previous one."""
+        self._zero_internals = {name: np.zeros((1, *shape), np.float32) for name, shape in behavior.internals.items()}
+        self._full_masks, self._has_warned = behavior.interface.with_default_masks({}), False
+        self._last_batch: Batch | None = None
+        """An on-policy agent learns from it again if `Agent.update` is called without new steps."""
+        self.random = NumpyRandom(seeds.generator(settings.training.seed, seeds.Stream.ACTING))
+        self.slots = [EnvSlot(self._zero_internals) for _ in range(settings.count)]
+        self.new_steps = 0
+        """Steps of the agent's own since the last batch."""
         self.returns: deque[float] = deque(maxlen=100)
         """Of the latest episodes that the agent played itself."""
-        self.window: Window | None = None
-        self._episodes, self._rollout = settings.agent.waits_for_episodes, settings.count * settings.rollout_steps
-        self._possible, self._warned = self.interface.completed({}), False
-        self._last: Batch | None = None
-        """What an on-policy agent last learned from, for an update that is asked for without new steps."""
 
-    def refresh(self) -> None:
-        """The engine's state has been replaced."""
-        self.params = Downloaded(self.engine.state)
+    def act(
+        self,
+        params: Arrays,
+        hyper: Hyperparameters,
+        indices: Sequence[int],
+        observations: Sequence[Observations],
+        deterministic: bool,
+    ) -> tuple[Arrays, PolicyInputs]:
+        """Begins a step in each of the slots. The actions are in the agent's units."""
+        slots, frames, internals = [self.slots[index] for index in indices], [], []
+        for slot, (states, _) in zip(slots, observations, strict=True):
+            previous = slot.latest.frames if slot.latest and not slot.demonstrated else None
+            frames.append(self._behavior.preprocessing.next_frames(NUMPY, previous, states))
+            internals.append(self._zero_internals if previous is None else slot.internals)
+        masks = concat_rows([masks for _, masks in observations], self._full_masks)
+        inputs = PolicyInputs(concat_rows(frames), masks, concat_rows(internals))
+        random = None if deterministic else self.random
+        fwd = ForwardPass(NUMPY, params, (len(slots),), dict(inputs.internals), random=random)
+        actions = self.choose_actions(fwd, inputs.frames, masks, hyper)
+        for row, index in enumerate(indices):
+            if self.slots[index].demonstrated:
+                self.truncate(index)
+            own = [x if len(slots) == 1 else row_of(x, [row]) for x in (actions, fwd.internals)]
+            self._begin_step(self.slots[index], observations[row], frames[row], *own)
+        return actions, inputs
 
-    def _view(self, lanes: Sequence[Lane], seen: Sequence[Observations]) -> tuple[list[Arrays], Arrays, Arrays, Arrays]:
-        """Each lane's frames, and the frames, masks and recurrent state as a batch, if these states were to come."""
-        frames: list[Arrays] = []
-        internals = []
-        for lane, (states, _) in zip(lanes, seen, strict=True):
-            goes_on = lane.latest is not None and not lane.demonstrated
-            before = lane.latest.frames if lane.latest and goes_on else None
-            frames.append(self.learner.preprocessing.frames_after(NUMPY, before, states))
-            internals.append(lane.internals if goes_on else self._start)
-        return frames, joined(frames), joined([masks for _, masks in seen], self._possible), joined(internals)
+    def choose_actions(self, fwd: ForwardPass, frames: Arrays, masks: Arrays, hyper: Hyperparameters) -> Arrays:
+        """With exploration if `fwd` has random numbers, and otherwise as in evaluation."""
+        if fwd.random:
+            return self._behavior.act(fwd, frames, masks, hyper)
+        if self._behavior.algorithm.actor.samples:
+            fwd.random = self.random
+        return self._behavior.act_without_exploration(fwd, frames, masks, hyper)
 
-    def act(self, indices: Sequence[int], seen: Sequence[Observations], deterministic: bool) -> tuple[Arrays, Shown]:
-        """Actions in the agent's units."""
-        lanes = [self.lanes[index] for index in indices]
-        frames, *shown, internals = self._view(lanes, seen)
-        p = ForwardPass(
-            NUMPY, self.params, (len(lanes),), dict(internals), random=None if deterministic else self.random
-        )
-        actions = self.actions(p, *shown)
-        for row, (index, lane) in enumerate(zip(indices, lanes, strict=True)):
-            if lane.demonstrated:
-                self.cut(index)
-            if len(lanes) == 1:
-                self._begin(lane, seen[row], frames[row], actions, p.internals)
-            else:
-                self._begin(lane, seen[row], frames[row], row_of(actions, [row]), row_of(p.internals, [row]))
-        return actions, (shown[0], shown[1], internals)
+    def _begin_step(
+        self, slot: EnvSlot, observation: Observations, frames: Arrays, actions: Arrays, internals: Arrays
+    ) -> None:
+        if slot.latest and slot.awaiting is Awaiting.NEXT_STATE:
+            self._buffer(slot, slot.latest._replace(next_frames=frames, next_masks=observation.masks))
+        slot.latest = Step(frames, observation.masks, slot.internals, actions, slot.age, frames, observation.masks)
+        slot.internals, slot.observation, slot.awaiting = internals, observation, Awaiting.REWARD
 
-    def actions(self, p: ForwardPass, frames: Arrays, masks: Arrays) -> Arrays:
-        """With random numbers as in training, and otherwise the best ones."""
-        if p.random:
-            return self.learner.act(p, frames, masks, self.clock.now())
-        if self.learner.algorithm.actor.samples:
-            p.random = self.random
-        return self.learner.algorithm.act(
-            p, self.learner.preprocessing.apply(NUMPY, p.params, frames), masks, self.clock.now()
-        )
-
-    def _begin(self, lane: Lane, seen: Observations, frames: Arrays, actions: Arrays, internals: Arrays) -> None:
-        if lane.latest and lane.phase is Phase.NEXT_STATE:
-            self._keep(lane, lane.latest._replace(next_frames=frames, next_masks=seen.masks))
-        lane.latest = Step(frames, seen.masks, lane.internals, actions, lane.age, frames, seen.masks)
-        lane.internals, lane.shown, lane.phase = internals, seen, Phase.REWARD
-
-    def _keep(self, lane: Lane, step: Step) -> None:
-        if self.learns:
-            lane.steps.append(step)
-            if self._episodes and (step.terminal or len(lane.steps) >= MAX_EPISODE):
-                self._queue(lane)
-
-    def _queue(self, lane: Lane) -> None:
-        *steps, last = lane.steps
-        steps.append(last._replace(terminal=last.terminal or 2))
-        self._updater.queue.add_ended(stacked(self.learner, [steps], len(steps)))
-        lane.steps = []
-
-    def conclude(self, index: int, reward: float, terminal: int, after: Observations | None) -> None:
-        """Give a lane's latest step its outcome."""
-        lane, counters = self.lanes[index], self.clock.counters
-        assert lane.latest is not None
-        frames, masks, internals, actions, age, *following = lane.latest[:7]
+    def add_reward(
+        self, index: int, reward: float, terminal: int, after: Observations | None
+    ) -> tuple[float, int] | None:
+        """Completes a slot's latest step. If that ends an episode of the agent's own, returns its return and length."""
+        slot = self.slots[index]
+        assert slot.latest is not None
+        frames, masks, internals, actions, age, next_frames, next_masks = slot.latest[:7]
         if after is not None:
-            following = [self.learner.preprocessing.frames_after(NUMPY, frames, after.states), after.masks]
-        step = lane.latest = Step(frames, masks, internals, actions, age, following[0], following[1], reward, terminal)
-        lane.total += reward
-        counters.timesteps += 1
-        counters.fresh += not lane.demonstrated
-        if self.writer:
-            self.writer.add(index, lane.shown, self.interface.to_environment(NUMPY, actions), reward, terminal, after)
-        lane.phase = Phase.NOTHING if terminal or after is not None else Phase.NEXT_STATE
-        if lane.phase is Phase.NOTHING:
-            self._keep(lane, step)
-        if terminal:
-            counters.episodes += 1
-            if not lane.demonstrated:
-                self.returns.append(lane.total)
-                if self.window:
-                    self.window.add_episode(lane.total, lane.age)
-            self._clear(lane)
+            next_frames = self._behavior.preprocessing.next_frames(NUMPY, frames, after.states)
+            next_masks = after.masks
+        slot.latest = Step(frames, masks, internals, actions, age, next_frames, next_masks, reward, terminal)
+        slot.total += reward
+        self.new_steps += not slot.demonstrated
+        if self._writer:
+            env_actions = self._behavior.interface.to_environment(NUMPY, actions)
+            self._writer.add(index, slot.observation, env_actions, reward, terminal, after)
+        slot.awaiting = Awaiting.NOTHING if terminal or after is not None else Awaiting.NEXT_STATE
+        if slot.awaiting is Awaiting.NOTHING:
+            self._buffer(slot, slot.latest)
+        if not terminal:
+            return None
+        self._clear(index)
+        if slot.demonstrated:
+            return None
+        self.returns.append(slot.total)
+        return slot.total, slot.age
 
-    def _clear(self, lane: Lane) -> None:
-        lane.internals, lane.latest, lane.phase, lane.total, lane.demonstrated = (
-            self._start,
-            None,
-            Phase.NOTHING,
-            0,
-            False,
-        )
+    def add_experience(
+        self, params: Arrays, hyper: Hyperparameters, index: int, step: UserTransition, internals: Arrays | None
+    ) -> None:
+        """A step that was taken elsewhere. Without `internals`, the recurrent state is computed from the states."""
+        slot = self.slots[index]
+        previous = slot.latest.frames if slot.latest else None
+        frames = self._behavior.preprocessing.next_frames(NUMPY, previous, step.observations.states)
+        slot.demonstrated = True
+        if internals:
+            slot.internals = {name: internals[name] for name in self._zero_internals}
+        fwd = ForwardPass(NUMPY, params, (1,), dict(slot.internals))
+        if self._behavior.algorithm.internals:
+            self.choose_actions(fwd, frames, step.observations.masks, hyper)
+        self._begin_step(slot, step.observations, frames, step.actions, fwd.internals)
+        self.add_reward(index, step.reward, step.terminal, step.after)
 
-    def cut(self, index: int) -> None:
-        """End a lane's running episode at its last known state. An action without a reward is forgotten."""
-        lane = self.lanes[index]
-        if lane.latest and lane.phase is Phase.NEXT_STATE:
-            self._keep(lane, lane.latest._replace(terminal=2))
-        elif lane.latest and lane.steps and not lane.steps[-1].terminal:
-            self._keep(lane, lane.steps.pop()._replace(terminal=2))
-        if self.writer:
-            self.writer.cut(index)
-        self._clear(lane)
+    def truncate(self, index: int) -> None:
+        """Ends a slot's running episode at its last known state. An action without a reward is dropped."""
+        slot = self.slots[index]
+        if slot.latest and slot.awaiting is Awaiting.NEXT_STATE:
+            self._buffer(slot, slot.latest._replace(terminal=2))
+        elif slot.latest and slot.steps and not slot.steps[-1].terminal:
+            self._buffer(slot, slot.steps.pop()._replace(terminal=2))
+        if self._writer:
+            self._writer.cut(index)
+        self._clear(index)
 
-    def experience(self, index: int, steps: Sequence[Given], internals: Sequence[Arrays | None]) -> None:
-        """Without `internals`, the recurrent state is what acting on these states would have left."""
-        lane, preprocessing = self.lanes[index], self.learner.preprocessing
-        for step, given in zip(steps, internals, strict=True):
-            frames = preprocessing.frames_after(NUMPY, lane.latest.frames if lane.latest else None, step.seen.states)
-            lane.demonstrated, lane.internals = (
-                True,
-                {name: given[name] for name in self._start} if given else lane.internals,
-            )
-            p = ForwardPass(NUMPY, self.params, (1,), dict(lane.internals))
-            if self.learner.algorithm.internals:
-                self.actions(p, frames, step.seen.masks)
-            self._begin(lane, step.seen, frames, step.actions, p.internals)
-            self.conclude(index, step.reward, step.terminal, step.after)
-        if self.learner.replay and len(lane.steps) >= self.learner.bulk:
-            with deferred_interrupt():
-                self._store()
+    def _clear(self, index: int) -> None:
+        old = self.slots[index]
+        self.slots[index] = EnvSlot(self._zero_internals, observation=old.observation, steps=old.steps)
+
+    def _buffer(self, slot: EnvSlot, step: Step) -> None:
+        if self.learns:
+            slot.steps.append(step)
+            if self._batch_episodes and (step.terminal or len(slot.steps) >= MAX_EPISODE):
+                self._enqueue_episode(slot)
+
+    def _enqueue_episode(self, slot: EnvSlot) -> None:
+        *steps, last = slot.steps
+        steps.append(last._replace(terminal=last.terminal or 2))
+        self._queue.add_ended(to_batch(self._behavior, [steps], len(steps)))
+        slot.steps = []
 
     @property
-    def update_is_due(self) -> bool:
-        if self._episodes:
-            return len(self._updater.queue) >= self._episodes
-        return self.learns and self.clock.counters.fresh >= self._rollout
+    def is_ready(self) -> bool:
+        """Whether enough steps or episodes for an update have come in."""
+        if self._batch_episodes:
+            return len(self._queue) >= self._batch_episodes
+        return self.learns and self.new_steps >= self._rollout_size
 
-    def _take(self, time: int) -> Batch:
-        columns = [lane.steps[:time] for lane in self.lanes]
-        for lane in self.lanes:
-            del lane.steps[:time]
-        return stacked(self.learner, columns, time)
+    @property
+    def overflows(self) -> bool:
+        """Whether an off-policy agent has more steps than a batch holds. `drain` must then come before `collect`."""
+        return self._replays and any(len(slot.steps) > self._length for slot in self.slots)
 
-    def _values(self, **changes: float) -> np.ndarray:
-        now = self.clock.now()
-        return np.array([changes.get(name, now[name]) for name in self.learner.hyper_names], np.float32)
+    def drain(self, length: int) -> Iterator[Batch]:
+        """All complete transitions, in batches of `length` steps."""
+        while any(slot.steps for slot in self.slots):
+            yield self._take(length)
 
-    def _store(self) -> None:
-        """Move all whole steps to the replay memory."""
+    def collect(self, state: State, hyper: Hyperparameters, index: int) -> Rollout:
+        return Rollout(self._next_batch(state), 0, {}, {})
 
-        def call() -> None:
-            state = self.engine.state
-            while any(lane.steps for lane in self.lanes):
-                batch = self._take(self.learner.bulk)
-                state = self._updater.store(
-                    self._updater.track(state, batch, self._values()), self.engine.memory, batch
-                )
-            self.engine.require_finite(state, {}, f"at step {self.clock.counters.timesteps}")
-            self.engine.state = state
+    def flush(self, state: State) -> Batch | None:
+        """The batch for `Agent.update`, which does not wait for episodes to end or for new steps."""
+        for slot in self.slots:
+            if self._batch_episodes and slot.steps:
+                self._enqueue_episode(slot)
+        if batch := self._next_batch(state) or self._last_batch:
+            self.new_steps = 0
+        return batch
 
-        self.engine.guarded(call)
-        self.refresh()
+    def _next_batch(self, state: State) -> Batch | None:
+        longest = max(len(slot.steps) for slot in self.slots)
+        if self._replays and (longest or np.max(state[HEAD]) > 0):
+            batch = self._take(self._length)
+        elif len(self._queue):
+            batch = self._last_batch = self._queue.take(self._settings.agent.reused_episodes)
+        elif longest and not self._batch_episodes:
+            # Each length is compiled once, so lengths are rounded up to the usual one times a power of two.
+            batch = self._last_batch = self._take(self._length << ((longest - 1) // self._length).bit_length())
+        else:
+            return None
+        self.new_steps = 0
+        self._check_bounds(batch)
+        return batch
 
-    def _batch(self, forced: bool) -> Batch | None:
-        """What the next update learns from. Its few sizes are the rollout, with the step that was left, doubled."""
-        longest, time = max(len(lane.steps) for lane in self.lanes), self._settings.rollout_steps + 1
-        if self.learner.replay:
-            if longest > time:
-                self._store()
-            return self._take(time) if longest or self.engine.state[HEAD].numpy().max() > 0 else None
-        if self._episodes:
-            for lane in self.lanes:
-                if forced and lane.steps:
-                    self._queue(lane)
-            if len(self._updater.queue):
-                self._last = self._updater.queue.take(self._settings.agent.reused_episodes)
-                return self._last
-        elif longest:
-            self._last = self._take(time << ((longest - 1) // time).bit_length())
-            return self._last
-        return self._last if forced else None
+    def _take(self, length: int) -> Batch:
+        columns = [slot.steps[:length] for slot in self.slots]
+        for slot in self.slots:
+            del slot.steps[:length]
+        return to_batch(self._behavior, columns, length)
 
-    def update(self, forced: bool = False) -> Metrics | None:
-        """The metrics, or None if no gradient step was taken. A `forced` update does not wait for anything."""
-        counters = self.clock.counters
-        with deferred_interrupt():
-            batch = self._batch(forced) if self.learns else None
-            if batch is None and forced and self.learns:
-                raise InputError("There is nothing to learn from yet. A step counts once the state after it is known.")
-            if batch is None:
-                return None
-            self._notice_strays(batch)
-            self.clock.notice_standstill()
-            changes = {"timesteps": counters.timesteps - batch.valid.sum()} | (
-                {"learning_starts": -1} if forced else {}
-            )
-            counters.fresh, counters.rollouts = 0, counters.rollouts + 1
+    def empty_batch(self) -> Batch:
+        """Only padding, in the shape of a usual batch."""
+        return to_batch(self._behavior, [()] * (1 if self._batch_episodes else len(self.slots)), self._length)
 
-            def call() -> Table:
-                engine = self.engine
-                state, row = self._updater.update(
-                    engine.state, engine.memory, batch, self._values(**changes), counters.rollouts
-                )
-                engine.require_finite(state, row, f"at step {counters.timesteps}")
-                engine.state = state
-                return row
+    def _check_bounds(self, batch: Batch) -> None:
+        for name, spec in self._behavior.preprocessing.stored.items():
+            if not self._has_warned and spec.type != "bool":
+                values, (low, high) = batch.states[name][batch.valid > 0], spec.bounds
+                self._has_warned = bool(((values < low) | (values > high)).any())
+                if self._has_warned:
+                    warn_out_of_bounds([name])
 
-            row = self.engine.guarded(call)
-            self.refresh()
-            if not (taken := int(row[GRADIENT_STEPS][0])):
-                return None
-            counters.updates, counters.gradient_steps = counters.updates + 1, counters.gradient_steps + taken
-            if self.window:
-                self.window.add(row, {}, 0, 0.0)
-        return {name: float(column[0]) for name, column in row.items()}
+    def state_dict(self) -> dict[str, np.ndarray]:
+        slots = {f"lane{index}": slot_to_arrays(self._behavior, slot) for index, slot in enumerate(self.slots)}
+        last = to_arrays(self._last_batch) if self._last_batch else {}
+        returns = np.array(self.returns, np.float64)
+        return prefixed(last=last, queue=self._queue.state_dict(), **slots) | {"returns": returns}
 
-    def metric_names(self) -> list[str]:
-        """What an update reports. Before the first one, this traces it."""
-        if self.learns and not self.program.columns:
-            batch = stacked(self.learner, [()] * self.learner.columns, self._settings.rollout_steps + 1)
-            arguments = self.engine.state, self.engine.memory, batch, self._values(), np.zeros(2, np.int64)
-            self.program.run.trace(*arguments)
-        return self.program.columns
-
-    def _notice_strays(self, batch: Batch) -> None:
-        for name, spec in self.learner.preprocessing.stored.items():
-            values = batch.states[name][batch.valid > 0]
-            if (
-                not self._warned
-                and spec.type != "bool"
-                and ((values < spec.bounds[0]) | (values > spec.bounds[1])).any()
-            ):
-                self._warned = True
-                warn_of_strays([name])
-
-    def position(self) -> Columns:
-        """All that lies between the caller and the learner, for a checkpoint."""
-        lanes = {f"lane{index}": lane_arrays(self.learner, lane) for index, lane in enumerate(self.lanes)}
-        last, recorder = to_arrays(self._last) if self._last else {}, self.writer.position() if self.writer else {}
-        groups = prefixed(last=last, recorder=recorder, **lanes)
-        return groups | self._updater.position() | {"returns": np.array(self.returns, np.float64)}
-
-    def restore(self, position: Arrays) -> None:
-        self.lanes = [lane_from(under(f"lane{index}/", position)) for index in range(len(self.lanes))]
-        self._last = from_arrays(last) if (last := under("last/", position)) else None
-        self._updater.restore(position)
-        self.returns.extend(position["returns"].tolist())
-        if self.writer:
-            self.writer.restore(under("recorder/", position))
-        self.refresh()
+    def load_state_dict(self, arrays: Mapping[str, np.ndarray]) -> None:
+        self.slots = [slot_from_arrays(under(f"lane{index}/", arrays)) for index in range(len(self.slots))]
+        self._last_batch = from_arrays(last) if (last := under("last/", arrays)) else None
+        self._queue.load_state_dict(under("queue/", arrays))
+        self.returns.extend(arrays["returns"].tolist())

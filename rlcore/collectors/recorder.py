@@ -13,12 +13,11 @@ from rlcore import traces
 from rlcore.config import Settings, resolve
 from rlcore.config.run import RecorderSettings
 from rlcore.envs import Source, factory_for
-from rlcore.envs.arguments import Reader, interface_for
+from rlcore.envs.arguments import ArgumentReader, interface_for
 from rlcore.envs.vector import Columns, Observations, StepResult, VectorEnv, VectorEnvWrapper, row_of
 from rlcore.errors import InputError, TrainingError
+from rlcore.policy import Folder, Interface
 from rlcore.policy.arrays import NUMPY, Arrays, prefixed, under
-from rlcore.policy.interface import Interface
-from rlcore.policy.storage import Folder
 
 if TYPE_CHECKING:
     from rlcore.memory.batch import Batch
@@ -94,7 +93,7 @@ class TraceWriter:
             del self._ended[:size]
             self._delete_old_files(first, len(taken))
 
-    def _path(self, episode: int | str) -> Path:
+    def _path(self, episode: int) -> Path:
         return self.folder / f"trace-{self._token:08x}-{episode:0>9}.npz"
 
     def _delete_old_files(self, first: int, count: int) -> None:
@@ -137,7 +136,8 @@ def record_rollout(writer: TraceWriter, interface: Interface, rollout: "Batch") 
         )
         if rollout.age[time, slot] == 0:
             writer.drop(slot)
-        writer.add(slot, before, row_of(actions, at), rollout.reward[time, slot], int(terminal[time, slot]), after)
+        reward = float(rollout.reward[time, slot])
+        writer.add(slot, before, row_of(actions, at), reward, int(terminal[time, slot]), after)
 
 
 class RecordingVectorEnv(VectorEnvWrapper):
@@ -158,7 +158,7 @@ class RecordingVectorEnv(VectorEnvWrapper):
     def step(self, slots: Sequence[int], actions: Arrays) -> StepResult:
         result = self.envs.step(slots, actions)
         for row, slot in enumerate(slots):
-            before, self._latest[slot] = self._latest[slot], result.seen.rows([row])
+            before, self._latest[slot] = self._latest[slot], result.observations.rows([row])
             terminal = 1 if result.terminated[row] else 2 * int(result.truncated[row])
             if not result.failed[row]:
                 self._writer.add(slot, before, row_of(actions, [row]), result.reward[row], terminal, self._latest[slot])
@@ -180,7 +180,9 @@ class Recorder:
         training = {"recorder": {"folder": folder, **settings}}
         checked = resolve(Settings, {"environment": "-", "training": training}).training.recorder
         assert checked is not None
-        self._reader = Reader(interface_for(states, actions, None if environment is None else factory_for(environment)))
+        self._reader = ArgumentReader(
+            interface_for(states, actions, None if environment is None else factory_for(environment))
+        )
         self._writer = TraceWriter(self._reader.interface, checked)
 
     def record(
@@ -198,7 +200,7 @@ class Recorder:
         """Record one step or a batch of steps. The arguments are those of `Agent.experience`."""
         for step in self._reader.steps(states, actions, reward, terminal, next_states, mask, next_mask):
             values = self._reader.interface.to_environment(NUMPY, step.actions)
-            self._writer.add(int(parallel), step.seen, values, step.reward, step.terminal, step.after)
+            self._writer.add(int(parallel), step.observations, values, step.reward, step.terminal, step.after)
         self._writer.write()
 
     def reset(self) -> None:

@@ -1,4 +1,4 @@
-"""Reads masks from a tensor environment's observations, in every form that the host driver reads."""
+"""Reads masks from a tensor environment's observations, in every form that the host collector accepts."""
 
 import math
 from functools import reduce
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rlcore.ops import tf
-from rlcore.policy.arrays import Array
+from rlcore.policy import Array
 from rlcore.policy.interface import Interface, follow
 
 
@@ -24,8 +24,8 @@ def read_tensor_mask(interface: Interface, name: str, observation: Any) -> Array
 def _origins(interface: Interface, name: str, value: Any) -> np.ndarray:
     """Where each entry of the mask lies in a flattened row of `value`, or -1 for a choice that does not exist.
 
-    Reading a mask only moves entries about. So the entries are numbered, and the interface reads the numbers,
-    one binary digit at a time.
+    `Interface.read_masks` works on NumPy and only rearranges entries. To find that rearrangement, the entries are
+    numbered, and each binary digit of the numbers is passed through it as a mask.
     """
     shapes = [tuple(x.shape[1:]) for x in tf.nest.flatten(value)]
     ends = np.cumsum([math.prod(shape) for shape in shapes])

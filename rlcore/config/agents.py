@@ -15,9 +15,10 @@ BY_ACTION = "exploration_by_action."
 
 
 def _runtime_fields(section: Section, prefix: str = "") -> Iterator[tuple[str, float | Schedule]]:
-    for name, field in type(section).model_fields.items():
-        value = getattr(section, name)
-        if Runtime() in field.metadata:
+    ancestors = [kind.model_fields for kind in type(section).__mro__ if issubclass(kind, Section)]
+    for name, value in section:
+        # A subclass that declares a field again, to change its default, need not repeat the marker.
+        if any(Runtime() in fields[name].metadata for fields in ancestors if name in fields):
             yield prefix + name, value
         elif isinstance(value, Section):
             yield from _runtime_fields(value, f"{prefix}{name}.")
@@ -62,7 +63,7 @@ class AgentSettings(Section):
         return False
 
     @property
-    def waits_for_episodes(self) -> int | None:
+    def episodes_per_update(self) -> int | None:
         """How many complete episodes an update needs, or None if an update follows each rollout."""
         return None
 

@@ -3,6 +3,7 @@
 from typing import Annotated, ClassVar, Literal
 
 from rlcore.config.base import AnyCase, Count, Positive
+from rlcore.config.networks import Critic
 from rlcore.config.off_policy import OffPolicySettings
 from rlcore.config.schedules import Fraction, Rate, Runtime, Signed
 
@@ -31,12 +32,14 @@ class DDPGSettings(DeterministicSettings):
     """Deep deterministic policy gradient."""
 
     type: Annotated[Literal["ddpg"], AnyCase] = "ddpg"
+    critic: Critic = None
 
 
 class TD3Settings(DeterministicSettings):
     """Twin delayed DDPG."""
 
     type: Annotated[Literal["td3"], AnyCase] = "td3"
+    critic: Critic = None
     policy_delay: Annotated[Count, Runtime()] = 2
     """Gradient steps of the critics for each one of the actor."""
     target_sync_frequency: Annotated[Count, Runtime()] = 2
@@ -50,6 +53,7 @@ class SACSettings(ContinuousSettings):
     """Soft actor-critic with a learned temperature."""
 
     type: Annotated[Literal["sac"], AnyCase] = "sac"
+    critic: Critic = None
     initial_temperature: Positive = 0.1
     """The initial value of the temperature alpha, the weight of the entropy bonus."""
     target_entropy: Signed = -1.0

@@ -140,9 +140,9 @@ def _unknown_key(where: _Location, model: type[BaseModel], agent: type[AgentSett
     section, _, name = where.key.rpartition(".")
     name = name.strip().lower().replace("-", "_").replace(" ", "_")
     prefix = f"{section}." if section else ""
+    near = get_close_matches(name, siblings, 1, 0.7)
 
     if section.endswith("]"):  # Inside a list item, such as a layer, only that item's own keys can be meant.
-        near = get_close_matches(name, siblings, 1, 0.7)
         fix = f"did you mean {prefix}{near[0]}?" if near else f"the settings here are {', '.join(siblings)}"
         return f"unknown setting; {fix}"
     if where.key in known:
@@ -160,7 +160,7 @@ def _unknown_key(where: _Location, model: type[BaseModel], agent: type[AgentSett
     if others := [kind for kind, other in AGENTS.items() if wanted & set(keys(model, other))]:
         return f"this agent has no such setting; it is for {either(others)}"
     if not translations:
-        if near := get_close_matches(name, siblings, 1, 0.7):
+        if near:
             return f"unknown setting; did you mean {prefix}{near[0]}?"
         by_name = {key.rpartition(".")[2]: key for key in reversed(known)}
         if near := get_close_matches(name, by_name, 1, 0.8):

@@ -86,3 +86,35 @@ class NetworkSettings(Section):
         if self.keras is not None and (self.layers is not None or self.branches or self.auto):
             raise ValueError("give either keras, or layers and branches")
         return self
+
+
+class CriticSettings(Section):
+    """The critic's own layers. Its branches and its `recurrent` layer are those of `agent.network`."""
+
+    hidden: tuple[Size, ...] | None = None
+    """Sizes of the critic's dense layers, in place of the actor's `hidden`, `layers`, `auto` or `keras`."""
+    layers: Layers | None = None
+    """The same as a list of any layers."""
+    activation: Activation | None = None
+    """The activation of the critic's dense layers. If null, the actor's."""
+
+    @model_validator(mode="after")
+    def _check_one_source(self) -> Self:
+        if self.hidden is not None and self.layers is not None:
+            raise ValueError("give either hidden or layers")
+        return self
+
+    def applied_to(self, network: NetworkSettings) -> NetworkSettings:
+        """The critic's whole network, given the actor's."""
+        given = {key: value for key, value in self if value is not None}
+        replaced = dict.fromkeys(("layers", "auto", "keras")) if given.keys() & {"hidden", "layers"} else {}
+        return network.model_copy(update=replaced | given)
+
+
+Critic = Annotated[
+    CriticSettings | None,
+    Field(
+        description="A network of the critic's own. If null, the critic has the same layers as the actor.",
+        exclude_if=lambda critic: critic is None,  # Runs without one have the same settings as in format version 1.
+    ),
+]

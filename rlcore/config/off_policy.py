@@ -12,10 +12,10 @@ from rlcore.config.schedules import Fraction, Horizon, Linear, Rate, Runtime, ex
 
 
 class MemorySettings(Section):
-    """The replay memory."""
+    """The replay buffer."""
 
     capacity: Count = 100_000
-    """The size of the replay memory, over all copies. Each step takes one entry, and each episode's end one more."""
+    """The size of the replay buffer, over all copies. Each step takes one entry, and each episode's end one more."""
     prioritized: bool = False
     """Prioritised replay: sample steps according to their last TD error, instead of uniformly."""
     priority_exponent: Fraction = 0.5
@@ -32,7 +32,7 @@ class ReluNetworkSettings(NetworkSettings):
 
 
 class OffPolicySettings(LearningSettings):
-    """Settings of the agents that learn from a replay memory."""
+    """Settings of the agents that learn from a replay buffer."""
 
     default_count: ClassVar[int] = 4
     default_rollout: ClassVar[int] = 32

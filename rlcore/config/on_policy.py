@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from rlcore.config.agents import LearningSettings
 from rlcore.config.base import AnyCase, Count, ForTensorforce, Natural, Number, Positive
+from rlcore.config.networks import Critic
 from rlcore.config.schedules import Fraction, Linear, Ramp, Rate, Runtime
 
 
@@ -36,13 +37,14 @@ class OnPolicySettings(LearningSettings):
     """The distribution of float actions. `squashed_gaussian` and `beta` need finite bounds, and stay within them."""
     initial_log_std: Number = 0.0
     """The Gaussian's initial log standard deviation, with bounded actions scaled to [-1, 1]. `beta` ignores it."""
+    critic: Critic = None
 
     @property
     def needs_bounds(self) -> bool:
         return self.distribution != "gaussian"
 
     @property
-    def waits_for_episodes(self) -> int | None:
+    def episodes_per_update(self) -> int | None:
         return self.batch_episodes
 
     @property
@@ -50,14 +52,14 @@ class OnPolicySettings(LearningSettings):
         return (self.batch_episodes or 0) - self.update_episodes if self.update_episodes else 0
 
     @model_validator(mode="after")
-    def _check_schedule_durations(self) -> Self:
+    def _check_combinations(self) -> Self:
         for name, value in self.runtime_values().items():
             if self.batch_episodes and isinstance(value, Ramp) and value.unit == "updates" and not value.duration:
                 raise ValueError(f"with batch_episodes the number of updates is unknown, so {name} needs a duration")
-        return self
-
-    @model_validator(mode="after")
-    def _check_update_episodes(self) -> Self:
+        if self.critic and self.network.shared:
+            raise ValueError("a critic with its own network cannot share the actor's; leave network.shared out")
+        if self.critic and not getattr(self, "baseline", True):
+            raise ValueError("with baseline: false there is no critic; leave critic out")
         if (self.update_episodes or 0) > (self.batch_episodes or 0):
             raise ValueError("update_episodes needs a batch_episodes that is at least as large")
         return self

@@ -113,7 +113,7 @@ class DemonstrationSettings(_FolderSettings):
     """Behaviour cloning from recorded episodes, before training. A plain string is short for `folder`."""
 
     gradient_steps: Natural = 2000
-    """Gradient steps of cloning, with Adam. With 0, the episodes only fill an off-policy agent's replay memory."""
+    """Gradient steps of cloning, with Adam. With 0, the episodes only fill an off-policy agent's replay buffer."""
     batch_size: Annotated[Count, Field(le=65_536)] = 256
     """The minibatch size, in steps."""
     learning_rate: Positive = 1e-3
@@ -146,7 +146,7 @@ class TrainingSettings(Section):
     `auto` is `compiled` if the environment is written in TensorFlow, or if rlcore has a TensorFlow version of it.
     """
     demonstrations: DemonstrationSettings | None = None
-    """Recorded episodes to clone before training. They also fill an off-policy agent's replay memory."""
+    """Recorded episodes to clone before training. They also fill an off-policy agent's replay buffer."""
     recorder: RecorderSettings | None = None
     """Where to record the training episodes."""
 

@@ -65,16 +65,13 @@ class Ramp(Schedule):
             raise ValueError("a reciprocal schedule needs initial and final above 0")
         return self
 
-    def progress(self, count: ArrayLike, budget: int) -> Values:
-        """How many durations have passed."""
-        return np.asarray(count, np.float64) / (self.duration or max(self.fraction * budget, 1))
-
     def remaining(self, progress: Values) -> Values:
-        """The fraction of the distance from `initial` to `final` that is still to go."""
+        """The fraction of the distance from `initial` to `final` that is still to go after `progress` durations."""
         raise NotImplementedError
 
     def at(self, count: ArrayLike, budget: int) -> Values:
-        remaining = self.remaining(self.progress(count, budget))
+        duration = self.duration or max(self.fraction * budget, 1)
+        remaining = self.remaining(np.asarray(count, np.float64) / duration)
         if self.reciprocal:
             return 1 / (1 / self.final + (1 / self.initial - 1 / self.final) * remaining)
         return self.final + (self.initial - self.final) * remaining

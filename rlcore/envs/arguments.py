@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlcore.envs.foreign import read_terminal
+from rlcore.envs.adapters import read_terminal
 from rlcore.envs.inspection import inspect_environment
 from rlcore.envs.loading import EnvFactory
 from rlcore.envs.spaces import interface_of
@@ -19,10 +19,10 @@ from rlcore.policy.interface import Interface, flattened, follow
 from rlcore.policy.specs import spread
 
 
-class Given(NamedTuple):
+class UserTransition(NamedTuple):
     """One transition from the user. Its arrays have one row, and its actions are in the agent's units."""
 
-    seen: Observations
+    observations: Observations
     actions: dict[str, np.ndarray]
     reward: float
     terminal: int
@@ -99,7 +99,7 @@ def require_allowed(name: str, action: np.ndarray, mask: np.ndarray) -> None:
         raise InputError(f"The action {name!r} has a value that its mask forbids, in row {row}.")
 
 
-class Reader:
+class ArgumentReader:
     """Converts the user's observations and actions, nested like their spaces, to named arrays of one row."""
 
     def __init__(self, interface: Interface) -> None:
@@ -112,27 +112,29 @@ class Reader:
     def rows(self, value: Any, count: int, what: str) -> list[Any]:
         return _split_rows(value, count, what, self._has_tuple_space.get(what.removeprefix("next_"), False))
 
-    def seen(self, observation: Any, mask: Any = None, final: bool = False) -> Observations:
+    def observations(self, observation: Any, mask: Any = None, final: bool = False) -> Observations:
         """One observation with its masks. Only an episode's `final` observation may have every action masked out."""
-        states, masks = self.interface.read_given(observation, mask)
-        seen = Observations({name: x[None] for name, x in states.items()}, {name: x[None] for name, x in masks.items()})
-        if fault := first_fault(seen.states, {} if final else seen.masks):
+        states, masks = self.interface.read_observation(observation, mask)
+        observations = Observations(
+            {name: x[None] for name, x in states.items()}, {name: x[None] for name, x in masks.items()}
+        )
+        if fault := first_fault(observations.states, {} if final else observations.masks):
             raise InputError(f"{fault}.")
-        return seen
+        return observations
 
-    def actions(self, given: Any, seen: Observations) -> dict[str, np.ndarray]:
+    def actions(self, given: Any, observations: Observations) -> dict[str, np.ndarray]:
         interface, flat = self.interface, flattened(given) if isinstance(given, Mapping) else {}
         actions = {
             name: agent_actions(interface, name, flat.get(name, follow(given, leaf.path)), (1,))
             for name, leaf in interface.action_leaves.items()
         }
-        for name, mask in seen.masks.items():
+        for name, mask in observations.masks.items():
             require_allowed(name, actions[name], mask)
         return actions
 
     def steps(
         self, states: Any, actions: Any, reward: Any, terminal: Any, next_states: Any, mask: Any, next_mask: Any
-    ) -> list[Given]:
+    ) -> list[UserTransition]:
         """One transition if `terminal` and `reward` are scalars, and otherwise one for each of their entries."""
         arguments = {"states": states, "actions": actions, "reward": reward, "terminal": terminal}
         arguments |= {"next_states": next_states, "mask": mask, "next_mask": next_mask}
@@ -141,7 +143,7 @@ class Reader:
             raise InputError("terminal must have an entry for each step, as reward has.")
         if count is None:
             return [self._step(*arguments.values())]
-        steps: list[Given] = []
+        steps: list[UserTransition] = []
         for row in zip(*(self.rows(value, count, what) for what, value in arguments.items()), strict=True):
             try:
                 steps.append(self._step(*row))
@@ -151,7 +153,7 @@ class Reader:
 
     def _step(
         self, states: Any, actions: Any, reward: Any, terminal: Any, next_states: Any, mask: Any, next_mask: Any
-    ) -> Given:
-        seen, terminal = self.seen(states, mask), read_terminal(terminal)
-        after = None if next_states is None else self.seen(next_states, next_mask, final=terminal > 0)
-        return Given(seen, self.actions(actions, seen), read_reward(reward), terminal, after)
+    ) -> UserTransition:
+        observations, terminal = self.observations(states, mask), read_terminal(terminal)
+        after = None if next_states is None else self.observations(next_states, next_mask, final=terminal > 0)
+        return UserTransition(observations, self.actions(actions, observations), read_reward(reward), terminal, after)

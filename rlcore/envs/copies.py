@@ -10,14 +10,14 @@ from typing import Any, TypeVar
 import gymnasium as gym
 
 from rlcore.envs.file_access import recording_files
-from rlcore.envs.importing import tracking_imports
+from rlcore.envs.importing import import_sandboxes, tracking_imports
 from rlcore.envs.loading import EnvFactory, folder_hint
 from rlcore.envs.sandbox import Sandbox, working_in
 from rlcore.envs.source_files import defining_file, read_source
 from rlcore.envs.spaces import interface_of
 from rlcore.envs.wrappers import without_normalizers, wrapper_chain
 from rlcore.errors import InputError, RlcoreError
-from rlcore.policy.interface import Interface
+from rlcore.policy import Interface
 
 T = TypeVar("T")
 logger = logging.getLogger("rlcore")
@@ -31,7 +31,8 @@ class SandboxedEnv:
 
     def __init__(self, factory: EnvFactory, seed: int = 0, render: bool = False) -> None:
         self.factory, self.folder = factory, str(factory.folders[1])
-        self.modules, imports = factory.import_modules()
+        self.modules = factory.import_modules()
+        imports = [import_sandboxes[module] for module in self.modules.values() if module in import_sandboxes]
         self.sandbox, self.has_stepped = Sandbox(seed, *imports), False
         with recording_files() as self.build_files, tracking_imports():
             self.env: gym.Env = self.call(factory.build, render, self.modules)
@@ -60,7 +61,11 @@ class SandboxedEnv:
         return mask_method(self.env)
 
     def interface(self) -> Interface:
-        """The states, actions and masks. This resets the environment."""
+        """The states, actions and masks. This resets the environment, and validates a tensor environment."""
+        if (tensor_env := vars(self.env.unwrapped).get("tensor_env")) is not None:
+            from rlcore.envs.tensor_adapter import check_tensor_env
+
+            self.call(check_tensor_env, tensor_env, self.factory.settings.id)
         return self.call(inspect_copy, self.env, self.factory)
 
     def close(self, warn: bool = False) -> None:

@@ -76,11 +76,11 @@ class EnvCode:
     """The part of a fingerprint that can be read from a built environment, without watching it run."""
 
     sources: Mapping[Path, SourceFile]
-    packages: Mapping[str, str]
+    parts: dict[str, str]
+    """The packages and the variables, as in `Fingerprint.parts`."""
     has_code: bool
     named_files: Mapping[Path, Any]
     """The data files named in the code or in the arguments, each with its `file_version`."""
-    variables: Mapping[str, str]
 
 
 def code_of(built: SandboxedEnv) -> EnvCode:
@@ -107,8 +107,11 @@ def code_of(built: SandboxedEnv) -> EnvCode:
         named += [(start, text) for text in texts for start in (folder, file.parent)]
     paths = {(start / text).resolve() for start, text in named if not text.endswith(".py")}
     versions = {path: file_version(path) for path in paths if _is_data(path)}
-    variables = [name for name, is_secret in named_variables(factory.settings.arguments).items() if not is_secret]
-    return EnvCode(sources, packages, has_code, versions, {name: os.environ[name] for name in variables})
+    parts = {f"package {name}": version for name, version in packages.items()}
+    for name, is_secret in named_variables(factory.settings.arguments).items():
+        if not is_secret:
+            parts[f"variable {name}"] = hashlib.sha256(os.fsencode(redact(os.environ[name]))).hexdigest()[:16]
+    return EnvCode(sources, parts, has_code, versions)
 
 
 def fingerprint(code: EnvCode, while_building: OpenedFiles, while_playing: OpenedFiles, project: Path) -> Fingerprint:
@@ -124,10 +127,7 @@ def fingerprint(code: EnvCode, while_building: OpenedFiles, while_playing: Opene
     digests |= {file: source.digest for file, source in code.sources.items()}
     parts = {_name(path, project): digest[:16] for path, digest in digests.items()}
     modified = max((version[2] / 1e9 for path in digests if (version := file_version(path))), default=0.0)
-    packages = {f"package {name}": version for name, version in code.packages.items()}
-    for name, value in code.variables.items():
-        parts[f"variable {name}"] = hashlib.sha256(os.fsencode(redact(value))).hexdigest()[:16]
-    return Fingerprint(dict(sorted((parts | packages).items())), modified, code.has_code)
+    return Fingerprint(dict(sorted((parts | code.parts).items())), modified, code.has_code)
 
 
 def _with_similar_files(files: Iterable[Path], code_folders: set[Path]) -> set[Path]:

@@ -25,7 +25,8 @@ _user_folders: list[str] = []
 """The folders that rlcore has appended to `sys.path`, most recently used first."""
 _loaded: dict[Path, tuple[str, dict[Path, tuple[int, ...] | None]]] = {}
 """For each imported file of the user's: its module name, and the `file_version` of it and of the data that it read."""
-_sandboxes: WeakKeyDictionary[ModuleType, Sandbox] = WeakKeyDictionary()
+import_sandboxes: WeakKeyDictionary[ModuleType, Sandbox] = WeakKeyDictionary()
+"""The side effects of importing each module, unless the user's program imported it before rlcore did."""
 
 
 def _comes_from(spec: ModuleSpec | None, folders: list[str]) -> bool:
@@ -71,17 +72,17 @@ def project_folder(path: str | None) -> Path:
 def import_code(name: str, path: str | None) -> ModuleType:
     """Import a module or a `.py` file from the project folder `path`, reloading it if it has been edited."""
     forget_edited_modules()
-    return import_in_sandbox(name, project_folder(path), project_folder(path))[0]
+    return import_in_sandbox(name, project_folder(path), project_folder(path))
 
 
-def import_in_sandbox(name: str, project: Path, working_folder: Path) -> tuple[ModuleType, Sandbox | None]:
-    """The module, and the sandbox with its import's side effects, or None if the user's program imported it first."""
+def import_in_sandbox(name: str, project: Path, working_folder: Path) -> ModuleType:
+    """Import a module or a `.py` file, and keep the import's side effects in `import_sandboxes`."""
     sandbox, before = Sandbox(), sys.modules.copy()
     with quiet_tensorflow(), working_in(str(working_folder)), recording_files(), tracking_imports():
         module = sandbox.run_watched(_import, name, project, working_folder)
     if before.get(module.__name__) is not module:
-        _sandboxes[module] = sandbox
-    return module, _sandboxes.get(module)
+        import_sandboxes[module] = sandbox
+    return module
 
 
 @contextmanager

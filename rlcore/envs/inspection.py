@@ -9,12 +9,12 @@ import numpy as np
 
 from rlcore.config.run import EnvironmentSettings
 from rlcore.envs.behavior import Behavior
+from rlcore.envs.compilable import TENSOR_VERSIONS, Compilable, compilable
 from rlcore.envs.copies import SandboxedEnv
 from rlcore.envs.file_access import recording_files
 from rlcore.envs.fingerprint import Fingerprint, code_of, fingerprint
 from rlcore.envs.importing import forget_edited_modules
 from rlcore.envs.loading import EnvFactory, Source, factory_for
-from rlcore.envs.matching import TENSOR_VERSIONS, Compilable, compilable
 from rlcore.envs.probe import ProbeResult, probe
 from rlcore.envs.workers import run_in_worker
 from rlcore.envs.wrappers import refuse_running_statistics
@@ -74,7 +74,7 @@ def inspect(factory: EnvFactory, driver: str = "host", may_block: bool = False) 
     built = SandboxedEnv(factory)
     try:
         with recording_files() as opened_in_reset:
-            interface, compiled = _checked_interface(built), compilable(built.env, factory, driver)
+            interface, compiled = built.interface(), compilable(built.env, factory, driver)
             code, env_class = code_of(built), type(built.env.unwrapped)
             is_tensor_env = "tensor_env" in vars(built.env.unwrapped)
             if not factory.is_instance:
@@ -87,7 +87,7 @@ def inspect(factory: EnvFactory, driver: str = "host", may_block: bool = False) 
     # Without any code of the user's, classic control needs no probe, and Gymnasium's and Atari's need no rescaling.
     is_classic_control = env_class in TENSOR_VERSIONS and not code.sources
     is_benchmark = env_class.__module__.startswith(("gymnasium.", "ale_py.")) and not code.sources
-    found = ProbeResult(Behavior(copies="only one" if factory.is_instance else "independent"))
+    found = ProbeResult()
     run_probe = partial(probe, factory, interface, may_block, is_tensor_env)
     if factory.settings.workers and not (factory.is_instance or is_tensor_env or is_classic_control):
         with suppress(TrainingError):  # The environment hung or crashed. The run's own workers will report where.
@@ -99,7 +99,7 @@ def inspect(factory: EnvFactory, driver: str = "host", may_block: bool = False) 
     found.while_building.add(built.build_files)
     found.while_playing.add(opened_in_reset)
     return Inspection(
-        factory.with_behavior(found.behavior),
+        factory.with_behavior(replace(found.behavior, copies="only one") if factory.is_instance else found.behavior),
         interface,
         compiled,
         fingerprint(code, found.while_building, found.while_playing, factory.folders[0]),
@@ -113,15 +113,7 @@ def inspect_environment(environment: Source | EnvironmentSettings | EnvFactory) 
     """Build one copy of an environment, and return its states, actions and masks. It takes no step."""
     forget_edited_modules()
     with closing(SandboxedEnv(factory_for(environment))) as built:
-        return _checked_interface(built)
-
-
-def _checked_interface(built: SandboxedEnv) -> Interface:
-    if (tensor_env := vars(built.env.unwrapped).get("tensor_env")) is not None:
-        from rlcore.envs.tensor_adapter import check_tensor_env
-
-        built.call(check_tensor_env, tensor_env, built.factory.settings.id)
-    return built.interface()
+        return built.interface()
 
 
 def units_of(factory: EnvFactory | None, interface: Interface) -> Units:

@@ -16,11 +16,10 @@ import gymnasium as gym
 
 from rlcore.config import Settings, resolve
 from rlcore.config.run import EnvironmentSettings, WrapperSettings
+from rlcore.envs.adapters import as_gymnasium, is_legacy_gym, is_tensorforce, legacy_maker
 from rlcore.envs.behavior import Behavior
 from rlcore.envs.folders import code_names, working_folder
-from rlcore.envs.foreign import as_gymnasium, is_legacy_gym, is_tensorforce, legacy_maker
 from rlcore.envs.importing import import_in_sandbox, project_folder
-from rlcore.envs.sandbox import Sandbox
 from rlcore.envs.tensor import TENSOR_ENV_MEMBERS, TensorEnv
 from rlcore.errors import InputError, RlcoreError
 from rlcore.secrets.store import resolved
@@ -57,15 +56,14 @@ class EnvFactory:
         """Whether the caller passed a built environment with state of its own. rlcore neither copies nor closes it."""
         return _is_built(self.given) and (isinstance(self.given, gym.Env) or not isinstance(self.given, TensorEnv))
 
-    def import_modules(self) -> tuple[dict[str, ModuleType], list[Sandbox]]:
-        """Import the modules of the environment and its wrappers. The sandboxes hold the imports' side effects."""
+    def import_modules(self) -> dict[str, ModuleType]:
+        """Import the modules of the environment and its wrappers."""
         with _explaining_errors(self.settings.id, self.folders[1]):
-            found = {name: import_in_sandbox(name, *self.folders) for name in code_names(self.settings) if name}
-        return {name: pair[0] for name, pair in found.items()}, [pair[1] for pair in found.values() if pair[1]]
+            return {name: import_in_sandbox(name, *self.folders) for name in code_names(self.settings) if name}
 
     def build(self, render: bool = False, modules: Mapping[str, ModuleType] | None = None) -> gym.Env:
         """The environment with its time limit and wrappers. `render` asks for the render mode `rgb_array`."""
-        settings, modules = self.settings, self.import_modules()[0] if modules is None else modules
+        settings, modules = self.settings, self.import_modules() if modules is None else modules
         with _explaining_errors(settings.id, self.folders[1]):
             env = self._build_base_env({"render_mode": "rgb_array"} if render else {}, modules)
         for index, wrapper in enumerate(settings.wrappers):

@@ -22,10 +22,9 @@ from rlcore.envs.loading import EnvFactory
 from rlcore.envs.vector import IN_RESET, Columns, Observations, SyncVectorEnv, VectorEnv
 from rlcore.envs.workers import STARTUP_SECONDS, SubprocessVectorEnv
 from rlcore.errors import InputError, RlcoreError, TrainingError
-from rlcore.policy.arrays import NUMPY, NumpyRandom
+from rlcore.policy import NUMPY, Interface, NumpyRandom
 from rlcore.policy.distributions import Uniform
 from rlcore.policy.faults import first_fault
-from rlcore.policy.interface import Interface
 
 _STEPS, _EPISODES = 32, 8
 """A trajectory ends when it reaches either limit."""
@@ -51,10 +50,10 @@ class ProbeResult:
     while_playing: OpenedFiles = field(default_factory=OpenedFiles)
 
 
-def random_actions(interface: Interface, masks: Columns, rng: np.random.Generator, rows: int = 1) -> Columns:
-    """Uniformly random actions that obey the masks, in the environment's units."""
+def random_actions(interface: Interface, masks: Columns, rng: np.random.Generator) -> Columns:
+    """One row of uniformly random actions that obey the masks, in the environment's units."""
     actions = {
-        name: Uniform(NUMPY, spec, (rows,), masks.get(name)).sample(NumpyRandom(rng))
+        name: Uniform(NUMPY, spec, (1,), masks.get(name)).sample(NumpyRandom(rng))
         for name, spec in interface.actions.items()
     }
     return interface.to_environment(NUMPY, actions)
@@ -84,8 +83,6 @@ def probe(
             break
     else:
         result.behavior = Behavior("noisy", can_reset_twice=False)
-    if factory.is_instance:
-        result.behavior = replace(result.behavior, copies="only one")
     return result
 
 

@@ -13,7 +13,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, chdir, nullcontext
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -219,14 +219,6 @@ class Sandbox:
         return {_NUMPY_RANDOM: numpy, _PYTHON_RANDOM: self._saved.get(_PYTHON_RANDOM)}
 
 
-@contextmanager
-def working_in(folder: str) -> Iterator[None]:
-    """Like `contextlib.chdir`, but twice as fast if `folder` is current already. It runs at every step."""
-    if (before := os.getcwd()) == folder:  # noqa: PTH109
-        yield
-        return
-    os.chdir(folder)
-    try:
-        yield
-    finally:
-        os.chdir(before)
+def working_in(folder: str) -> AbstractContextManager[None]:
+    """Like `contextlib.chdir`, but faster if `folder` is current already. It runs at every step."""
+    return nullcontext() if os.getcwd() == folder else chdir(folder)  # noqa: PTH109

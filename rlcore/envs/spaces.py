@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from gymnasium import spaces
@@ -53,9 +53,8 @@ def _convert(path: Path, space: Any, is_action: bool) -> tuple[Spec, Leaf]:
         return Spec("int", shape, counts), replace(leaf, start=elementwise(space.low))
     if is_integer:
         low, high = np.where(space.bounded_below, low, -np.inf), np.where(space.bounded_above, high, np.inf)
-    return Spec(
-        "int" if is_integer and not is_action else "float", shape, None, elementwise(low), elementwise(high)
-    ), leaf
+    kind: Literal["int", "float"] = "int" if is_integer and not is_action else "float"
+    return Spec(kind, shape, None, elementwise(low), elementwise(high)), leaf
 
 
 def _named(found: list[tuple[Spec, Leaf]], default: str) -> tuple[dict[str, Spec], dict[str, Leaf]]:
@@ -128,9 +127,7 @@ def interface_of(
     parts = [(path, space) for path, space in parts if not any(path[: len(at)] == at for at in mask_paths)]
     tensors = [(path, space) for path, space in parts if _is_tensor(space)]
     # Name only the class. Some spaces print their address, which would make the warning differ in each process.
-    others = ", ".join(
-        f"{_name(at, 'state')!r} ({type(part).__name__})" for at, part in parts if at not in dict(tensors)
-    )
+    others = ", ".join(f"{_name(at, 'state')!r} ({type(part).__name__})" for at, part in parts if not _is_tensor(part))
     if not tensors:
         raise InputError(f"The observation has no tensor to learn from{others and f', only {others}'}.")
     if others:

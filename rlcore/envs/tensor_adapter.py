@@ -10,9 +10,8 @@ import numpy as np
 
 from rlcore.envs.tensor import TensorEnv
 from rlcore.errors import InputError
-from rlcore.ops import tf
-from rlcore.ops.random import TensorRandom
-from rlcore.policy.arrays import Array
+from rlcore.ops import TensorRandom, tf
+from rlcore.policy import Array
 
 _CHECK_COUNT = 7
 """The batch size in `check_tensor_env`. It is unlikely to equal the size of another axis."""

@@ -15,7 +15,7 @@ from rlcore.envs.copies import SandboxedEnv
 from rlcore.envs.loading import EnvFactory, folder_hint
 from rlcore.envs.sandbox import working_in
 from rlcore.errors import InputError, RlcoreError, RlcoreWarning, TrainingError
-from rlcore.policy.arrays import Arrays
+from rlcore.policy import Arrays
 from rlcore.policy.interface import Interface, follow
 
 Columns = dict[str, np.ndarray]
@@ -42,9 +42,9 @@ class Observations(NamedTuple):
 
 
 class StepResult(NamedTuple):
-    """The result of a step, with a row for each env slot. `seen` is the next observation, also at an episode's end."""
+    """The result of a step, with a row for each env slot. At an episode's end, it has the last observation."""
 
-    seen: Observations
+    observations: Observations
     reward: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
@@ -107,7 +107,7 @@ class SyncVectorEnv:
                     "Use a class, or a function that builds a new environment."
                 )
         except BaseException:
-            self.close(quietly=True)
+            self.close()
             raise
         self._has_mask_method = any(source.place == "method" for source in interface.masks.values())
         self._dtypes = {
@@ -171,7 +171,7 @@ class SyncVectorEnv:
                     self._recover(slot, error, f"at step {self._episode_steps[slot]}")
                     for column in states.values():
                         column[row] = 0
-                    rows.append((self.interface.completed({}), 0.0, False, True, True))
+                    rows.append((self.interface.with_default_masks({}), 0.0, False, True, True))
                     continue
                 observation, reward, terminated, truncated, info = _checked_step(result)
                 masks = self._read(slot, observation, info, states, row)
@@ -263,7 +263,7 @@ class VectorEnvWrapper:
         self.envs.close()
 
 
-class InOrder(VectorEnvWrapper):
+class SequentialEpisodes(VectorEnvWrapper):
     """Shares out the episodes of an environment that starts the next episode of a fixed sequence at every reset.
 
     Slot i plays the episodes `first` + i, `first` + i + `count` and so on, and skips the others by extra resets.

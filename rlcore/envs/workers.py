@@ -27,8 +27,7 @@ from rlcore.envs.loading import EnvFactory
 from rlcore.envs.source_files import user_file
 from rlcore.envs.vector import Observations, StepResult, SyncVectorEnv, VectorEnv, row_of
 from rlcore.errors import InputError, RlcoreError, TrainingError
-from rlcore.policy.arrays import Arrays
-from rlcore.policy.interface import Interface
+from rlcore.policy import Arrays, Interface
 
 T = TypeVar("T")
 

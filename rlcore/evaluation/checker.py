@@ -15,10 +15,8 @@ from rlcore.envs.behavior import Behavior
 from rlcore.envs.probe import random_actions
 from rlcore.envs.vector import Columns
 from rlcore.evaluation.episodes import DIFFERING_COPIES, Act, Evaluator
-from rlcore.policy.arrays import NUMPY
+from rlcore.policy import NUMPY, Interface, Spec
 from rlcore.policy.distributions import Fixed
-from rlcore.policy.interface import Interface
-from rlcore.policy.specs import Spec
 from rlcore.training.settings import units_note
 
 MAX_STEPS = 2_000

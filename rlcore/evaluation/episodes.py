@@ -15,11 +15,10 @@ from rlcore import seeds
 from rlcore.backend.threads import one_blas_thread
 from rlcore.config import EnvironmentSettings, EvaluationSettings, Settings, resolve
 from rlcore.envs import Inspection, Source, factory_for, inspect, make_vector_env
-from rlcore.envs.vector import Columns, InOrder, Observations, VectorEnv, row_of
+from rlcore.envs.vector import Columns, Observations, SequentialEpisodes, VectorEnv, row_of
 from rlcore.errors import InputError, TrainingError
-from rlcore.policy import Policy
+from rlcore.policy import Interface, Policy
 from rlcore.policy.faults import EMPTY_MASK_HINT, first_fault
-from rlcore.policy.interface import Interface
 from rlcore.seeds import Stream
 
 logger = logging.getLogger("rlcore")
@@ -255,7 +254,7 @@ class Evaluator:
         }.get(stream, 0) * (in_order and not factory.is_instance)
         with contextlib.closing(build(count)) as envs:
             if in_order and can_skip_by_reset:
-                yield InOrder(envs, count, first_episode), count, 0
+                yield SequentialEpisodes(envs, count, first_episode), count, 0
             else:
                 yield envs, count, first_episode if behavior.episodes == "by step" else 0
 

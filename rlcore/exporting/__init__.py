@@ -9,8 +9,7 @@ from pathlib import Path
 
 from rlcore.errors import InputError, RlcoreError
 from rlcore.exporting.comparison import difference_in_draws, first_difference
-from rlcore.policy import Policy
-from rlcore.policy.storage import Folder
+from rlcore.policy import Folder, Policy
 
 FORMATS = {"numpy": "numpy_format", "onnx": "onnx_format", "saved-model": "saved_model_format"}
 """Each format's module has `write(policy, folder)`, and `load(folder)`, which returns a `Policy.predict` equivalent."""

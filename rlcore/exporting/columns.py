@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rlcore.policy import Policy
-from rlcore.policy.arrays import Arrays
+from rlcore.policy import Arrays, Policy
 
 FILE = "columns.json"
 Predict = Callable[[Arrays], dict[str, np.ndarray]]

@@ -6,10 +6,9 @@ import numpy as np
 
 from rlcore.exporting.columns import Predict
 from rlcore.exporting.samples import sample_masks, sample_states
-from rlcore.policy import Policy
+from rlcore.policy import ForwardPass, Policy
 from rlcore.policy.arrays import NUMPY, ROW_BY_ROW, Arrays, prefixed, under
 from rlcore.policy.distributions import Bernoulli, Categorical
-from rlcore.policy.modules import ForwardPass
 from rlcore.policy.policy import read_internals
 from rlcore.policy.specs import Spec, spread
 from rlcore.policy.values import ActionValues

@@ -9,9 +9,8 @@ from typing import Any
 
 from rlcore.ops import tf
 from rlcore.ops.tensors import TENSORFLOW, TensorFlow
-from rlcore.policy import Policy
+from rlcore.policy import ForwardPass, Policy
 from rlcore.policy.arrays import Array, Arrays, prefixed, under
-from rlcore.policy.modules import ForwardPass
 
 
 class _DynamicBatch(TensorFlow):

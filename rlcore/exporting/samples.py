@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from rlcore.policy import Policy
+from rlcore.policy import Policy, Spec
 from rlcore.policy.arrays import Array, Namespace
 from rlcore.policy.preprocessing import Preprocessing
-from rlcore.policy.specs import Spec
 
 _REDRAWS = 50
 
@@ -63,7 +62,7 @@ def _images(policy: Policy, name: str, rows: int, rng: np.random.Generator) -> n
     images = rng.integers(256, size=(rows, *spec.shape), dtype=np.uint8)
     for _ in range(_REDRAWS):
         xp = _TieRecorder()
-        preprocessing.apply(xp, policy.params, preprocessing.frames_after(xp, None, {name: images}))
+        preprocessing.apply(xp, policy.params, preprocessing.next_frames(xp, None, {name: images}))
         row, down, across = (xp.ties * (1, *spec.shape[:2])).astype(int).T
         if not len(row):
             return images

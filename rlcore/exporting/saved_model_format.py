@@ -9,8 +9,7 @@ import numpy as np
 from rlcore.exporting.columns import Predict, by_column, distinct, write_columns
 from rlcore.exporting.graph import as_function, quietly
 from rlcore.ops import tf
-from rlcore.policy import Policy
-from rlcore.policy.arrays import Arrays
+from rlcore.policy import Arrays, Policy
 
 
 def _argument(column: str) -> str:

@@ -1,23 +1,34 @@
-"""The batch of transitions that drivers give to learners, and learners to algorithms."""
+"""The batches that algorithms learn from: `Batch` for a rollout, and `ReplayBatch` for a sample from replay."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from rlcore.ops import tf
 from rlcore.ops.tensors import TENSORFLOW
+from rlcore.policy import ForwardPass
 from rlcore.policy.arrays import Array, Arrays, Random, under
-from rlcore.policy.modules import ForwardPass
+
+
+class Extras(TypedDict, total=False):
+    """What an on-policy algorithm's `prepare` computes once for a rollout. An algorithm may add keys of its own."""
+
+    log_probs: Array
+    """Of the actions taken, under the policy before the update, as `[time, batch, element]`."""
+    advantage: Array
+    target: Array
+    """The return that the critic is fitted to."""
 
 
 class Batch(NamedTuple):
     """Transitions. Every array is `[time, batch, ...]`."""
 
     states: Arrays
-    """Drivers give preprocessing's frames here, and algorithms get its outputs."""
+    """Observations by name. Collectors give them resized, and algorithms get them fully preprocessed."""
     masks: Arrays
+    """The allowed values of each masked action."""
     internals: Arrays
     """The recurrent state before the step."""
     actions: Arrays
-    """In the agent's units: choices count from 0, and floats are not yet scaled or clipped."""
+    """In the agent's units: choices count from 0, and bounded floats span -1 to 1, but are not clipped to that."""
     reward: Array
     terminated: Array
     truncated: Array
@@ -27,29 +38,71 @@ class Batch(NamedTuple):
     age: Array
     """How many steps of its episode came before this one."""
     valid: Array
-    """1 for a transition and 0 for padding. It weights every mean."""
-    extras: Arrays
-    """What the algorithm added in `prepare`."""
+    """1 for a transition and 0 for padding. Take means with `weighted_mean(x, batch.valid)`."""
+    extras: Extras
 
     @property
     def done(self) -> Array:
         return self.terminated | self.truncated
 
     def stepwise(self, params: Arrays, random: Random | None = None) -> ForwardPass:
-        """A pass over each step by itself, from its stored recurrent state.
+        """A forward pass that starts each step from its own stored recurrent state.
 
-        Running a network on `states` and then on `next_states` in the same pass continues each step's episode.
+        A network that is run on `states` and then on `next_states` in this pass carries that state between the two.
         """
         rows = {name: tf.reshape(x, (-1, *x.shape[2:])) for name, x in self.internals.items()}
         return ForwardPass(TENSORFLOW, params, tuple(self.reward.shape), rows, random=random, learning=bool(random))
 
     def unrolled(self, params: Arrays, random: Random | None = None) -> ForwardPass:
-        """A pass along time from the first step's recurrent state, so that gradients flow through it."""
+        """A forward pass along time from the first step's recurrent state, for backpropagation through time."""
         if not self.internals or self.reward.shape[0] == 1:
             return self.stepwise(params, random)
         first = tf.pad(self.done[:-1], [(1, 0), (0, 0)])
         start = {name: x[0] for name, x in self.internals.items()}
         return ForwardPass(TENSORFLOW, params, tuple(self.reward.shape), start, first, random, learning=bool(random))
+
+
+class RecurrentContext(NamedTuple):
+    """The stored sequence around a `ReplayBatch`, over which a recurrent network is unrolled."""
+
+    states: Arrays
+    """`[burn_in + time + horizon, batch, ...]`: the burn-in steps, the batch's steps, and those to bootstrap from."""
+    internals: Arrays
+    """The recurrent state that was stored before the first of them."""
+    first: Array
+    """Marks the steps that begin an episode."""
+    burn_in: int
+    next_index: Array
+    """Where each of the batch's `next_states` lies in the sequence."""
+
+
+class ReplayBatch(NamedTuple):
+    """n-step transitions. Every array is `[time, batch, ...]`, and time is 1 unless the agent is recurrent.
+
+    The bootstrap target of a step is `reward + discount * value(next_states)`.
+    """
+
+    states: Arrays
+    """Preprocessed observations by name."""
+    masks: Arrays
+    actions: Arrays
+    reward: Array
+    """The discounted sum of n rewards. n is the `horizon` setting, or less at the end of an episode."""
+    discount: Array
+    """The discount factor to the power of n, or 0 if the episode terminated."""
+    next_states: Arrays
+    """The observations n steps later."""
+    next_masks: Arrays
+    valid: Array
+    """1 for a transition. 0 for a row that holds only an episode's last observation."""
+    importance: Array | float = 1.0
+    """The importance-sampling weights of prioritised replay."""
+    context: RecurrentContext | None = None
+
+    @property
+    def weights(self) -> Array:
+        """Each step's weight in a loss. Take means with `weighted_mean(x, batch.weights)`."""
+        return self.valid * self.importance
 
 
 def to_arrays(batch: Batch) -> dict[str, Array]:

@@ -1,12 +1,11 @@
-"""Recorded steps in NumPy, from which batches are cut as they are needed."""
+"""Recorded episodes in NumPy, from which batches are built on demand."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from rlcore.memory.batch import Batch
-from rlcore.policy.arrays import NUMPY, Arrays
-from rlcore.policy.interface import Interface
+from rlcore.policy import NUMPY, Arrays, Interface
 from rlcore.policy.preprocessing import Preprocessing, past_name
 from rlcore.traces import Trace
 
@@ -16,7 +15,7 @@ def _joined(parts: Sequence[Arrays]) -> dict[str, np.ndarray]:
 
 
 class Demonstrations:
-    """Each frame is held once, in a row. The row after an episode's last step holds what followed it."""
+    """Stores each observation once. The row after an episode's last step holds its final observation."""
 
     def __init__(self, traces: Sequence[Trace], interface: Interface, preprocessing: Preprocessing) -> None:
         self._past = preprocessing.frames
@@ -27,13 +26,17 @@ class Demonstrations:
         self.starts = np.concatenate([[0], self.ends[:-1]])
         episode = np.repeat(np.arange(len(self.ends)), self.ends - self.starts)
         self._row, self._age = np.arange(len(self)) + episode, np.arange(len(self)) - self.starts[episode]
-        masked = interface.masks.keys() | {name for trace in traces for name in trace.seen.masks}
+        masked = interface.masks.keys() | {name for trace in traces for name in trace.observations.masks}
         frames, masks = [], []
         for trace in traces:
             ends = np.flatnonzero(trace.terminal) + 1
-            shown = {name: np.insert(x, ends, trace.last.states[name], 0) for name, x in trace.seen.states.items()}
-            frames.append({n: x for n, x in preprocessing.frames_after(NUMPY, None, shown).items() if n in shown})
-            given = {name: np.insert(x, ends, trace.last.masks[name], 0) for name, x in trace.seen.masks.items()}
+            states = {
+                name: np.insert(x, ends, trace.last.states[name], 0) for name, x in trace.observations.states.items()
+            }
+            frames.append({n: x for n, x in preprocessing.next_frames(NUMPY, None, states).items() if n in states})
+            given = {
+                name: np.insert(x, ends, trace.last.masks[name], 0) for name, x in trace.observations.masks.items()
+            }
             possible = {name: interface.actions[name].possible for name in sorted(masked)}
             rows = len(trace.terminal) + len(ends)
             masks.append({n: given.get(n, np.broadcast_to(x, (rows, *x.shape))) for n, x in possible.items()})
@@ -42,7 +45,7 @@ class Demonstrations:
     def __len__(self) -> int:
         return len(self.terminal)
 
-    def _shown(self, row: np.ndarray, age: np.ndarray) -> tuple[Arrays, Arrays]:
+    def _observations(self, row: np.ndarray, age: np.ndarray) -> tuple[Arrays, Arrays]:
         frames = {
             past_name(name, back): values[row - np.minimum(age, back)]
             for name, values in self._frames.items()
@@ -53,18 +56,17 @@ class Demonstrations:
     def batch(self, steps: np.ndarray) -> Batch:
         """The steps at these `[time, batch]` indices, without recurrent state. -1 pads."""
         row, age, terminal = self._row[steps], self._age[steps], self.terminal[steps]
+        (states, masks), after = self._observations(row, age), self._observations(row + 1, age + 1)
         actions = {name: values[steps] for name, values in self.actions.items()}
-        return Batch(
-            *(*self._shown(row, age), {}, actions, self.reward[steps], terminal == 1, terminal == 2),
-            *(*self._shown(row + 1, age + 1), age, (steps >= 0).astype(np.float32), {}),
-        )
+        reward, valid = self.reward[steps], (steps >= 0).astype(np.float32)
+        return Batch(states, masks, {}, actions, reward, terminal == 1, terminal == 2, *after, age, valid, {})
 
     def in_order(self, time: int, columns: int) -> Iterator[Batch]:
         """All steps, in batches of one shape. Each episode goes to the column that is shortest so far."""
-        dealt: list[list[int]] = [[] for _ in range(columns)]
+        assigned: list[list[int]] = [[] for _ in range(columns)]
         for start, end in zip(self.starts, self.ends, strict=True):
-            min(dealt, key=len).extend(range(start, end))
-        table = np.full((-(-max(map(len, dealt)) // time) * time, columns), -1)
-        for column, steps in enumerate(dealt):
+            min(assigned, key=len).extend(range(start, end))
+        table = np.full((-(-max(map(len, assigned)) // time) * time, columns), -1)
+        for column, steps in enumerate(assigned):
             table[: len(steps), column] = steps
         return (self.batch(table[start : start + time]) for start in range(0, len(table), time))

@@ -1,4 +1,4 @@
-"""Keeps rollouts, in NumPy, until whole episodes can be learned from."""
+"""Buffers rollouts in NumPy, for agents that learn from whole episodes."""
 
 from collections.abc import Mapping
 from itertools import pairwise
@@ -34,7 +34,7 @@ class EpisodeQueue:
         return len(self._ended)
 
     def copy(self) -> "EpisodeQueue":
-        """A queue that shares the pieces, which never change."""
+        """A shallow copy. The pieces are never changed in place."""
         other = EpisodeQueue(0)
         other._running, other._ended = [list(pieces) for pieces in self._running], list(self._ended)
         return other
@@ -70,7 +70,7 @@ class EpisodeQueue:
         rows = np.arange(max(MIN_SIZE, 1 << (steps - 1).bit_length()))
         return _part(batch, np.minimum(rows, steps - 1))._replace(valid=(rows < steps)[:, None].astype(np.float32))
 
-    def content(self) -> dict[str, np.ndarray]:
+    def state_dict(self) -> dict[str, np.ndarray]:
         """For a checkpoint. `owners` gives each episode's copy, or -1 if it has ended."""
         episodes = [(-1, episode) for episode in self._ended]
         episodes += [(copy, _joined(pieces)) for copy, pieces in enumerate(self._running) if pieces]
@@ -79,8 +79,8 @@ class EpisodeQueue:
         arrays = {"owners": np.array([o for o, _ in episodes]), "lengths": np.array([len(e.age) for _, e in episodes])}
         return arrays | to_arrays(_joined([episode for _, episode in episodes]))
 
-    def fill(self, arrays: Mapping[str, np.ndarray]) -> None:
-        """The inverse of `content`, for an empty queue."""
+    def load_state_dict(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """The inverse of `state_dict`, for an empty queue."""
         if not arrays:
             return
         batch = from_arrays(arrays)

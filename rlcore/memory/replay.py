@@ -1,12 +1,12 @@
-"""Replay memory: a ring of rows for each environment copy, in which every frame is stored once.
+"""The replay buffer: a ring buffer for each environment copy, which stores every observation once.
 
-A row holds a state and the step taken from it. The row after an episode's latest step holds only the observation
-that followed. While the episode goes on, its next step fills that row in. When it has ended, the row stays as
-the episode's real last observation, and as the gap that no return and no frame stack crosses.
+A row holds an observation and the step taken from it, so the next observation is in the next row. The row after an
+episode's latest step holds only an observation, until the following step completes it. After an episode's last step
+it stays that way: it keeps the final observation, and no n-step return or frame stack crosses it.
 
-Rows are addressed by *position*, which counts a copy's rows from the start of the run, and lie in the *slot*
-`position % length * copies + copy` of each variable. The variables are written in place, always before they are
-read, as XLA would otherwise copy them.
+A row's *position* counts the copy's rows since the start of the run. Its *slot*, the index in each variable, is
+`position % length * copies + copy`. Within a compiled call, the variables must be written before they are read,
+or XLA copies them whole.
 """
 
 import math
@@ -17,36 +17,37 @@ import numpy as np
 
 from rlcore.memory import priorities
 from rlcore.memory.batch import Batch
-from rlcore.ops import tf
-from rlcore.ops.random import TensorRandom
+from rlcore.ops import TensorRandom, tf
 from rlcore.policy.arrays import Array, Shape, prefixed
 
 Variables = Mapping[str, tf.Variable]
 Layout = Mapping[str, tuple[Shape, str]]
 """Shapes and dtypes by name."""
+HEAD = "memory/head"
+"""The entry of the training state that holds the position of each copy's newest row."""
 
 
 @dataclass(frozen=True)
-class Places:
-    """Rows of the memory. The arrays broadcast against each other."""
+class Rows:
+    """Addresses of rows. The arrays broadcast against each other."""
 
     copy: Array
     position: Array
 
-    def shifted(self, offset: Array) -> "Places":
-        return Places(self.copy, self.position + offset)
+    def shifted(self, offset: Array | int) -> "Rows":
+        return Rows(self.copy, self.position + offset)
 
 
 @dataclass(frozen=True)
 class Replay:
-    """The functions of a memory. Its content is `Variables`, and `head`, the position of each copy's last row."""
+    """A memory's layout and operations. It holds no data: they take the `variables` and the `head`."""
 
     fields: Layout
     """One row's `states/`, `masks/`, `internals/` and `actions/`."""
     capacity: int
     copies: int
     past: int
-    """How many earlier rows a sample needs. Rows whose past is overwritten are not drawn."""
+    """How many earlier rows a sample needs, for frame stacks and burn-in. A row that has lost them is not sampled."""
     prioritized: bool
 
     @property
@@ -55,7 +56,7 @@ class Replay:
 
     @property
     def _spare(self) -> int:
-        """A slot that takes the writes which are not wanted, so that their number is fixed."""
+        """A slot to which padding is written, so that every write has the same shape."""
         return self.length * self.copies
 
     @property
@@ -72,23 +73,23 @@ class Replay:
         """How many slots, from the first, have been written."""
         return min(int(head.max()) + 1, self.length) * self.copies
 
-    def slots(self, places: Places) -> Array:
-        return places.position % self.length * self.copies + places.copy
+    def slots(self, rows: Rows) -> Array:
+        return rows.position % self.length * self.copies + rows.copy
 
-    def read(self, variables: Variables, name: str, places: Places) -> Array:
-        return variables[name].sparse_read(self.slots(places))
+    def read(self, variables: Variables, name: str, rows: Rows) -> Array:
+        return variables[name].sparse_read(self.slots(rows))
 
-    def read_all(self, variables: Variables, group: str, places: Places) -> dict[str, Array]:
+    def read_all(self, variables: Variables, group: str, rows: Rows) -> dict[str, Array]:
         """The fields under `group/`, by their own names."""
         names = [name for name in self.fields if name.startswith(f"{group}/")]
-        return {name.removeprefix(f"{group}/"): self.read(variables, name, places) for name in names}
+        return {name.removeprefix(f"{group}/"): self.read(variables, name, rows) for name in names}
 
     def add(self, variables: Variables, head: Array, batch: Batch, priority: Array) -> Array:
         """Write a rollout, in which invalid steps come last, and return the new head."""
         valid, begins = batch.valid > 0, batch.age == 0
         taken = tf.cast(valid, tf.int64) + tf.cast(valid & begins, tf.int64)
         copies = np.arange(self.copies)
-        steps = Places(copies, head - 1 + tf.cumsum(taken))
+        steps = Rows(copies, head - 1 + tf.cumsum(taken))
         last = valid & tf.pad((begins | ~valid)[1:], [(0, 1), (0, 0)], constant_values=True)
         slots = tf.concat(
             [
@@ -108,9 +109,9 @@ class Replay:
                 variable.scatter_nd_update(slots[..., None], tf.concat([step_rows[name], after], 0))
         head += tf.reduce_sum(taken, 0)
         if self.prioritized:
-            orphans = self.slots(Places(copies, head + np.arange(1, self.past + 1)[:, None]))
+            without_history = self.slots(Rows(copies, head + np.arange(1, self.past + 1)[:, None]))
             values = tf.pad(tf.where(valid, priority, 0.0), [(0, valid.shape[0] + self.past), (0, 0)])
-            self.prioritize(variables, tf.concat([slots, orphans], 0), values)
+            self.prioritize(variables, tf.concat([slots, without_history], 0), values)
         return head
 
     def prioritize(self, variables: Variables, slots: Array, values: Array) -> None:
@@ -119,17 +120,17 @@ class Replay:
     def _levels(self, variables: Variables) -> list[tf.Variable]:
         return [variables[name] for name in self.layout if name.startswith("priorities/")]
 
-    def draw(self, variables: Variables, head: Array, size: int, random: TensorRandom) -> tuple[Places, Array]:
-        """`size` rows with replacement, and their priorities, which are all 1 in a uniform memory."""
+    def sample(self, variables: Variables, head: Array, size: int, random: TensorRandom) -> tuple[Rows, Array]:
+        """`size` random rows with replacement, and their priorities, which are all 1 in a uniform memory."""
         if self.prioritized:
             shares = (np.arange(size, dtype=np.float32) + random.uniform((size,))) / size
-            slots, priority = priorities.draw(self._levels(variables), shares)
+            slots, priority = priorities.sample(self._levels(variables), shares)
             copy = slots % self.copies
             newest = tf.gather(head, copy)
-            return Places(copy, newest - (newest - slots // self.copies) % self.length), priority
+            return Rows(copy, newest - (newest - slots // self.copies) % self.length), priority
         oldest = head - self.length + 1
         counts = tf.maximum(head - tf.where(oldest > 0, oldest + self.past, tf.zeros_like(oldest)), 0)
         ends = tf.cumsum(counts)
         index = tf.cast(random.bits((size,)), tf.int64) % tf.maximum(ends[-1], 1)
         copy = tf.reduce_sum(tf.cast(index[:, None] >= ends[:-1], tf.int64), 1)
-        return Places(copy, tf.gather(head - ends, copy) + index), tf.ones(size)
+        return Rows(copy, tf.gather(head - ends, copy) + index), tf.ones(size)

@@ -1,4 +1,4 @@
-"""Allocates a replay memory's variables, and moves their content to and from checkpoints."""
+"""Allocates a replay buffer's variables, and moves their content to and from checkpoints."""
 
 import math
 from collections.abc import Mapping
@@ -22,19 +22,19 @@ def allocate(layout: Layout, on_cpu: bool) -> Variables:
     needed = size_in_bytes(layout)
     advice = "Lower agent.memory.capacity, or shrink the states with a resize step in agent.preprocessing."
     if on_cpu:
-        require_room("The replay memory", needed, advice)
+        require_room("The replay buffer", needed, advice)
     try:
         return {name: tf.Variable(tf.zeros(shape, dtype), trainable=False) for name, (shape, dtype) in layout.items()}
     except tf.errors.ResourceExhaustedError:
         if on_cpu:
-            raise shortage("The replay memory", needed, advice) from None
+            raise shortage("The replay buffer", needed, advice) from None
         raise InputError(
-            f"The replay memory needs {needed / 1e9:,.1f} GB, more than the GPU has free. {advice}"
+            f"The replay buffer needs {needed / 1e9:,.1f} GB, more than the GPU has free. {advice}"
         ) from None
 
 
 def content(variables: Variables, rows: int) -> dict[str, np.ndarray]:
-    """The first `rows` of each field, and all priorities. On a CPU these are views, to be dropped before training."""
+    """The first `rows` of each field, and all priorities. On a CPU they are views: release them before training."""
     arrays = {name: np.asarray(variable.read_value_no_copy()) for name, variable in variables.items()}
     return {name: array if name.startswith("priorities/") else array[:rows] for name, array in arrays.items()}
 

@@ -1,4 +1,4 @@
-"""Makes the first values of weights, in NumPy."""
+"""Initial values of weights, in NumPy."""
 
 import math
 from collections.abc import Mapping

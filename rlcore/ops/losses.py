@@ -1,7 +1,12 @@
-"""Losses, for each sample."""
+"""Losses of single samples, and diagnostics of a critic."""
 
-from rlcore.ops import tf
-from rlcore.policy.arrays import Array
+from collections.abc import Mapping
+from typing import Any
+
+from rlcore.backend.tensorflow import tf
+from rlcore.ops.loops import Metrics
+from rlcore.ops.tensors import sum_over_actions, weighted_mean, weighted_variance
+from rlcore.policy import Array
 
 
 def clipped_surrogate(ratio: Array, advantage: Array, low: Array, high: Array) -> Array:
@@ -14,3 +19,17 @@ def huber(error: Array, delta: Array) -> Array:
     """error ** 2 / 2 up to |error| = delta, and linear beyond. A delta of 0 stands for no limit."""
     slope = tf.stop_gradient(tf.where(delta > 0, tf.clip_by_value(error, -delta, delta), error))
     return slope * (error - 0.5 * slope)
+
+
+def saturation_penalty(policies: Mapping[str, Any]) -> Array:
+    """The squared distance by which a deterministic actor's outputs exceed 2.5 before the tanh.
+
+    Further out, the slope of tanh vanishes, and an actor that an untrained critic has pushed there never returns.
+    """
+    return sum_over_actions(tf.square(tf.nn.relu(tf.abs(policy.unsquashed) - 2.5)) for policy in policies.values())
+
+
+def value_metrics(value: Array, advantage: Array, valid: Array) -> Metrics:
+    """A critic's mean value, and the share of the variance of its targets, value + advantage, that it explains."""
+    unexplained = weighted_variance(advantage, valid) / (weighted_variance(value + advantage, valid) + 1e-8)
+    return {"value/mean": weighted_mean(value, valid), "value/explained_variance": 1 - unexplained}

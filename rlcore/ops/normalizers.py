@@ -1,9 +1,9 @@
-"""Running means and variances, kept in the flat state."""
+"""Running means and variances, kept in the training state."""
 
 import math
 
-from rlcore.ops import tf
-from rlcore.policy.arrays import Array, Arrays
+from rlcore.backend.tensorflow import tf
+from rlcore.policy import Array, Arrays
 
 
 def updated_statistics(state: Arrays, path: str, x: Array, valid: Array) -> dict[str, Array]:
@@ -25,7 +25,7 @@ def updated_statistics(state: Arrays, path: str, x: Array, valid: Array) -> dict
 def decayed_statistics(state: Arrays, path: str, x: Array, valid: Array, decay: float) -> dict[str, Array]:
     """The statistics at `path` after m = decay * m + (1 - decay) * x for each valid row of `x` in turn.
 
-    Axes of a row that the statistics lack are averaged. The variance follows the squared distance from the last m.
+    Axes that the statistics do not have are averaged over. The variance is computed around the final m.
     """
     mean, variance, count = (state[f"{path}/{part}"] for part in ("mean", "variance", "count"))
     rows = tf.reshape(x, (math.prod(valid.shape), -1, *mean.shape))

@@ -6,7 +6,7 @@ handful of elementwise operations, which XLA fuses with whatever uses the number
 
 import math
 
-from rlcore.ops import tf
+from rlcore.backend.tensorflow import tf
 from rlcore.ops.tensors import computed_once
 from rlcore.policy.arrays import Array, Shape
 
@@ -25,9 +25,9 @@ def _mix(z: Array) -> Array:
 
 
 class TensorRandom:
-    """The stream of a 64-bit key. Each call takes new numbers when it is *traced*, so a loop must `fork`."""
+    """The stream of a 64-bit key. A call advances it at trace time, so each iteration of a loop must `fork`."""
 
-    def __init__(self, key: Array) -> None:
+    def __init__(self, key: Array | int) -> None:
         self._key = tf.cast(key, tf.uint64)
         self._taken = 0
 
@@ -36,7 +36,7 @@ class TensorRandom:
         return _mix(self._key + (tf.cast(counters, tf.uint64) + _u64(start)) * _u64(_GAMMA))
 
     def fork(self, counter: Array) -> "TensorRandom":
-        """A separate stream for each value of `counter` below 2**48, such as a loop's turn."""
+        """A separate stream for each value of `counter` below 2**48, such as a loop's index."""
         return TensorRandom(self._next(counter, 2**48))
 
     def bits(self, shape: Shape) -> Array:

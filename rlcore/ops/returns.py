@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from rlcore.ops import tf
+from rlcore.backend.tensorflow import tf
 from rlcore.ops.loops import scan
-from rlcore.policy.arrays import Array
+from rlcore.policy import Array
 
 
 def accumulate(terms: Array, factors: Array, start: Array, reverse: bool = False) -> Array:
-    """y[t] = terms[t] + factors[t] * y[t - 1], from y[-1] = start. With `reverse`, t + 1 stands for t - 1."""
+    """y[t] = terms[t] + factors[t] * y[t - 1], from `start`. With `reverse`, it runs backwards, from y[t + 1]."""
 
     def step(total: Array, x: tuple) -> tuple:
         total = x[0] + x[1] * total
@@ -30,7 +30,7 @@ def generalized_advantages(
     """A[t] = delta[t] + discount * lambda * (1 - done[t]) * A[t + 1] (Schulman et al., 2016).
 
     delta[t] = reward[t] + discount * (1 - terminated[t]) * next_value[t] - value[t]. `next_value` belongs to the
-    step's real next observation, so an episode that was only cut short keeps its bootstrap.
+    step's real next observation, so a truncated episode still bootstraps.
     """
     delta = valid * (reward + discount * tf.where(terminated, 0.0, next_value) - value)
     return accumulate(delta, tf.where(done, 0.0, discount * gae_lambda), tf.zeros(delta.shape[1:]), reverse=True)
@@ -50,10 +50,10 @@ def within_horizon(advantage: Array, done: Array, factor: Array, horizon: Array)
 def n_step_return(
     reward: Array, terminated: Array, usable: Array, discount: Array, horizon: Array
 ) -> tuple[Array, Array, Array]:
-    """The sum of discount ** j * reward[j] for j < k, the factor of the value that follows, and k.
+    """The sum of discount ** j * reward[j] for j < k, the discount on the bootstrap value, and k.
 
-    The arrays are `[steps ahead, ...]`. k counts the leading `usable` steps, up to the rounded `horizon`. The
-    factor is discount ** k, or 0 if one of those steps terminated.
+    The arrays are `[steps ahead, ...]`. k counts the leading `usable` steps, up to the rounded `horizon`. That
+    discount is discount ** k, or 0 if one of those steps terminated.
     """
     ahead = np.arange(reward.shape[0], dtype=np.float32).reshape(-1, *[1] * (reward.shape.rank - 1))
     taken = tf.reduce_min(tf.where(usable & (ahead < tf.round(horizon)), float(len(ahead)), ahead), 0)
@@ -65,7 +65,7 @@ def n_step_return(
 def project_distribution(returns: Array, probabilities: Array, support: np.ndarray) -> Array:
     """Moves `[..., atoms]` probabilities of `returns` onto an evenly spaced support (Bellemare et al., 2017).
 
-    Each is shared between the two nearest atoms, in proportion to how near they are. Beyond the ends, the end takes it.
+    Each is split linearly between the two nearest atoms. Returns outside the support are clipped.
     """
     last = len(support) - 1
     place = tf.clip_by_value((returns - support[0]) * (last / (support[-1] - support[0])), 0, last)

@@ -1,33 +1,37 @@
-"""Target networks: copies of weights that trail behind them."""
+"""Target networks: slowly changing copies of weights, from which bootstrap targets are computed."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from rlcore.ops import tf
-from rlcore.policy.arrays import Array, Arrays
+from rlcore.backend.tensorflow import tf
+from rlcore.ops.hyperparameters import Hyperparameters
+from rlcore.policy import Array, Arrays
 from rlcore.policy.modules import Weight
-
-_AGE = "target/age"
 
 
 @dataclass(frozen=True)
-class Target:
-    """Keeps a copy of each weight in `followed` under `target/`."""
+class TargetNetwork:
+    """Keeps a copy of each `online` weight in the state, under `path`."""
 
-    followed: Mapping[str, Weight]
+    online: Mapping[str, Weight]
+    path: str = "target"
 
     @property
     def weights(self) -> dict[str, Weight]:
-        copies = {f"target/{name}": replace(weight, copy_of=name) for name, weight in self.followed.items()}
-        return copies | {_AGE: Weight(())}
+        copies = {f"{self.path}/{name}": replace(weight, copy_of=name) for name, weight in self.online.items()}
+        return copies | {f"{self.path}/age": Weight(())}
 
     def params(self, state: Arrays) -> dict[str, Array]:
-        """The state, with the copies in place of their originals."""
-        return {**state, **{name: state[f"target/{name}"] for name in self.followed}}
+        """The state with the copies in place of the online weights. A network run on it is the target network."""
+        return {**state, **{name: state[f"{self.path}/{name}"] for name in self.online}}
 
-    def follow(self, state: Arrays, hyper: Arrays) -> dict[str, Array]:
-        """Count a gradient step. Every `target_sync_frequency`, copy += target_update_weight * (original - copy)."""
-        due = state[_AGE] + 1 >= hyper["target_sync_frequency"]
-        share = tf.where(due, hyper["target_update_weight"], 0.0)
-        moved = {f"target/{n}": (1 - share) * state[f"target/{n}"] + share * state[n] for n in self.followed}
-        return {**state, **moved, _AGE: tf.where(due, 0.0, state[_AGE] + 1)}
+    def update(self, state: Arrays, hyper: Hyperparameters) -> dict[str, Array]:
+        """Every `target_sync_frequency` calls, target = (1 - tau) * target + tau * online.
+
+        tau is `target_update_weight`: 1 copies the weights, and less is Polyak averaging.
+        """
+        steps = state[f"{self.path}/age"] + 1
+        is_due = steps >= hyper.target_sync_frequency
+        tau = tf.where(is_due, hyper.target_update_weight, 0.0)
+        updated = {f"{self.path}/{n}": (1 - tau) * state[f"{self.path}/{n}"] + tau * state[n] for n in self.online}
+        return {**state, **updated, f"{self.path}/age": tf.where(is_due, 0.0, steps)}

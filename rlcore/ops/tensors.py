@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from tensorflow.compiler.tf2xla.python.xla import optimization_barrier
 
-from rlcore.ops import loops, tf
+from rlcore.backend.tensorflow import tf
+from rlcore.ops.loops import scan
+from rlcore.policy import Specs
 from rlcore.policy.arrays import Array, Arrays, Axis, Namespace, Shape
-from rlcore.policy.specs import Specs
 
 _PIECE_ELEMENTS = 400_000
 _MOST_PIECES = 4
@@ -34,7 +35,7 @@ class TensorFlow(Namespace):
     minimum = staticmethod(tf.minimum)
     relu = staticmethod(tf.nn.relu)
     round = staticmethod(tf.round)
-    scan = staticmethod(loops.scan)
+    scan = staticmethod(scan)
     sigmoid = staticmethod(tf.sigmoid)
     sign = staticmethod(tf.sign)
     softplus = staticmethod(tf.nn.softplus)
@@ -50,7 +51,7 @@ class TensorFlow(Namespace):
         return tf.cast(x, dtype)
 
     def by_rows(self, function: Callable[[Array], Array], x: Array) -> Array:
-        """Outside XLA, TensorFlow runs the pieces on all cores. They depend on the shape alone, and so do the bits."""
+        """Splits a large batch to use all cores. The split depends only on the shape, so runs repeat."""
         rows = x.shape[0] or 0
         count = min(rows * x.shape[1:].num_elements() // _PIECE_ELEMENTS, rows, _MOST_PIECES)
         if count < 2 or tf.executing_eagerly() or _in_xla():
@@ -92,7 +93,7 @@ TENSORFLOW: Namespace = TensorFlow()
 
 
 def computed_once(x: Array) -> Array:
-    """`x`, which XLA may not fuse into a larger array, where it would repeat the work for every element."""
+    """Keeps XLA from fusing `x` into a larger computation, which would compute it again for every element."""
     return optimization_barrier(x)[0] if _in_xla() else x
 
 
@@ -111,14 +112,14 @@ def standardize(x: Array, weights: Array) -> Array:
     return tf.where(tf.reduce_sum(weights) > 1, scaled, x)
 
 
-def joint(parts: Iterable[Array]) -> Array:
-    """The sum over all actions and their elements, as `[time, batch]`."""
+def sum_over_actions(parts: Iterable[Array]) -> Array:
+    """Sums over all actions and their elements, to `[time, batch]`: for example, to a joint log-probability."""
     totals = [part if part.shape.rank == 2 else tf.reduce_sum(part, range(2, part.shape.rank)) for part in parts]
     return sum(totals[1:], totals[0])
 
 
-def elements(parts: Arrays, specs: Specs) -> Array:
-    """`[time, batch, *shape, ...]` for each action as one `[time, batch, element, ...]`."""
+def concat_elements(parts: Arrays, specs: Specs) -> Array:
+    """Joins each action's `[time, batch, *shape, ...]` into one `[time, batch, element, ...]`."""
     rows = [tf.reshape(x, (*x.shape[:2], specs[n].size, *x.shape[2 + len(specs[n].shape) :])) for n, x in parts.items()]
     return tf.concat(rows, 2)
 

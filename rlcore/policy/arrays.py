@@ -39,6 +39,8 @@ class Namespace:
 
     abs: Callable[..., Array] = staticmethod(np.abs)
     batch_matmul: Callable[..., Array] = staticmethod(np.matmul)
+    broadcast_to: Callable[..., Array] = staticmethod(np.broadcast_to)
+    cast: Callable[..., Array] = staticmethod(np.asarray)
     concat: Callable[..., Array] = staticmethod(np.concatenate)
     exp: Callable[..., Array] = staticmethod(np.exp)
     isfinite: Callable[..., Array] = staticmethod(np.isfinite)
@@ -53,12 +55,6 @@ class Namespace:
     tanh: Callable[..., Array] = staticmethod(np.tanh)
     where: Callable[..., Any] = staticmethod(np.where)
     zeros_like: Callable[..., Array] = staticmethod(np.zeros_like)
-
-    def cast(self, x: Array, dtype: str) -> Array:
-        return np.asarray(x, dtype)
-
-    def broadcast_to(self, x: Array, shape: Sequence[int]) -> Array:
-        return np.broadcast_to(x, shape)
 
     def transpose(self, x: Array, axes: Sequence[int]) -> Array:
         return x.transpose(axes)

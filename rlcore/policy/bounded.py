@@ -104,7 +104,7 @@ class Beta:
 
 
 @dataclass(frozen=True)
-class Point:
+class Deterministic:
     """The action of a deterministic policy, tanh(unsquashed), as a distribution."""
 
     xp: Namespace

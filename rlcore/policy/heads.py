@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .arrays import Array, Shape
-from .bounded import Beta, Point, Squashed
+from .bounded import Beta, Deterministic, Squashed
 from .distributions import FORBIDDEN, Bernoulli, Categorical, Fixed, Gaussian, Uniform
 from .layers import dense
 from .modules import ForwardPass, Module, Weight, combine
@@ -83,7 +83,7 @@ def beta(path: str, features: Shape, spec: Spec) -> Module:
 
 def deterministic(path: str, features: Shape, spec: Spec) -> Module:
     output = projection(path, features, spec.shape, gain=0.01)
-    return combine(lambda fwd, x, mask: Point(fwd.xp, output.apply(fwd, x)), spec.shape, output)
+    return combine(lambda fwd, x, mask: Deterministic(fwd.xp, output.apply(fwd, x)), spec.shape, output)
 
 
 def action_values(

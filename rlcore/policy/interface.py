@@ -183,9 +183,9 @@ class Interface:
 
     def read_masks(self, places: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """The masks in `places`, whose keys are those of `MaskSource.place`. A missing mask allows everything."""
-        return self.completed(self._found_masks(places))
+        return self.with_default_masks(self._found_masks(places))
 
-    def completed(self, masks: Arrays, lead: tuple[int, ...] = ()) -> dict[str, np.ndarray]:
+    def with_default_masks(self, masks: Arrays, lead: tuple[int, ...] = ()) -> dict[str, np.ndarray]:
         """`masks`, plus an all-allowing mask for each maskable action that it lacks."""
         possible = {name: self.actions[name].possible for name in self.masks}
         return {n: masks[n] if n in masks else np.broadcast_to(x, lead + x.shape) for n, x in possible.items()}
@@ -203,7 +203,9 @@ class Interface:
                 masks[name] = read_mask(name, self.actions[name], value)
         return masks
 
-    def read_given(self, observation: Any, mask: Any = None) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    def read_observation(
+        self, observation: Any, mask: Any = None
+    ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         """The states and the masks in an observation and a `mask` that a caller passes.
 
         The environment's own structure is accepted. So is a mapping with nested names joined by `/`, with an

@@ -15,16 +15,17 @@ from .errors import InputError
 from .keras_torso import keras_torso
 from .layers import dense, dropout, embedding, flatten, gru, layer_norm, lstm
 from .modules import ForwardPass, Module, combine
-from .spatial import channels_last, conv1d, conv2d, pooling
+from .spatial import channels_last, convolution, pooling
 from .specs import Spec, Specs
 
 Definition = Mapping[str, Any]
 
 LAYERS: dict[str, Callable[..., Module]] = {
-    layer.__name__: layer
-    for layer in (dense, conv1d, conv2d, pooling, flatten, channels_last, embedding, layer_norm, dropout, lstm, gru)
+    "conv1d": partial(convolution, 1),
+    "conv2d": partial(convolution, 2),
+    **{f.__name__: f for f in (dense, pooling, flatten, channels_last, embedding, layer_norm, dropout, lstm, gru)},
 }
-_SPATIAL = {layer.__name__ for layer in (conv1d, conv2d, pooling, channels_last)}
+_SPATIAL = "conv1d", "conv2d", "pooling", "channels_last"
 
 
 def chain(path: str, shape: Shape, layers: Sequence[Definition]) -> Module:

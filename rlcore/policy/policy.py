@@ -10,7 +10,7 @@ import numpy as np
 
 from . import storage
 from .actor import Actor
-from .arrays import ROW_BY_ROW, Arrays, NumpyRandom, Shape
+from .arrays import ROW_BY_ROW, Arrays, NumpyRandom, Shape, prefixed, under
 from .errors import CheckpointError, InputError, RlcoreWarning
 from .faults import first_fault
 from .interface import Interface
@@ -64,7 +64,7 @@ class Policy:
 
     def initial_internals(self) -> Internals:
         """The policy's memory at the start of an episode: recurrent state and past frames. Empty if it has none."""
-        return first_internals(self.actor.internals, self.actor.preprocessing)
+        return initial_internals_of(self.actor.internals, self.actor.preprocessing)
 
     def act(
         self,
@@ -86,7 +86,7 @@ class Policy:
                 RlcoreWarning,
                 stacklevel=2,
             )
-        states, masks = self.interface.read_given(observation, mask)
+        states, masks = self.interface.read_observation(observation, mask)
         before = read_internals(internals or {}, self.initial_internals(), ())
         for name in self._masked:
             if name not in masks:
@@ -151,9 +151,9 @@ class Policy:
         }
         if any(len(value) != rows for value in (*states.values(), *masks.values())):
             raise InputError("The columns have different numbers of rows.")
-        given = {k.removeprefix("internals/"): v for k, v in columns.items() if k.startswith("internals/")}
-        actions, after = self.act_batch(states, masks, read_internals(given, self.initial_internals(), (rows,)))
-        return actions | {f"internals/{name}": value for name, value in after.items()}
+        before = read_internals(under("internals/", columns), self.initial_internals(), (rows,))
+        actions, after = self.act_batch(states, masks, before)
+        return actions | prefixed(internals=after)
 
     def example(self) -> dict[str, np.ndarray]:
         """A valid input of `predict` with one row and every column."""
@@ -162,7 +162,7 @@ class Policy:
             row[name] = np.zeros(spec.shape, "int64") if spec.choices else np.clip(np.zeros(spec.shape), *spec.bounds)
         row = {n: np.asarray(x, interface.state_leaves[n].dtype) for n, x in interface.environment_states(row).items()}
         row |= {f"{name}_mask": interface.actions[name].possible for name in interface.masks}
-        row |= {f"internals/{name}": value for name, value in self.initial_internals().items()}
+        row |= prefixed(internals=self.initial_internals())
         return {name: value[None].copy() for name, value in row.items()}
 
 
@@ -180,7 +180,7 @@ def _read_mask_column(name: str, spec: Spec, column: Any) -> np.ndarray:
     return np.array(masks)
 
 
-def first_internals(recurrent: Mapping[str, Shape], preprocessing: Preprocessing) -> Internals:
+def initial_internals_of(recurrent: Mapping[str, Shape], preprocessing: Preprocessing) -> Internals:
     """The recurrent state and the past frames at the start of an episode: all zeros."""
     past = {name: spec.shape for name, spec in preprocessing.past.items()}
     shapes = {**recurrent, **past, **({STARTED: ()} if past else {})}

@@ -61,9 +61,9 @@ class Preprocessing:
         self.decays = {path: step.decay for steps in self._steps.values() for path, step in steps.items()}
         self.shrinks = any(self._shrinking.values())
         self.passes_through = not self.past and not self.shrinks
-        """Whether the frames are the observations themselves, so that `frames_after` can be skipped."""
+        """Whether the frames are the observations themselves, so that `next_frames` can be skipped."""
 
-    def frames_after(self, xp: Namespace, before: Arrays | None, states: Arrays) -> dict[str, Array]:
+    def next_frames(self, xp: Namespace, before: Arrays | None, states: Arrays) -> dict[str, Array]:
         """The current and past frames after observing `states`. `before` is None at the start of an episode."""
         frames = dict(states)
         for name, steps in self._shrinking.items():
@@ -73,9 +73,9 @@ class Preprocessing:
             frames[key] = frames[name] if before is None else before[past_name(name, back - 1)]
         return frames
 
-    def recall(self, fwd: ForwardPass, states: Arrays) -> dict[str, Array]:
-        """Like `frames_after`, but reads the past frames from `fwd.internals`, and updates them there."""
-        frames = self.frames_after(fwd.xp, None, states)
+    def frames_from_internals(self, fwd: ForwardPass, states: Arrays) -> dict[str, Array]:
+        """Like `next_frames`, but reads the past frames from `fwd.internals`, and updates them there."""
+        frames = self.next_frames(fwd.xp, None, states)
         for key, spec in self.past.items():
             started = fwd.xp.reshape(fwd.internals[STARTED] > 0, (-1, *[1] * len(spec.shape)))
             frames[key] = fwd.xp.where(started, fwd.xp.cast(fwd.internals[key], spec.dtype), frames[key])
@@ -87,7 +87,7 @@ class Preprocessing:
 
     def inputs(self, fwd: ForwardPass, states: Arrays) -> dict[str, Array]:
         """The network's inputs, for a policy that keeps its past frames in `fwd.internals`."""
-        return self.apply(fwd.xp, fwd.params, self.recall(fwd, states))
+        return self.apply(fwd.xp, fwd.params, self.frames_from_internals(fwd, states))
 
     def apply(self, xp: Namespace, params: Arrays, frames: Arrays, record: dict | None = None) -> dict[str, Array]:
         """The network's inputs. `record` receives the input of each step that keeps statistics, by the step's path."""

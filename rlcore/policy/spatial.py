@@ -22,7 +22,7 @@ def _as_2d(values: Shape) -> Shape:
     return (1, *values)[-2:]
 
 
-def _convolution(
+def convolution(
     axes: int,
     path: str,
     shape: Shape,
@@ -49,14 +49,6 @@ def _convolution(
     return Module(apply, output, weights)
 
 
-def conv1d(path: str, shape: Shape, **options: Any) -> Module:
-    return _convolution(1, path, shape, **options)
-
-
-def conv2d(path: str, shape: Shape, **options: Any) -> Module:
-    return _convolution(2, path, shape, **options)
-
-
 def pooling(
     path: str, shape: Shape, reduction: str = "max", window: int | None = None, stride: int | None = None
 ) -> Module:
@@ -67,13 +59,12 @@ def pooling(
     if window is None:
         axes = tuple(range(1, len(shape)))
         return Module(lambda fwd, x: (fwd.xp.max if reduction == "max" else fwd.xp.mean)(x, axes), (channels,))
-    output = (*_output_sides(sides, window, stride or window, "valid"), channels)
+    windows, step = _as_2d((window,) * len(sides)), stride or window
+    output = (*_output_sides(sides, window, step, "valid"), channels)
 
     def apply(fwd: ForwardPass, x: Array) -> Array:
         x = fwd.xp.reshape(x, (-1, *_as_2d(sides), channels))
-        return fwd.xp.reshape(
-            fwd.xp.pool(x, _as_2d((window,) * len(sides)), stride or window, reduction), (-1, *output)
-        )
+        return fwd.xp.reshape(fwd.xp.pool(x, windows, step, reduction), (-1, *output))
 
     return Module(apply, output)
 

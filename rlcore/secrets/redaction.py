@@ -34,16 +34,13 @@ _known_secrets: dict[str, str] = {}
 """Maps each value that messages must not show to its placeholder."""
 
 
-def is_secret_name(key: str) -> bool:
-    return bool(re.search(_SECRET_NAME, key, re.IGNORECASE) and not re.search(_HARMLESS_NAME, key, re.IGNORECASE))
-
-
 def is_secret(key: str, value: Any) -> bool:
     """Whether a setting looks like a secret. Ordinary ones such as `token_dim: 16` or `sort_key: price` must not."""
     if isinstance(value, int | float):
         return isinstance(value, int) and value >= 1000 and bool(re.search(f"{_SECRET_NAME}$", key, re.IGNORECASE))
     is_key = isinstance(value, str) and key.lower().endswith("key") and _GENERATED_KEY.fullmatch(value)
-    return bool(is_key) or is_secret_name(key)
+    has_secret_name = re.search(_SECRET_NAME, key, re.IGNORECASE) and not re.search(_HARMLESS_NAME, key, re.IGNORECASE)
+    return bool(is_key or has_secret_name)
 
 
 def replace_secrets(text: str, replacement: Callable[[str], str]) -> str:

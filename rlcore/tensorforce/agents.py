@@ -15,8 +15,8 @@ from rlcore import seeds, traces
 from rlcore.envs.arguments import length
 from rlcore.envs.spec_dicts import interface_of_specs
 from rlcore.errors import InputError
+from rlcore.policy import Folder
 from rlcore.policy.interface import flattened
-from rlcore.policy.storage import Folder
 from rlcore.tensorforce import saving
 from rlcore.tensorforce.conversion import SCRIPT_KEYS, convert, read_config, recorder_section
 from rlcore.tensorforce.environments import Environment, specs_of
@@ -41,9 +41,9 @@ def _specs(environment: Any, config: Mapping[str, Any]) -> dict[str, Any]:
     return {**config, **known}
 
 
-def _as_json(config: Mapping[str, Any]) -> str:
+def _as_json(value: Any) -> str:
     return json.dumps(
-        config, sort_keys=True, default=lambda x: x.tolist() if isinstance(x, np.ndarray | np.generic) else str(x)
+        value, sort_keys=True, default=lambda x: x.tolist() if isinstance(x, np.ndarray | np.generic) else str(x)
     )
 
 
@@ -105,7 +105,7 @@ class Agent:
             specs = _specs(environment, {})
             require_fit(folder, core.interface, interface_of_specs(specs["states"], specs["actions"]))
         config = read_config(kwargs.pop("agent", saved["agent"]), **kwargs)
-        is_same = all(_as_json({"": value}) == _as_json({"": saved.get(key)}) for key, value in config.items())
+        is_same = all(_as_json(value) == _as_json(saved.get(key)) for key, value in config.items())
         if is_same and version in (None, core.notes["version"]):
             return Agent(core, saver)
         logger.warning("With a changed config, the loaded agent keeps its weights, but not its memory and counters.")

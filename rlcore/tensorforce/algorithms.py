@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 from rlcore.errors import InputError
-from rlcore.policy.specs import Specs
-from rlcore.tensorforce.keys import Keys, Report
+from rlcore.policy import Specs
+from rlcore.tensorforce.keys import Keys
 from rlcore.tensorforce.networks import is_network, network
 from rlcore.tensorforce.schedules import fixed, schedule, value_range
 
@@ -72,7 +72,7 @@ class Draft:
         return value | {end: max(value[end], 1) for end in ("initial", "final")}
 
     def compare_critic(self, given: Any) -> None:
-        if given is not None and network(Keys({}, "", Report()), "", given) != self.agent["network"]:
+        if given is not None and network(Keys({}), "", given) != self.agent["network"]:
             self.keys.note("baseline", "has no equivalent: the critic gets the same architecture as the policy")
 
 

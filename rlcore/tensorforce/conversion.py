@@ -51,15 +51,16 @@ def read_config(source: Any, **changes: Any) -> dict[str, Any]:
             break
         given = dict(given)
         source, changes = given.pop("agent", None) or given.pop("type", "tensorforce"), given | changes
-    is_v04 = isinstance(source, str) and source.strip().lower().endswith("_agent")
+    name = source.strip().lower() if isinstance(source, str) else ""
+    is_v04 = name.endswith("_agent")
     if is_v04 or (found := sorted(_V04_KEYS & changes.keys())):
         raise InputError(
             f"This agent is written for Tensorforce 0.4 or earlier, as {source if is_v04 else found[0]!r} shows. "
             "Only those of 0.5 and 0.6 can be read."
         )
-    if not isinstance(source, str) or is_json_path(source) or source.strip().lower() not in AGENTS:
+    if name not in AGENTS:
         raise InputError(f"{source!r:.80} is no Tensorforce agent. The agents are {', '.join(AGENTS)}.")
-    return {"agent": source.strip().lower(), **changes}
+    return {"agent": name, **changes}
 
 
 def _version(config: Mapping[str, Any]) -> str:
@@ -91,7 +92,7 @@ def convert(source: Any, version: str | None = None, **changes: Any) -> Conversi
 
 
 def _convert(config: dict[str, Any], version: str | None) -> Conversion:
-    keys, version = Keys(config, "", Report()), version or _version(config)
+    keys, version = Keys(config), version or _version(config)
     states, actions = keys.take("states"), keys.take("actions")
     specs = interface_of_specs(states, actions).actions if states and actions else None
     draft = Draft(keys, version == "0.5", specs, keys.number("parallel_interactions", default=1))
@@ -189,7 +190,7 @@ def _training(keys: Keys) -> dict[str, Any]:
 def recorder_section(given: Any, report: Report | None = None) -> dict[str, Any] | None:
     if not given:
         return None
-    keys = Keys(given if isinstance(given, Mapping) else {"directory": given}, "recorder", report or Report())
+    keys = Keys(given, "recorder", report, short="directory")
     section = {
         "folder": str(keys.require("directory")),
         "episodes_per_file": keys.take("frequency", default=1),

@@ -9,14 +9,14 @@ import numpy as np
 
 from rlcore.config.run import EnvironmentSettings
 from rlcore.envs import EnvFactory
+from rlcore.envs.adapters import apply_time_limit, is_tensorforce, read_execution, require_current_interface
 from rlcore.envs.arguments import agent_actions
 from rlcore.envs.copies import inspect_copy, mask_method
-from rlcore.envs.foreign import is_tensorforce, read_execution, require_current_interface, tell_limit
 from rlcore.envs.importing import import_code
 from rlcore.envs.loading import factory_for
 from rlcore.envs.spec_dicts import spec_dict
 from rlcore.errors import InputError
-from rlcore.policy.arrays import NUMPY
+from rlcore.policy import NUMPY
 from rlcore.policy.interface import flattened
 from rlcore.policy.specs import Specs, spread
 from rlcore.tensorforce.keys import is_json_path, read_json
@@ -98,7 +98,9 @@ class EnvironmentWrapper(Environment):
         require_current_interface(environment)
         if limit is not None and (not isinstance(limit, int | np.integer) or limit < 1):
             raise InputError(f"max_episode_timesteps must be a whole number above 0, not {limit!r}.")
-        vars(self).update(unwrapped=environment, _episode={"limit": tell_limit(environment, limit), "steps": None})
+        vars(self).update(
+            unwrapped=environment, _episode={"limit": apply_time_limit(environment, limit), "steps": None}
+        )
 
     def __getattr__(self, name: str) -> Any:
         if name == "unwrapped":  # It is not set yet while `copy` or `pickle` builds the object.

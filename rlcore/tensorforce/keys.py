@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from rlcore.config.base import lower
 from rlcore.errors import InputError
 
 MAX_FILE_BYTES = 2**20
@@ -28,12 +29,12 @@ class Report:
 class Keys:
     """One mapping in a Tensorforce config. Reading a key removes it from `unread`, and the report lists the rest."""
 
-    def __init__(self, given: Any, path: str, report: Report) -> None:
-        if not isinstance(given, Mapping):
-            raise InputError(f"{path or 'The agent'} must be a mapping, not {given!r:.80}.")
-        self.unread, self.path, self.report = dict(given), path, report
+    def __init__(self, given: Any, path: str = "", report: Report | None = None, short: str = "type") -> None:
+        """A `given` that is not a mapping stands for `{short: given}`."""
+        self.unread = dict(given) if isinstance(given, Mapping) else {short: given}
+        self.path, self.report = path, report or Report()
         self._spellings: dict[str, str] = {}
-        report.sections.append(self)
+        self.report.sections.append(self)
 
     def dotted(self, name: str) -> str:
         """The full dotted key of `name`, spelled as in the config."""
@@ -43,13 +44,13 @@ class Keys:
     def take(self, *names: str, default: Any = None) -> Any:
         """Read and remove a key. `names` are its spellings in different versions, and the first one present wins."""
         found = [(name, value) for name in names if (value := self.unread.pop(name, None)) is not None]
+        if not found:
+            return default
+        spelling, value = found[0]
         for name, _ in found[1:]:
-            self.note(name, f"is left out, as {found[0][0]} says the same thing")
-        if found:
-            self._spellings[names[0]] = found[0][0]
-            if names[0] in _NAMES and isinstance(found[0][1], str) and not is_json_path(found[0][1]):
-                return found[0][1].strip().lower()
-        return found[0][1] if found else default
+            self.note(name, f"is left out, as {spelling} says the same thing")
+        self._spellings[names[0]] = spelling
+        return lower(value) if names[0] in _NAMES and not is_json_path(value) else value
 
     def require(self, *names: str) -> Any:
         if (value := self.take(*names)) is None:
@@ -77,8 +78,8 @@ class Keys:
             self.ignore(name, notice)
 
     def nested(self, name: str, given: Any, short: str = "type") -> "Keys":
-        """The keys of `given`, the value of `name`. A value that is not a mapping stands for `{short: given}`."""
-        return Keys(given if isinstance(given, Mapping) else {short: given}, self.dotted(name), self.report)
+        """The keys of `given`, the value of `name`."""
+        return Keys(given, self.dotted(name), self.report, short)
 
 
 def read_json(path: str | Path) -> Any:

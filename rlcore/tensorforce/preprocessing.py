@@ -15,10 +15,7 @@ def layers_in(parent: Keys, name: str, given: Any) -> list[Keys]:
     given = read_json(given) if is_json_path(given) else given
     if not isinstance(given, list | tuple):
         return [] if given is None else [parent.nested(name, given)]
-    return [
-        Keys(x if isinstance(x, Mapping) else {"type": x}, f"{parent.dotted(name)}[{i}]", parent.report)
-        for i, x in enumerate(given)
-    ]
+    return [Keys(layer, f"{parent.dotted(name)}[{i}]", parent.report) for i, layer in enumerate(given)]
 
 
 def state_steps(parent: Keys, name: str, given: Any) -> dict[str, Any]:

@@ -4,13 +4,12 @@ import logging
 import re
 import shutil
 import time
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import rlcore
 from rlcore.errors import CheckpointError, InputError
-from rlcore.tensorforce.keys import Keys, Report
+from rlcore.tensorforce.keys import Keys
 
 logger = logging.getLogger("rlcore")
 _UNITS = "timesteps", "episodes", "updates"
@@ -42,7 +41,7 @@ class Saver:
     """Saves every `frequency` units and on closing, and keeps the latest `max_checkpoints` folders that it wrote."""
 
     def __init__(self, given: Any, agent: "rlcore.Agent") -> None:
-        keys = Keys(given if isinstance(given, Mapping) else {"directory": given}, "saver", Report())
+        keys = Keys(given, "saver", short="directory")
         self._agent, self._directory, self._name = agent, Path(keys.require("directory")), keys.take("filename")
         is_v05 = agent.notes["version"] == "0.5"
         self._unit = keys.take("unit", default="seconds" if is_v05 else "updates")

@@ -1,73 +1,63 @@
-"""The formats of a checkpoint, and of the learner's state from which a warm start begins."""
+"""The files of a `Trainer`'s checkpoint, and of the learned weights from which a warm start begins."""
 
 import logging
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic import TypeAdapter
 
 from rlcore.envs.fingerprint import Fingerprint
 from rlcore.errors import CheckpointError
-from rlcore.evaluation.selection import Selection
-from rlcore.policy import storage
+from rlcore.policy import Folder, storage
+from rlcore.policy.arrays import prefixed, under
 from rlcore.policy.interface import Interface, Units
-from rlcore.policy.storage import Folder
-from rlcore.traces import TraceFile
 
 FORMAT_VERSION = 1
-Named = dict[str, np.ndarray]
+NamedArrays = dict[str, np.ndarray]
 logger = logging.getLogger("rlcore")
 
 
-@dataclass(frozen=True)
-class Counters:
-    """How far a run has come."""
+class Snapshot(NamedTuple):
+    """All arrays of a training core. The names of the fields are the prefixes in the file."""
 
-    rollouts: int = 0
-    episodes: int = 0
-    updates: int = 0
-    gradient_steps: int = 0
-    train_seconds: float = 0.0
-    evaluated_steps: int | None = None
-    best_steps: int | None = None
-    best_return: float | None = None
-    traces: tuple[TraceFile, ...] = ()
-    """The demonstrations that were learned from."""
-    environment_errors: int = 0
-    selection: Selection = field(default_factory=Selection)
+    state: NamedArrays
+    position: NamedArrays
+    """Where the collector and the recorder stood in their episodes."""
+    memory: NamedArrays
+    """The replay buffer's rows that are in use."""
+
+    def flattened(self) -> NamedArrays:
+        return prefixed(**self._asdict())
+
+    @classmethod
+    def from_flattened(cls, arrays: NamedArrays) -> "Snapshot":
+        return cls._make(under(f"{part}/", arrays) for part in cls._fields)
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """All that a run needs to go on."""
+    """All that a run needs to resume."""
 
     settings: dict[str, Any]
     interface: Interface
-    counters: Counters
-    state: Named
-    best: Named
-    """What had been learned at the best evaluation so far."""
-    position: Named
-    """Where the host driver's environments stood."""
-    memory: Named
-    """The replay memory's rows that are in use."""
+    counters: dict[str, Any]
+    """The core's counters, the trainer's own totals and the history of its evaluations, as one JSON object."""
+    snapshot: Snapshot
+    best: NamedArrays
+    """The learned arrays at the best evaluation so far."""
     fingerprint: Fingerprint | None = None
     """Of the environment on which the best policy was evaluated, if that is known."""
-
-
-_PARTS = "state", "best", "position", "memory"
 
 
 def save_checkpoint(folder: Folder, checkpoint: Checkpoint) -> None:
     data = {
         "settings": checkpoint.settings,
         "interface": checkpoint.interface.to_json(),
-        "counters": asdict(checkpoint.counters),
+        "counters": checkpoint.counters,
         "fingerprint": checkpoint.fingerprint and checkpoint.fingerprint.to_json(),
     }
-    arrays = {f"{part}/{name}": value for part in _PARTS for name, value in getattr(checkpoint, part).items()}
+    arrays = checkpoint.snapshot.flattened() | prefixed(best=checkpoint.best)
     storage.save(folder, "checkpoint", FORMAT_VERSION, data, arrays)
 
 
@@ -78,43 +68,33 @@ def verify_checkpoint(folder: Folder) -> None:
 
 def load_checkpoint(folder: Folder) -> Checkpoint:
     data, arrays = storage.load(folder, "checkpoint", FORMAT_VERSION)
-    parts: dict[str, Named] = {part: {} for part in _PARTS}
     with storage.reading(folder):
-        for path, value in arrays.items():
-            part, name = path.split("/", 1)
-            parts[part][name] = value
         return Checkpoint(
             dict(data["settings"]),
             Interface.from_json(data["interface"]),
-            TypeAdapter(Counters).validate_python(data["counters"]),
-            **parts,
-            fingerprint=Fingerprint.from_json(data["fingerprint"]) if data.get("fingerprint") else None,
+            dict(data["counters"]),
+            Snapshot.from_flattened(arrays),
+            under("best/", arrays),
+            Fingerprint.from_json(data["fingerprint"]) if data.get("fingerprint") else None,
         )
 
 
-def save_learned(folder: Folder, interface: Interface, design: Mapping[str, Any], learned: Named) -> None:
+def save_learned(folder: Folder, interface: Interface, architecture: Mapping[str, Any], learned: NamedArrays) -> None:
     """Weights, optimiser moments and normalisers, with the agent type and the network that they belong to."""
-    storage.save(folder, "learner", FORMAT_VERSION, {"interface": interface.to_json(), "design": design}, learned)
+    data = {"interface": interface.to_json(), "design": architecture}
+    storage.save(folder, "learner", FORMAT_VERSION, data, learned)
 
 
-def learned_units(folder: Folder, interface: Interface) -> Units:
-    """The units in which the learner that `save_learned` wrote takes the states of `interface`."""
-    with storage.reading(folder):
-        saved = Interface.from_json(storage.load(folder, "learner", FORMAT_VERSION)[0]["interface"])
-    return {} if saved.mismatch(interface) else saved.units
-
-
-def load_learned(folder: Folder, interface: Interface, design: Mapping[str, Any]) -> Named:
-    """What `save_learned` wrote, if it means the same for an agent of this design."""
+def load_learned(folder: Folder, interface: Interface, architecture: Mapping[str, Any]) -> tuple[NamedArrays, Units]:
+    """What `save_learned` wrote and the units of its observations, or an error if it was for another architecture."""
     data, arrays = storage.load(folder, "learner", FORMAT_VERSION)
     with storage.reading(folder):
-        require_fit(folder, Interface.from_json(data["interface"]), interface)
-        for part, value in design.items():
-            if data["design"][part] != value:
-                raise CheckpointError(
-                    f"A warm start needs the same {part}, but {folder} has {data['design'][part]}, not {value}."
-                )
-    return arrays
+        saved = Interface.from_json(data["interface"])
+        require_fit(folder, saved, interface)
+        for part, value in architecture.items():
+            if (found := dict(data["design"]).get(part)) != value:
+                raise CheckpointError(f"A warm start needs the same {part}, but {folder} has {found}, not {value}.")
+    return arrays, saved.units
 
 
 def require_fit(folder: Folder, saved: Interface, current: Interface) -> None:

@@ -1,4 +1,4 @@
-"""Decides what a checkpoint's settings may do, and applies the caller's changes to them."""
+"""The settings of a loaded run: what an untrusted folder may ask for, and the caller's changes."""
 
 import logging
 from typing import Any
@@ -7,14 +7,14 @@ from rlcore.config import Settings, changed, resolve
 from rlcore.envs import Source
 from rlcore.envs.loading import names_code, source_name
 from rlcore.errors import CheckpointError
-from rlcore.policy.storage import Folder
+from rlcore.policy import Folder
 from rlcore.secrets.store import named_variables
 
 logger = logging.getLogger("rlcore")
 
 
 def trusted_settings(folder: Folder, saved: Settings, trust: bool) -> Settings:
-    """Without `trust`, a folder has no say in what is imported or read, and in where files are written."""
+    """Without `trust`, a folder cannot import code, read environment variables or choose where files are written."""
     if trust:
         return saved
     if saved.agent.code:
@@ -30,16 +30,16 @@ def trusted_settings(folder: Folder, saved: Settings, trust: bool) -> Settings:
     return changed(saved, environment={"path": None, "working_folder": None}, training={"recorder": None})
 
 
-def resumed_settings(
-    folder: Folder,
-    saved: Settings,
-    environment: Source | None,
-    steps: int | None,
-    device: str | None,
-    trust: bool,
-) -> tuple[Settings, Any]:
-    """The saved settings with the caller's changes, and the object that the caller gave as the environment."""
-    section, given = saved.environment, None if isinstance(environment, str) else environment
+def with_training_changes(saved: Settings, **changes: Any) -> Settings:
+    """Validates and applies new values for the `training` section. Those that are None are left out."""
+    given = {key: value for key, value in changes.items() if value is not None}
+    checked = resolve(Settings, {"environment": "-", "training": given}).training
+    return changed(saved, training={key: getattr(checked, key) for key in given})
+
+
+def resumed_settings(folder: Folder, saved: Settings, environment: Source | None, trust: bool) -> Settings:
+    """A `Trainer`'s saved settings, with the caller's `environment`. Unlike an `Agent`, it has to build that."""
+    section = saved.environment
     if environment is None and section.id.startswith("<"):
         raise CheckpointError(
             f"{folder} was trained on {section.id}. Pass it as Trainer.load(folder, environment=...)."
@@ -52,9 +52,4 @@ def resumed_settings(
             f"{folder} names code to import, {named}. Pass the environment yourself as environment=..., "
             "or trust=True if the checkpoint is your own."
         )
-    changes: dict[str, Any] = {}
-    training = {key: value for key, value in (("steps", steps), ("device", device)) if value is not None}
-    if environment is not None:
-        changes["id"] = source_name(environment)
-    checked = resolve(Settings, {"environment": "-", "training": training}).training
-    return changed(saved, environment=changes, training={key: getattr(checked, key) for key in training}), given
+    return saved if environment is None else changed(saved, environment={"id": source_name(environment)})

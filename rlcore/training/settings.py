@@ -1,12 +1,13 @@
-"""Fits a run's settings and interface to what the inspection of its environment has found."""
+"""From the arguments of `Trainer` and `Agent` to the settings that run, adapted to the inspected environment."""
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from rlcore.config import Settings, changed
-from rlcore.envs import EnvFactory, Inspection, inspect
+from rlcore.config import AgentSettings, Settings, changed
+from rlcore.envs import EnvFactory, Inspection, Source, inspect
+from rlcore.envs.loading import source_name
 from rlcore.errors import InputError
 from rlcore.policy.interface import Units
 
@@ -17,8 +18,28 @@ ROUNDS = 10
 """Rounds of training and evaluation in a run, unless `evaluation.every` says otherwise."""
 
 
+def argument_settings(
+    environment: Source | Mapping[str, Any] | None,
+    agent: str | Mapping[str, Any] | AgentSettings | None,
+    **training: Any,
+) -> dict[str, Any]:
+    """Named arguments as the sections of an experiment file. Those that are None are left out."""
+    sections: dict[str, Any] = {
+        "agent": agent.model_dump() if isinstance(agent, AgentSettings) else agent or {},
+        "training": {key: value for key, value in training.items() if value is not None},
+    }
+    if environment is not None:
+        sections["environment"] = environment if isinstance(environment, Mapping) else source_name(environment)
+    return sections
+
+
+def environment_object(environment: Source | Mapping[str, Any] | None) -> Any:
+    """The class, factory or instance, if the environment was given as one. Settings hold only its name."""
+    return None if isinstance(environment, str | Mapping) else environment
+
+
 def effective(settings: S, factory: EnvFactory) -> S:
-    """The settings with the counts filled in, and the budget and the rounds made whole rollouts."""
+    """The settings with the counts filled in, and the budget and the rounds rounded up to whole rollouts."""
     if factory.is_instance:
         if settings.environment.count not in (None, 1):
             raise InputError(
@@ -45,7 +66,7 @@ def inspect_run(settings: Settings, given: Any = None, driver: str = "host") -> 
 
 
 def adapted(settings: S, inspection: Inspection, is_new: bool) -> S:
-    """The settings under which the environment gives a right result. Only a new run's agent can change."""
+    """Runs one copy where several would give a wrong result. In a new run, takes over the environment's normalisers."""
     behavior, environment = inspection.behavior, settings.environment
     is_single = behavior.copies == "only one" and not inspection.factory.is_instance
     if is_single and (environment.count or 1) > 1:
@@ -63,7 +84,7 @@ def adapted(settings: S, inspection: Inspection, is_new: bool) -> S:
 
 
 def units_to_learn_in(settings: Settings, find: Callable[[], Units]) -> Units:
-    """A running normalisation has to follow, since the few steps of the probe give only a rough scale."""
+    """A fixed shift and scale for badly scaled observations. It is rough, so it is used only before a normaliser."""
     given = getattr(settings.agent, "preprocessing", ())
     steps = [step for listed in (given.values() if isinstance(given, dict) else [given]) for step in listed]
     is_in_own_units = any(step.type == "clip" or getattr(step, "bounds", None) for step in steps)

@@ -47,7 +47,7 @@ def test_schedule_over_updates_needs_a_duration_where_updates_wait_for_episodes(
     with pytest.raises(InputError, match="learning_rate needs a duration"):
         agent_of(type="vpg", learning_rate=schedule)
     assert agent_of(type="vpg", learning_rate=schedule | {"duration": 5}).learning_rate.duration == 5
-    assert agent_of(type="vpg", learning_rate=schedule, batch_episodes=None).waits_for_episodes is None
+    assert agent_of(type="vpg", learning_rate=schedule, batch_episodes=None).episodes_per_update is None
 
 
 @pytest.fixture

@@ -47,11 +47,10 @@ def policy_for(environment, recurrent=None, activation="tanh"):
 
 def algorithm_on(environment, **agent):
     """The algorithm that these agent settings give. It imports TensorFlow."""
-    from rlcore.algorithms import algorithm_class, require_fit
+    from rlcore.algorithms import build_algorithm
 
     settings, interface = resolve(Settings, {"environment": "-", "agent": agent}), inspect_environment(environment)
-    require_fit(settings.agent, interface)
-    return algorithm_class(settings)(settings.agent, interface)
+    return build_algorithm(settings, interface)
 
 
 def random_params(shapes):

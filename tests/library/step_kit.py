@@ -7,6 +7,7 @@ from library.kit import Spaces
 from rlcore.config.schedules import Schedule
 from rlcore.memory.batch import Batch
 from rlcore.ops import tf
+from rlcore.ops.hyperparameters import Hyperparameters
 from rlcore.ops.initializers import initialize
 from rlcore.policy.arrays import NUMPY, NumpyRandom
 from rlcore.policy.modules import ForwardPass
@@ -21,7 +22,7 @@ def tensors(tree):
 def hyper_of(algorithm, **changes):
     """The runtime settings at the beginning of a run."""
     values = algorithm.settings.runtime_values() | changes
-    return {name: np.float32(v.at(0, 1) if isinstance(v, Schedule) else v) for name, v in values.items()}
+    return Hyperparameters({n: np.float32(v.at(0, 1) if isinstance(v, Schedule) else v) for n, v in values.items()})
 
 
 def shaken(algorithm, spread=0.3):

@@ -2,15 +2,15 @@
 
 import numpy as np
 import pytest
-from library.step_kit import hyper_of, tensors
 
 from rlcore import Trainer
+from rlcore.collectors.behavior_policy import noise_name, with_noise
+from rlcore.ops.hyperparameters import Hyperparameters
 from rlcore.ops.random import TensorRandom
 from rlcore.ops.tensors import TENSORFLOW
 from rlcore.policy.arrays import NUMPY, NumpyRandom
 from rlcore.policy.modules import ForwardPass
 from rlcore.policy.specs import Spec
-from rlcore.training.exploration import noise_name, with_noise
 
 pytestmark = pytest.mark.quick
 
@@ -23,7 +23,10 @@ def noisy(xp, steps, drifts):
     random = NumpyRandom(np.random.default_rng(0)) if xp is NUMPY else TensorRandom(0)
     actions = {"free": np.zeros((ROWS, 2), np.float32), "bounded": np.full(ROWS, 0.9, np.float32)}
     internals = {noise_name(name): 0 * value for name, value in actions.items() if drifts}
-    p, hyper = ForwardPass(xp, {}, (ROWS,), internals, random=random), {"action_noise": 0.5, "noise_theta": 0.4}
+    p, hyper = (
+        ForwardPass(xp, {}, (ROWS,), internals, random=random),
+        Hyperparameters({"action_noise": 0.5, "noise_theta": 0.4}),
+    )
     found = [with_noise(p, SPECS, actions | {"gear": np.ones(ROWS, int)}, hyper) for _ in range(steps)]
     return {name: np.array([step[name] for step in found]) for name in SPECS}
 
@@ -46,14 +49,9 @@ def test_ornstein_uhlenbeck_noise_lasts_for_one_episode(driver):
     environment = {"id": "Pendulum-v1", "max_episode_steps": 3, "count": 2}
     agent = {"noise_process": "ornstein_uhlenbeck", "noise_theta": 0.25, "action_noise": 0.05, "learning_starts": 0}
     with Trainer(environment, "ddpg", driver=driver, rollout_steps=6, network=[], **agent) as trainer:
-        engine = trainer._engine
-        hyper, zeros = hyper_of(engine.learner.algorithm, timesteps=0), {n: 0 * x for n, x in engine.state.items()}
-        params = engine.arrays(engine.state) | {n: x.numpy() for n, x in zeros.items() if n.startswith("actor/")}
-        if driver == "host":
-            rollout, _ = trainer._driver.collect(params, hyper, 0)
-        else:
-            episode = trainer._driver.initial_state()
-            _, rollout, _ = trainer._driver.program._collect(tensors(params), episode, tensors(hyper), TensorRandom(0))
+        core = trainer._core
+        core.assign({name: 0 * value for name, value in core.state.items() if name.startswith("actor/")})
+        rollout = core.collector.collect(core.state, core.schedules.current(), 0).batch
     before, actions = np.asarray(rollout.internals["noise/action"]), np.asarray(rollout.actions["action"])
     assert actions.all() and not before[[0, 3]].any()
     np.testing.assert_array_equal(before[[1, 2, 4, 5]], actions[[0, 1, 3, 4]])

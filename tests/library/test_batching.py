@@ -16,7 +16,7 @@ PRESENT = np.arange(32) % 3 == 0
 
 def test_padding_neither_makes_minibatches_nor_dilutes_them():
     minibatches = PaddedMinibatches(32, 5, tf.constant(PRESENT))
-    dealt = minibatches.deal(TensorRandom(0)).numpy()[: int(minibatches.count)]
+    dealt = minibatches.indices(TensorRandom(0)).numpy()[: int(minibatches.count)]
     assert (dealt >= 0).sum(1).tolist() == [4, 4, 3]
     assert sorted(dealt[dealt >= 0]) == np.flatnonzero(PRESENT).tolist()
 
@@ -24,7 +24,7 @@ def test_padding_neither_makes_minibatches_nor_dilutes_them():
 @pytest.mark.parametrize(("limit", "share", "size"), [(32, 0.5, 5), (3, 1.0, 3), (32, 0.01, 1)])
 def test_a_subsample_draws_its_share_of_the_present_steps_with_replacement(limit, share, size):
     subsample = Subsample(32, limit, tf.constant(PRESENT), share)
-    draws = np.array([subsample.deal(TensorRandom(key)).numpy()[0] for key in range(200)])
+    draws = np.array([subsample.indices(TensorRandom(key)).numpy()[0] for key in range(200)])
     assert ((draws >= 0).sum(1) == size).all() and set(draws[draws >= 0]) == set(np.flatnonzero(PRESENT))
     assert size == 1 or any(len(set(row[row >= 0])) < size for row in draws)
 

@@ -8,7 +8,7 @@ from library.step_kit import changed_parts, hyper_of, shaken, tensors
 from scipy import stats
 
 from rlcore import InputError
-from rlcore.memory.windows import Windows
+from rlcore.memory.batch import RecurrentContext, ReplayBatch
 from rlcore.ops import tf
 from rlcore.ops.initializers import initialize
 from rlcore.ops.random import TensorRandom
@@ -31,20 +31,25 @@ class Given:
         return tf.fill(shape, self.value)
 
 
-def windows(actions, inputs, reward=1.0, discount=0.25, **recurrent):
+def replayed(actions, inputs, reward=1.0, discount=0.25, context=None):
     """Two steps, of which the second is invalid. The discount is what two steps leave of 0.5."""
     arrays = {"actions": actions, "reward": [[reward, 99.0]], "discount": [[discount] * 2], "valid": [[1.0, 0.0]]}
     arrays = {name: x if name == "actions" else np.float32(x) for name, x in arrays.items()}
-    private = {"_internals": {}, "_first": None, "_later": None, "_burn_in": 0} | recurrent
-    return Windows(masks={}, next_masks={}, **tensors(arrays), _inputs=tensors({"state": inputs}), **private)
+    states = tensors({"states": {"state": inputs[:1]}, "next_states": {"state": inputs[1:]}})
+    return ReplayBatch(masks={}, next_masks={}, **tensors(arrays), **states, context=context)
 
 
 def several(algorithm):
     rng = np.random.default_rng(0)
     actions = {"a": rng.random((1, 2, 2), np.float32), "b": rng.random((1, 2), np.float32)}
     internals = {name: tf.zeros((2, *shape)) for name, shape in algorithm.internals.items()}
-    recurrent = {"_internals": internals, "_first": tf.zeros((2, 2), bool), "_later": tf.ones((1, 2), tf.int64)}
-    return windows(actions, rng.standard_normal((2, 2, 3), np.float32), **recurrent)
+    inputs, first, next_index = (
+        rng.standard_normal((2, 2, 3), np.float32),
+        tf.zeros((2, 2), bool),
+        tf.ones((1, 2), tf.int64),
+    )
+    context = RecurrentContext(tensors({"state": inputs}), internals, first, 0, next_index)
+    return replayed(actions, inputs, context=context if internals else None)
 
 
 def linear(kind, actor=(0, 0), critics=((0, 0), (0, 0)), slow_actor=0.0, slow_critics=((0, 0), (0, 0)), **agent):
@@ -58,14 +63,14 @@ def linear(kind, actor=(0, 0), critics=((0, 0), (0, 0)), slow_actor=0.0, slow_cr
             values |= {f"{prefix}/q{i}/head/kernel": [[slope]], f"{prefix}/q{i}/head/bias": [height]}
     first = initialize(algorithm.weights, 0)
     state = {n: np.float32(values.get(n, x * n.startswith("temperature"))) for n, x in first.items()}
-    batch = windows({"action": np.float32([[0.5, 0.5]])}, np.array([[0, 0], [1, 1]]))
+    batch = replayed({"action": np.float32([[0.5, 0.5]])}, np.array([[0, 0], [1, 1]]))
     return algorithm, tensors(state), batch, tensors(hyper_of(algorithm))
 
 
 def target_of(kind, noise=0, **agent):
     """Critics that say 0 move their height by 0.1 times the target."""
     algorithm, state, batch, hyper = linear(kind, **agent)
-    after, _, errors = algorithm.learn_values(state, batch, hyper, Given(noise))
+    after, _, errors = algorithm.update_critics(state, batch, hyper, Given(noise))
     target = 10 * after["critic/q0/head/bias"][0].numpy()
     np.testing.assert_allclose(errors[0, 0], abs(target), 1e-5)
     return target
@@ -98,7 +103,7 @@ def test_sac_target_adds_the_discounted_entropy_of_the_present_actors_sample():
 
 def test_twin_critics_each_learn_their_own_error_and_the_priority_is_the_mean():
     algorithm, state, batch, hyper = linear("td3", critics=[(2, 3), (0, -1)])
-    after, metrics, errors = algorithm.learn_values(state, batch, hyper, Given(0))
+    after, metrics, errors = algorithm.update_critics(state, batch, hyper, Given(0))
     assert (errors[0, 0], metrics["loss/value"]) == ((3 + 2) / 2, (9 + 4) / 2)
     np.testing.assert_allclose([after[f"critic/q{i}/head/bias"][0] for i in (0, 1)], [2.7, -0.8], 1e-6)
 
@@ -107,7 +112,7 @@ def test_twin_critics_each_learn_their_own_error_and_the_priority_is_the_mean():
 def test_actor_climbs_the_first_critic_or_for_sac_the_lower(kind, slope):
     agent = {"policy_delay": 1} if kind == "td3" else {}
     algorithm, state, batch, hyper = linear(kind, critics=[(3, 5), (-2, 1)], **agent)
-    after, _ = algorithm.learn_policy(state, batch, hyper, Given(0))
+    after, *_ = algorithm.update_actor(state, batch, hyper, Given(0))
     widening = [0.1 * 0.1] if kind == "sac" else []
     np.testing.assert_allclose(after["actor/head/action/bias"], [0.1 * slope, *widening], 1e-5)
 
@@ -118,11 +123,10 @@ def test_actor_and_critics_each_move_in_their_own_step_only(kind, recurrent):
     network = {"hidden": [8], "recurrent": recurrent, "recurrent_size": 2}
     algorithm = algorithm_on(SEVERAL, type=kind, network=network, l2_regularization=0.1, optimizer="adamw")
     state, batch, hyper = tensors(shaken(algorithm)), several(algorithm), tensors(hyper_of(algorithm, policy_delay=1))
-    after = algorithm.learn_values(state, batch, hyper, TensorRandom(0))[0]
+    after = algorithm.update_critics(state, batch, hyper, TensorRandom(0))[0]
     assert changed_parts(state, after) == {"critic", "optimizer/critic"}
-    after = algorithm.learn_policy(state, batch, hyper, TensorRandom(0))[0]
-    temperature = {"temperature", "optimizer/temperature"} if kind == "sac" else set()
-    assert changed_parts(state, after) == {"actor", "optimizer/actor"} | temperature
+    after = algorithm.update_actor(state, batch, hyper, TensorRandom(0))[0]
+    assert changed_parts(state, after) == {"actor", "optimizer/actor"}
 
 
 def test_td3_moves_actor_and_targets_once_in_each_delay_when_traced():
@@ -141,7 +145,7 @@ def test_temperature_rises_while_the_entropy_is_below_its_target_for_all_element
     state = initialize(algorithm.weights, 0)
     state |= {name: 0 * value for name, value in state.items() if name.startswith("actor/")}
     state |= {"actor/head/a/bias": np.float32([0, -2, 0, -2]), "actor/head/b/bias": np.float32([0, -2])}
-    after, metrics = algorithm.learn_policy(tensors(state), several(algorithm), tensors(hyper_of(algorithm)), Given(0))
+    after, metrics, _ = algorithm.step(tensors(state), several(algorithm), tensors(hyper_of(algorithm)), Given(0))
     entropy = -3 * log_density(0, 0, np.exp(-2))
     np.testing.assert_allclose(metrics["policy/entropy"], entropy, 1e-5)
     np.testing.assert_allclose(after["temperature/log"], np.log(0.1) + 0.1 * (3 * target_entropy - entropy), 1e-5)
@@ -153,7 +157,7 @@ def test_critic_is_not_linear_in_the_action_when_no_dense_layer_follows_it(after
     algorithm = algorithm_on(SEVERAL, type="ddpg", network=[{"type": "gru", "size": 2}, *after])
     line = np.float32([-1, 0, 1])
     p, actions = ForwardPass(NUMPY, shaken(algorithm), (3,), {}), {"a": np.stack([line, line], 1), "b": line}
-    (values,) = algorithm.critics.values(p, np.zeros((3, 2), np.float32), actions)
+    (values,) = algorithm.critics.apply(p, np.zeros((3, 2), np.float32), actions)
     assert abs(np.diff(values, 2)) > 1e-3
 
 
@@ -179,7 +183,7 @@ def test_naf_target_is_the_slow_value_and_the_best_action_moves_towards_a_better
     state = {name: 0 * value for name, value in initialize(algorithm.weights, 0).items()}
     state |= {"critic/value/kernel": np.float32([[1], [50]]), "target/critic/value/kernel": np.float32([[70], [8]])}
     state["critic/diagonal/bias"] = np.float32([np.log(np.expm1(2))])
-    batch = windows({"action": np.float32([[0.5, 0.5]])}, np.array([[0, 0], [1, 1]]))
+    batch = replayed({"action": np.float32([[0.5, 0.5]])}, np.array([[0, 0], [1, 1]]))
     after, _, errors = algorithm.step(tensors(state), batch, tensors(hyper_of(algorithm)), Given(0))
     error = (1 + 0.25 * 8) - (1 - 0.5 * (2 * 0.5) ** 2)
     found = errors[0, 0], after["critic/value/bias"][0], after["actor/head/action/bias"][0]

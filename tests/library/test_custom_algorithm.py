@@ -15,6 +15,7 @@ pytestmark = pytest.mark.quick
 
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "custom_algorithm.py"
 AWR = f"{EXAMPLE}:AWR"
+TINY = {"steps": 8, "rollout_steps": 1, "driver": "host"}
 
 
 def test_example_is_under_a_hundred_lines():
@@ -45,6 +46,11 @@ def test_example_learns_and_resumes_exactly_but_only_when_trusted(tmp_path, monk
     np.testing.assert_equal(resumed.policy().params, trainer.policy().params)
 
 
+def test_off_policy_example_learns():
+    with Trainer("CartPole-v1", f"{EXAMPLE.with_name('custom_off_policy.py')}:SoftQ", steps=10_000) as trainer:
+        assert trainer.fit().mean > 100  # Random actions reach 22.
+
+
 @pytest.mark.parametrize(
     ("setting", "message"),
     [
@@ -66,11 +72,39 @@ def mine(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     code = """
 from rlcore.algorithms.base import OnPolicy
+from rlcore.algorithms.networks import weights_of
+from rlcore.algorithms.ppo import PPO
+from rlcore.ops import TargetNetwork, tf
+from rlcore.config.on_policy import PPOSettings
 from rlcore.algorithms.td3 import TD3
 from rlcore.config.continuous import TD3Settings
 
-class Triple(TD3):
-    Settings, critic_count = TD3Settings, 3
+class Twin(TD3):
+    Settings = TD3Settings
+
+class Mine(PPO):
+    Settings = PPOSettings
+
+class Epochs(PPO):
+    class Settings(PPOSettings):
+        epochs: int = 2
+
+    def step(self, state, batch, hyper, random):
+        return state, {"clip": tf.constant(self.settings.clip_range)}
+
+class TwoTargets(Twin):
+    def __init__(self, settings, interface):
+        super().__init__(settings, interface)
+        self.weights = weights_of(TargetNetwork(self.actor.weights), TargetNetwork(self.critics.weights))
+
+class Forgetful(Twin):
+    def __init__(self, settings, interface):
+        super().__init__(settings, interface)
+        self.weights = weights_of(self.actor, self.critics, self.target)
+
+class Misshapen(Twin):
+    def step(self, state, batch, hyper, random):
+        return state, {"loss/value": 0.0}, tf.stack([batch.reward] * 3)
 
 class Stepless(OnPolicy):
     Settings = TD3Settings
@@ -80,18 +114,44 @@ class Stepless(OnPolicy):
 
 @pytest.mark.filterwarnings("error")
 def test_subclass_of_a_built_in_agent_keeps_its_name_and_settings_through_a_checkpoint(mine):
-    with Trainer("Pendulum-v1", "my_algorithms:Triple", policy_delay=3, memory={"capacity": 500}) as trainer:
+    with Trainer("Pendulum-v1", "my_algorithms:Twin", policy_delay=3, memory={"capacity": 500}) as trainer:
         trainer.save("checkpoint")
     with Trainer.load("checkpoint", trust=True) as loaded:
         agent = loaded.settings.agent
-    assert (agent.type, agent.policy_delay, loaded.settings.count) == ("my_algorithms:Triple", 3, 4)
+    assert (agent.type, agent.policy_delay, loaded.settings.count) == ("my_algorithms:Twin", 3, 4)
+
+
+def test_a_redeclared_setting_still_works_and_one_that_is_read_from_the_settings_is_never_stale(mine):
+    for clip_range in (0.25, 0.5):
+        reports = []
+        with Trainer("CartPole-v1", "my_algorithms:Epochs", **TINY, clip_range=clip_range) as trainer:
+            trainer.run(on_progress=reports.append)
+        assert (reports[-1].metrics["clip"], trainer.gradient_steps) == (clip_range, 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("TwoTargets", "Two parts keep 'target/age'"),
+        ("Forgetful", "'optimizer/critic/first' is not in the state"),
+        ("Misshapen", r"td_errors must be \[time, batch\], here \(1, 128\), not \(3, 1, 128\)"),
+    ],
+)
+def test_a_mistake_in_an_algorithm_is_named(mine, name, message):
+    with pytest.raises(InputError, match=message), Trainer("Pendulum-v1", f"my_algorithms:{name}", **TINY) as trainer:
+        trainer.run()
+
+
+def test_subclass_of_ppo_refuses_an_option_that_it_would_ignore(mine):
+    with pytest.raises(InputError, match=r"extends PPO, which has no agent\.per_component"):
+        Trainer("Pendulum-v1", "my_algorithms:Mine", per_component=True)
 
 
 @pytest.mark.parametrize(
     ("name", "message"),
     [
         ("absent.py:A", "Cannot import agent.type, absent.py:A.*no file"),
-        ("my_algorithms.py:Tripel", "Cannot import.*Tripel"),
+        ("my_algorithms.py:Twni", "Cannot import.*Twni"),
         ("my_algorithms.py:TD3", "settings model as `Settings`"),
         ("my_algorithms.py:TD3Settings", "subclass of Algorithm"),
         ("my_algorithms.py:Stepless", "must define step"),

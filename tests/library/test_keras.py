@@ -14,6 +14,7 @@ from library.keras_kit import Robot, sequential
 from library.kit import Spaces
 
 from rlcore import CheckpointError, InputError, Policy, RlcoreWarning, Trainer
+from rlcore.algorithms import build_algorithm
 from rlcore.config import Settings, resolve
 from rlcore.envs import inspect_environment
 from rlcore.ops import tf
@@ -22,7 +23,6 @@ from rlcore.ops.random import TensorRandom
 from rlcore.ops.tensors import TENSORFLOW
 from rlcore.policy.arrays import NUMPY
 from rlcore.policy.modules import ForwardPass
-from rlcore.training.build import build_learner
 
 KIT, X = keras_kit.__file__, np.random.default_rng(0).standard_normal((50, 3), np.float32)
 
@@ -30,7 +30,7 @@ KIT, X = keras_kit.__file__, np.random.default_rng(0).standard_normal((50, 3), n
 def built(source, seed=0, environment=Spaces):
     """The actor on this model, and its first weights."""
     given = {"environment": "-", "agent": {"network": {"keras": source}}, "training": {"seed": seed}}
-    actor = build_learner(resolve(Settings, given), inspect_environment(environment)).algorithm.actor
+    actor = build_algorithm(resolve(Settings, given), inspect_environment(environment)).actor
     return actor, initialize(actor.torso.weights, seed)
 
 

@@ -109,7 +109,7 @@ def test_mask_follows_the_first_source_that_has_one_through_wrappers(places, sou
     factory = factory_for(lambda: Turns(*places), max_episode_steps=9)
     interface = inspect_environment(factory)
     assert (interface.masks["action"].describe(), list(interface.states)) == (source, ["at"])
-    assert [step.seen.masks["action"][0].tolist() for step in steps(factory)] == [
+    assert [step.observations.masks["action"][0].tolist() for step in steps(factory)] == [
         [0, 1, 0],
         [0, 0, 1],
         [1, 0, 0],

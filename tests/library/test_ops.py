@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 
 from rlcore import InputError
-from rlcore.config import PPOSettings
+from rlcore.config import AGENTS, PPOSettings
 from rlcore.ops import loops, tensors, tf
+from rlcore.ops.hyperparameters import Hyperparameters, hyperparameter_names
 from rlcore.ops.initializers import initialize
 from rlcore.ops.losses import clipped_surrogate, huber
 from rlcore.ops.normalizers import updated_statistics
 from rlcore.ops.optimizers import Optimizer
 from rlcore.ops.returns import generalized_advantages, n_step_return, project_distribution
-from rlcore.ops.targets import Target
+from rlcore.ops.targets import TargetNetwork
 from rlcore.policy.modules import Weight
 from rlcore.policy.steps import statistics
 
@@ -28,7 +29,7 @@ def floats(values):
 
 
 def hyper_of(settings):
-    return {name: floats(value) for name, value in settings.runtime_values().items()}
+    return Hyperparameters({name: floats(value) for name, value in settings.runtime_values().items()})
 
 
 def test_advantages_stop_at_episode_ends_and_bootstrap_unless_terminated(build):
@@ -145,10 +146,13 @@ def test_huber_loss_turns_linear_beyond_delta(delta, value, slope):
     [(3, 1, [2, 2, 10, 10, 10, 10]), (1, 0.5, [6, 8, 9]), (2, 0.25, [2, 4, 4, 5.5])],
 )
 def test_target_moves_by_its_weight_at_its_frequency(frequency, weight, expected):
-    target, hyper = Target({"w": Weight((), 2)}), {"target_sync_frequency": frequency, "target_update_weight": weight}
-    state = initialize({**target.followed, **target.weights}, 0) | {"w": floats(10)}
+    target, hyper = (
+        TargetNetwork({"w": Weight((), 2)}),
+        {"target_sync_frequency": frequency, "target_update_weight": weight},
+    )
+    state = initialize({**target.online, **target.weights}, 0) | {"w": floats(10)}
     for value in expected:
-        state = target.follow(state, {name: floats(number) for name, number in hyper.items()})
+        state = target.update(state, Hyperparameters({name: floats(number) for name, number in hyper.items()}))
         assert (target.params(state)["w"], state["w"]) == (value, 10)
 
 
@@ -176,8 +180,8 @@ def test_weighted_statistics_ignore_padding():
     np.testing.assert_array_equal(tensors.standardize(floats([2, 2]), floats([1, 1])), [0, 0])
 
 
-def test_joint_sums_all_elements_of_all_actions():
-    np.testing.assert_array_equal(tensors.joint([tf.ones((1, 2)), tf.ones((1, 2, 3, 2))]), [[7, 7]])
+def test_sum_over_actions_takes_all_elements_of_all_actions():
+    np.testing.assert_array_equal(tensors.sum_over_actions([tf.ones((1, 2)), tf.ones((1, 2, 3, 2))]), [[7, 7]])
 
 
 def test_repeat_threads_its_carry_and_averages_metrics():
@@ -222,3 +226,10 @@ def test_weight_depends_on_the_seed_and_its_own_name_only():
 def test_unusable_initializer_names_its_weight(initializer):
     with pytest.raises(InputError, match="layer/kernel"):
         initialize({"layer/kernel": Weight((2, 2), initializer)}, 0)
+
+
+def test_the_typed_hyperparameters_are_those_that_the_agents_have():
+    names = {name for agent in AGENTS.values() for name in hyperparameter_names(agent()) if "." not in name}
+    assert set(Hyperparameters.__annotations__) == names
+    with pytest.raises(AttributeError, match="clip_range is not a numeric setting"):
+        _ = Hyperparameters(discount=0.9).clip_range

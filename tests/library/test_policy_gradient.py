@@ -6,6 +6,8 @@ from library.kit import algorithm_on
 from library.step_kit import MIXED, hyper_of, played, shaken, tensors
 from scipy import special, stats
 
+from rlcore.algorithms.ppo import PPO
+from rlcore.algorithms.tensorforce_options import TensorforcePolicyGradient
 from rlcore.ops import tf
 from rlcore.ops.initializers import initialize
 from rlcore.ops.random import TensorRandom
@@ -18,7 +20,10 @@ def objective(new, old, advantage, **agent):
     algorithm, new = algorithm_on(MIXED, **agent), tf.constant([[new]], tf.float32)
     with tf.GradientTape() as tape:
         tape.watch(new)
-        terms = algorithm.objective(new, np.float32([[old]]), tf.constant([[advantage]]), hyper_of(algorithm))
+        log_probs = new, tf.constant([[old]], tf.float32)
+        if isinstance(algorithm, PPO):
+            log_probs = [tf.reduce_sum(elements, -1) for elements in log_probs]
+        terms = algorithm.policy_loss(*log_probs, tf.constant([[advantage]]), hyper_of(algorithm))
     return {name: term.numpy().item() for name, term in terms.items()}, tape.gradient(terms["loss/policy"], new)[0, 0]
 
 
@@ -97,3 +102,17 @@ def test_vpg_without_a_baseline_has_no_critic_and_weights_by_the_return():
     after, metrics = algorithm.step(tensors(state), batch, tensors(hyper_of(algorithm)), TensorRandom(0))
     assert "loss/value" not in metrics
     assert algorithm.step(after, batch, tensors(hyper_of(algorithm)), None)[1]["loss/policy"] < metrics["loss/policy"]
+
+
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("distribution", ["gaussian", "squashed_gaussian", "beta"])
+@pytest.mark.parametrize("kind", ["ppo", "a2c"])
+def test_the_class_with_tensorforces_options_takes_the_same_step_while_they_are_off(kind, distribution, shared):
+    usual = algorithm_on(
+        MIXED, type=kind, entropy_weight=0.1, distribution=distribution, network={"hidden": [4], "shared": shared}
+    )
+    other, state = TensorforcePolicyGradient(usual.settings, usual.interface), shaken(usual)
+    start, hyper = tensors(shaken(usual, 0.4)), tensors(hyper_of(usual))
+    steps = [each.step(start, played(each, state), hyper, TensorRandom(0)) for each in (usual, other)]
+    assert isinstance(usual, PPO)
+    tf.nest.map_structure(np.testing.assert_array_equal, *steps)

@@ -74,7 +74,7 @@ def test_steps_give_the_worked_values_within_their_spec(spec, steps, episode, ex
         frames = None
         for observation, wanted in zip(episode, expected, strict=True):
             states = {"s": convert(np.broadcast_to(np.asarray(observation, spec.dtype), (*lead, *spec.shape)))}
-            frames = preprocessing.frames_after(xp, frames, states)
+            frames = preprocessing.next_frames(xp, frames, states)
             result = np.asarray(preprocessing.apply(xp, params, frames)["s"])
             assert (result.shape, result.dtype, output.shape) == (
                 lead + np.shape(wanted),
@@ -126,7 +126,7 @@ def test_saved_policy_preprocesses_raw_observations_as_training_does(tmp_path):
         states = {
             name: tf.constant(value[None]) for name, value in algorithm.interface.read_states(observation).items()
         }
-        frames = actor.preprocessing.frames_after(TENSORFLOW, frames, states)
+        frames = actor.preprocessing.next_frames(TENSORFLOW, frames, states)
         expected = actor.act(
             ForwardPass(TENSORFLOW, params, (1,), {}), actor.preprocessing.apply(TENSORFLOW, params, frames), {}
         )

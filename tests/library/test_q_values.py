@@ -6,8 +6,10 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from library.kit import Spaces, algorithm_on
 
 from rlcore import InputError, Policy
-from rlcore.memory.windows import Windows
+from rlcore.collectors.behavior_policy import epsilon_random
+from rlcore.memory.batch import ReplayBatch
 from rlcore.ops import tf
+from rlcore.ops.hyperparameters import Hyperparameters
 from rlcore.ops.initializers import initialize
 from rlcore.ops.random import TensorRandom
 from rlcore.ops.tensors import TENSORFLOW
@@ -15,7 +17,6 @@ from rlcore.policy import heads
 from rlcore.policy.arrays import NUMPY, NumpyRandom
 from rlcore.policy.modules import ForwardPass
 from rlcore.policy.specs import Spec
-from rlcore.training.exploration import epsilon_random
 
 pytestmark = pytest.mark.quick
 
@@ -58,11 +59,12 @@ def learn(online, target, action=0, mask=None, space=None, **agent):
         "discount": [[0.5, 0.5]],
         "next_masks": {} if mask is None else {"action": np.array([[mask, mask]], bool)},
         "valid": [[1.0, 0.0]],
-        "_inputs": {"state": np.array([[0, 1], [1, 1]])},
+        "states": {"state": np.array([[0, 1]])},
+        "next_states": {"state": np.array([[1, 1]])},
     }
-    batch = Windows(**{k: tensors(v) for k, v in arrays.items()}, _internals={}, _first=None, _later=None, _burn_in=0)
+    batch = ReplayBatch(**{k: tensors(v) for k, v in arrays.items()})
     hyper = {name: float(v) for name, v in algorithm.settings.runtime_values().items() if isinstance(v, int | float)}
-    state, metrics, errors = algorithm.step(tensors(state), batch, tensors(hyper), TensorRandom(0))
+    state, metrics, errors = algorithm.step(tensors(state), batch, Hyperparameters(tensors(hyper)), TensorRandom(0))
     return state, metrics["loss/value"].numpy(), errors[0, 0].numpy()
 
 

@@ -5,17 +5,15 @@ import logging
 import gymnasium as gym
 import numpy as np
 import pytest
-from library.kit import Spaces
 
 from rlcore import Trainer
-from rlcore.collectors.updates import Updater
+from rlcore.collectors.base import Collector, Rollout
+from rlcore.collectors.whole_episodes import WholeEpisodes
 from rlcore.config import Settings, resolve
-from rlcore.envs import inspect_environment
 from rlcore.memory import queue
 from rlcore.memory.batch import Batch
 from rlcore.memory.queue import EpisodeQueue
 from rlcore.ops import tf
-from rlcore.training.build import build_learner
 
 pytestmark = pytest.mark.quick
 
@@ -62,8 +60,8 @@ def test_no_step_is_lost_or_doubled_whenever_the_queue_is_emptied_or_saved():
                 running[copy] = []
         waiting.add(rollout(ages, ended, turn * copies * time))
         if turn % 3 == 0:
-            content, waiting = waiting.content(), EpisodeQueue(copies)
-            waiting.fill(content)
+            content, waiting = waiting.state_dict(), EpisodeQueue(copies)
+            waiting.load_state_dict(content)
         if len(waiting) >= (1 if turn == 19 else 5):
             found += episodes(waiting.take())
     assert found == wanted
@@ -95,35 +93,23 @@ def test_steps_are_padded_to_a_power_of_two(steps, size):
     np.testing.assert_array_equal(batch.valid[:, 0], np.float32(np.arange(size) < steps), strict=True)
 
 
-def updater():
-    """One that waits for three episodes, and the batches that it has learned from."""
-    settings = resolve(
-        Settings, {"environment": {"id": "-", "count": 2}, "agent": {"type": "vpg", "batch_episodes": 3}}
-    )
-    made, batches = Updater(build_learner(settings, inspect_environment(Spaces())), 0), []
+class Scripted(Collector):
+    """Two rollouts, in which two episodes end, and then two more."""
 
-    class Recording:
-        columns = ("gradient_steps",)
-
-        def run(self, state, memory, batch, values, counters):
-            batches.append(batch)
-            return {"weight": state["weight"] + 1}, tf.ones(1)
-
-    made.program = Recording()
-    return made, batches
+    def collect(self, state, hyper, index):
+        first = rollout([[0, 1, 0], [0, 0, 1]], ended=[1, 3])
+        return Rollout(rollout([[1, 0, 1], [2, 3, 0]], ended=[10, 14], first=10) if index else first, 6, {}, {})
 
 
-def test_update_waits_for_its_episodes_and_goes_on_from_its_position():
-    (first, batches), (second, copied) = updater(), updater()
-    assert first.position() == {}
-    state, metrics = first.learn({"weight": 0}, {}, rollout([[0, 1, 0], [0, 0, 1]], ended=[1, 3]), None, 0)
-    assert (state, metrics, batches) == ({"weight": 0}, {"gradient_steps": 0}, [])
-    second.restore(first.position() | {"number": np.zeros(2)})
-    for each in (first, second):
-        after = each.learn(state, {}, rollout([[1, 0, 1], [2, 3, 0]], ended=[10, 14], first=10), None, 1)
-        assert after == ({"weight": 1}, {"gradient_steps": 1})
-    assert episodes(*batches) == [[0, 1], [3], [2, 10], [4, 5, 13, 14]]
-    tf.nest.map_structure(lambda a, b: np.testing.assert_array_equal(a, b, strict=True), batches, copied)
+def test_collector_waits_for_its_episodes_and_goes_on_from_its_saved_state():
+    given = {"environment": {"id": "-", "count": 2}, "agent": {"type": "vpg", "batch_episodes": 3}}
+    first, second = (WholeEpisodes(Scripted(), resolve(Settings, given)) for _ in range(2))
+    assert first.state_dict() == {}
+    assert first.collect({}, {}, 0) == (None, 6, {}, {})
+    second.load_state_dict(first.state_dict() | {"number": np.zeros(2)})
+    batch, copied = (each.collect({}, {}, 1).batch for each in (first, second))
+    assert episodes(batch) == [[0, 1], [3], [2, 10], [4, 5, 13, 14]]
+    tf.nest.map_structure(lambda a, b: np.testing.assert_array_equal(a, b, strict=True), batch, copied)
 
 
 def test_run_in_which_too_few_episodes_end_says_that_it_learned_nothing(caplog):

@@ -1,4 +1,4 @@
-"""Replay memory and its windows, against a plain list of the episodes that were played."""
+"""The replay buffer and its batches, against a plain list of the episodes that were played."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -9,11 +9,13 @@ from gymnasium.spaces import Box
 from library.kit import Spaces, algorithm_on, random_params
 
 from rlcore import InputError
+from rlcore.algorithms.networks import current_features, next_features
 from rlcore.memory import priorities, store
 from rlcore.memory.batch import Batch
-from rlcore.memory.replay import Places, Replay
-from rlcore.memory.windows import Span, read_windows
+from rlcore.memory.replay import Replay, Rows
+from rlcore.memory.sampling import SequenceSpec, read_batch
 from rlcore.ops import tf
+from rlcore.ops.hyperparameters import Hyperparameters
 from rlcore.ops.random import TensorRandom
 from rlcore.policy.arrays import NUMPY
 from rlcore.policy.modules import ForwardPass, Module
@@ -25,7 +27,9 @@ pytestmark = pytest.mark.quick
 
 COPIES, LENGTH, STEPS, DISCOUNT = 3, 23, 4, 0.5
 TORSO = torso("t", {"x": Spec("float")}, {"branches": {}, "layers": [{"type": "gru", "size": 2}]})
-PARAMS = {name: 0.5 * value for name, value in random_params({n: w.shape for n, w in TORSO.weights.items()}).items()}
+PARAMS = {
+    name: 0.5 * value for name, value in random_params({n: batch.shape for n, batch in TORSO.weights.items()}).items()
+}
 STACK = Module(lambda p, x: tf.reshape(tf.stack([x["past/2/x"], x["past/1/x"], x["x"]], -1), (-1, 3)), (3,))
 
 
@@ -61,10 +65,10 @@ class Episode:
 class Game:
     """Plays episodes that terminate, are cut short or are abandoned, in rollouts that may end early."""
 
-    def __init__(self, span, prioritized=False, recurrent=False):
+    def __init__(self, spec, prioritized=False, recurrent=False):
         fields = {"states/x": ((), "float32"), "masks/a": ((4,), "bool"), "actions/a": ((), "int64")}
         fields |= {"internals/t/0/h": ((2,), "float32")} if recurrent else {}
-        self.span, self.replay = span, Replay(fields, COPIES * LENGTH - 1, COPIES, span.past, prioritized)
+        self.spec, self.replay = spec, Replay(fields, COPIES * LENGTH - 1, COPIES, spec.past, prioritized)
         self.variables, self.head = store.allocate(self.replay.layout, True), tf.constant([-1] * COPIES, tf.int64)
         self.rng, self.count = np.random.default_rng(0), 0
         self.rows = [[] for _ in range(COPIES)]
@@ -104,29 +108,29 @@ class Game:
         return [
             (copy, position)
             for copy, rows in enumerate(self.rows)
-            for position in range(len(rows) - LENGTH + self.span.past if len(rows) > LENGTH else 0, len(rows) - 1)
+            for position in range(len(rows) - LENGTH + self.spec.past if len(rows) > LENGTH else 0, len(rows) - 1)
         ]
 
-    def windows(self, horizon, preprocess=dict):
-        start = Places(*tf.unstack(tf.constant(self.drawable(), tf.int64), axis=1))
-        hyper = {"discount": tf.constant(DISCOUNT), "horizon": tf.constant(float(horizon))}
-        return read_windows(self.replay, self.variables, self.head, start, self.span, hyper, preprocess, lambda r: r)
+    def batch(self, horizon, preprocess=dict):
+        start = Rows(*tf.unstack(tf.constant(self.drawable(), tf.int64), axis=1))
+        hyper = Hyperparameters({"discount": tf.constant(DISCOUNT), "horizon": tf.constant(float(horizon))})
+        return read_batch(self.replay, self.variables, self.head, start, self.spec, hyper, preprocess, lambda r: r)
 
-    def steps_of(self, windows):
-        """Each valid index of the windows, with its episode and age. No other index has any weight."""
+    def steps_of(self, batch):
+        """Each valid index of the batch, with its episode and age. No other index has any weight."""
         for index, (copy, start) in enumerate(self.drawable()):
-            for time, weight in enumerate(np.asarray(windows.valid[:, index])):
+            for time, weight in enumerate(np.asarray(batch.valid[:, index])):
                 assert weight == self.is_step(copy, start + time)
                 if weight:
                     yield (time, index), *self.rows[copy][start + time]
 
     def draw(self, size):
-        places, priority = self.replay.draw(self.variables, self.head, size, TensorRandom(self.count))
+        places, priority = self.replay.sample(self.variables, self.head, size, TensorRandom(self.count))
         return list(zip(places.copy.numpy().tolist(), places.position.numpy().tolist(), strict=True)), priority.numpy()
 
 
 def test_every_observation_is_stored_once_and_the_oldest_go_first():
-    game = Game(Span(0, 1, 1, {}))
+    game = Game(SequenceSpec(0, 1, 1, {}))
     for _ in range(25):
         game.play()
         kept = store.content(game.variables, game.replay.rows_in_use(game.head.numpy()))["states/x"]
@@ -137,15 +141,24 @@ def test_every_observation_is_stored_once_and_the_oldest_go_first():
 
 @pytest.mark.parametrize("horizon", [1, 3])
 def test_returns_frame_stacks_and_masks_stay_within_their_episode(horizon):
-    game, discounts = Game(Span(0, 1, 3, {"x": 2})), set()
+    game, discounts = Game(SequenceSpec(0, 1, 3, {"x": 2})), set()
     for _ in range(20):
         game.play()
-        w = game.windows(horizon)
-        now, later = (np.asarray(look(STACK, {}, None)[1])[None] for look in (w.now, w.later))
+        batch = game.batch(horizon)
+        now, later = (np.asarray(look(STACK, {}, batch, None)[1])[None] for look in (current_features, next_features))
         found = [
-            np.asarray(x) for x in (now, later, w.reward, w.discount, w.actions["a"], w.masks["a"], w.next_masks["a"])
+            np.asarray(x)
+            for x in (
+                now,
+                later,
+                batch.reward,
+                batch.discount,
+                batch.actions["a"],
+                batch.masks["a"],
+                batch.next_masks["a"],
+            )
         ]
-        for at, episode, age in game.steps_of(w):
+        for at, episode, age in game.steps_of(batch):
             total, discount, end = episode.target(age, horizon)
             x, masks = episode.seen[age], mask_of([episode.seen[age], episode.seen[end]]).tolist()
             expected = [episode.stack(age), episode.stack(end), total, discount, x, *masks]
@@ -155,17 +168,22 @@ def test_returns_frame_stacks_and_masks_stay_within_their_episode(horizon):
 
 
 @pytest.mark.parametrize(("burn_in", "length"), [(0, 1), (0, 4), (3, 4)])
-def test_recurrent_windows_give_what_stepping_through_each_episode_gives(burn_in, length):
-    game = Game(Span(burn_in, length, 2, {}), recurrent=True)
+def test_recurrent_sequences_give_what_stepping_through_each_episode_gives(burn_in, length):
+    game = Game(SequenceSpec(burn_in, length, 2, {}), recurrent=True)
     for _ in range(4):
         for _ in range(4):
             game.play()
-        w = game.windows(2, lambda frames: {"x": tf.sin(frames["x"])})
-        now, later = (np.reshape(look(TORSO, PARAMS, None)[1], (length, -1, 2)) for look in (w.now, w.later))
-        reward, discount, next_masks = map(np.asarray, (w.reward, w.discount, w.next_masks["a"]))
-        for at, episode, age in game.steps_of(w):
+        batch = game.batch(2, lambda frames: {"x": tf.sin(frames["x"])})
+        now, later = (
+            np.reshape(look(TORSO, PARAMS, batch, None)[1], (length, -1, 2))
+            for look in (current_features, next_features)
+        )
+        reward, discount, next_masks = map(np.asarray, (batch.reward, batch.discount, batch.next_masks["a"]))
+        states = np.stack([batch.states["x"], batch.next_states["x"]], -1)
+        for at, episode, age in game.steps_of(batch):
             *target, end = episode.target(age, 2)
             assert [reward[at], discount[at], *next_masks[at]] == [*target, *mask_of(episode.seen[end])]
+            np.testing.assert_allclose(states[at], np.sin([episode.seen[age], episode.seen[end]]), atol=1e-5)
             np.testing.assert_allclose(
                 [now[at], later[at]], [episode.hidden[age + 1], episode.hidden[end + 1]], atol=1e-5
             )
@@ -173,13 +191,13 @@ def test_recurrent_windows_give_what_stepping_through_each_episode_gives(burn_in
 
 def test_burn_in_passes_no_gradient_to_the_weights():
     def gradients(burn_in):
-        game, params = Game(Span(burn_in, 2, 1, {}), recurrent=True), tf.nest.map_structure(tf.constant, PARAMS)
+        game, params = Game(SequenceSpec(burn_in, 2, 1, {}), recurrent=True), tf.nest.map_structure(tf.constant, PARAMS)
         game.play()
         game.play()
-        w = game.windows(1, lambda frames: {"x": tf.sin(frames["x"])})
+        batch = game.batch(1, lambda frames: {"x": tf.sin(frames["x"])})
         with tf.GradientTape() as tape:
             tape.watch(params)
-            loss = tf.reduce_sum(w.now(TORSO, params, None)[1] * tf.reshape(w.valid, (-1, 1)))
+            loss = tf.reduce_sum(current_features(TORSO, params, batch, None)[1] * tf.reshape(batch.valid, (-1, 1)))
         return tape.gradient(loss, params)["t/0/recurrent"].numpy()
 
     assert gradients(0).all()
@@ -187,7 +205,7 @@ def test_burn_in_passes_no_gradient_to_the_weights():
 
 
 def test_uniform_draws_are_even_over_all_copies_and_avoid_the_seam():
-    game = Game(Span(1, 1, 1, {"x": 2}))
+    game = Game(SequenceSpec(1, 1, 1, {"x": 2}))
     for _ in range(16):
         game.play()
         wanted = game.drawable()
@@ -197,7 +215,7 @@ def test_uniform_draws_are_even_over_all_copies_and_avoid_the_seam():
 
 
 def test_prioritised_draws_follow_the_priorities_and_take_only_steps_with_a_past():
-    game, given = Game(Span(1, 1, 1, {"x": 2}), prioritized=True), {}
+    game, given = Game(SequenceSpec(1, 1, 1, {"x": 2}), prioritized=True), {}
     for _ in range(16):
         game.play()
         drawn, priority = game.draw(10_000)
@@ -208,7 +226,7 @@ def test_prioritised_draws_follow_the_priorities_and_take_only_steps_with_a_past
         np.testing.assert_allclose(list(counts.values()), 10_000 * weights / weights.sum(), atol=2.1)
         np.testing.assert_array_equal(priority, [given.get(place, 1) for place in drawn])
         changed = {place: float(game.rng.integers(1, 9)) for place in list(counts)[::3]}
-        slots = game.replay.slots(Places(*np.transpose(list(changed))))
+        slots = game.replay.slots(Rows(*np.transpose(list(changed))))
         game.replay.prioritize(game.variables, slots, np.float32(list(changed.values())))
         given |= changed
 
@@ -221,14 +239,14 @@ def test_sum_tree_never_draws_an_empty_slot_even_at_the_very_ends(slots):
         priorities.set_priorities(levels, tf.range(slots, dtype=tf.int64), written)
     ends = np.cumsum(values, dtype=float) / values.sum(dtype=float)
     shares = np.float32([0, 1, *ends[:2000], *rng.random(2000)])
-    drawn, priority = map(np.asarray, priorities.draw(levels, tf.constant(shares)))
+    drawn, priority = map(np.asarray, priorities.sample(levels, tf.constant(shares)))
     assert (priority > 0).all() and (priority == values[drawn]).all()
     assert (np.r_[0, ends][drawn] - 1e-5 <= shares).all() and (shares <= ends[drawn] + 1e-5).all()
 
 
 def test_content_copies_nothing_and_fills_another_memory_piece_by_piece(monkeypatch):
     monkeypatch.setattr(store, "_CHUNK_BYTES", 20)
-    game = Game(Span(0, 1, 1, {}), prioritized=True)
+    game = Game(SequenceSpec(0, 1, 1, {}), prioritized=True)
     game.play()
     rows = game.replay.rows_in_use(game.head.numpy())
     content, other = store.content(game.variables, rows), store.allocate(game.replay.layout, True)

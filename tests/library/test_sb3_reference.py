@@ -15,12 +15,13 @@ from gymnasium.spaces import Box, Discrete
 from library.kit import Spaces
 from library.step_kit import hyper_of, tensors
 
+from rlcore.algorithms import build_algorithm
 from rlcore.config import Settings, resolve
 from rlcore.envs import inspect_environment
 from rlcore.memory import store
 from rlcore.memory.batch import Batch
 from rlcore.ops import tf
-from rlcore.training.build import build_learner
+from rlcore.training.core import build_learner
 
 pytestmark = pytest.mark.quick
 
@@ -71,7 +72,7 @@ def prepared_inputs(case, agent):
     }
     settings = resolve(Settings, {"environment": {"id": "-", "count": copies}, "agent": agent})
     action_space = Box(-1, 1, (2,)) if arrays["actions"].dtype == np.float32 else Discrete(3)
-    learner = build_learner(settings, inspect_environment(Spaces(action_space=action_space)))
+    learner = build_learner(build_algorithm(settings, inspect_environment(Spaces(action_space=action_space))), settings)
     state = learner.initial_state(0) | {name: as_array(values) for name, values in case["before"].items()}
     for field, name in {"states": "state", "next_states": "state", "actions": "action"}.items():
         arrays[field] = {name: arrays[field]}
@@ -89,7 +90,7 @@ def update(case, agent, random):
 
 
 def replay_update(case, agent, noise=()):
-    """The same for an agent with a replay memory, which is made to draw the transitions that SB3 drew."""
+    """The same for an agent with a replay buffer, which is made to draw the transitions that SB3 drew."""
     # The memory has a row for each transition, and after each episode one more for its last observation.
     done = np.ravel(case["rollout"]["terminated"]) | np.ravel(case["rollout"]["truncated"])
     rows = np.arange(len(done)) + np.cumsum(done) - done

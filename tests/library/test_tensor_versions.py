@@ -8,7 +8,7 @@ from scipy import stats
 
 from rlcore import InputError
 from rlcore.envs import factory_for, inspect
-from rlcore.envs.matching import Compilable
+from rlcore.envs.compilable import Compilable
 from rlcore.ops import tf
 from rlcore.ops.random import TensorRandom
 

@@ -105,7 +105,7 @@ def test_step_improves_the_objective_and_uses_its_bound_without_passing_it(netwo
 
 def test_step_is_the_damped_natural_gradient():
     algorithm, state, batch = setting(normalize_advantages=False, damping=0.5, conjugate_gradient_steps=12)
-    after, metrics = algorithm.learn_policy(state, batch, tensors(hyper_of(algorithm)))
+    after, metrics = algorithm.update_policy(state, batch, tensors(hyper_of(algorithm)))
     start = np.float64(vector_of(algorithm, state))
     slope = np.array([gain_and_kl(algorithm, start, start + step, batch)[0] for step in 1e-6 * np.eye(len(start))])
     natural = np.linalg.solve(fisher_matrix(algorithm, start, arrays(batch)) + 0.5 * np.eye(len(start)), slope / 1e-6)
@@ -120,7 +120,7 @@ def test_step_is_the_damped_natural_gradient():
 def test_failed_line_search_leaves_the_policy_as_it_was(advantage, max_kl):
     algorithm, state, batch = setting(max_kl=max_kl, line_search_steps=2, conjugate_gradient_steps=2)
     batch = batch._replace(extras=batch.extras | {"advantage": advantage * batch.extras["advantage"]})
-    after, metrics = algorithm.learn_policy(state, batch, tensors(hyper_of(algorithm)))
+    after, metrics = algorithm.update_policy(state, batch, tensors(hyper_of(algorithm)))
     assert not changed_parts(state, after) and metrics["policy/step_share"] == metrics["policy/kl"] == 0
     assert np.isfinite(list(metrics.values())).all()
 

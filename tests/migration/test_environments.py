@@ -90,7 +90,7 @@ def test_a_real_gym_0_26_environment_trains():
 
     assert gym.__version__.startswith("0.26")
     with rlcore.Trainer("gym:CartPole-v1", "ppo", 20_000) as trainer:
-        assert isinstance(trainer._driver._episodes.pool.copies[0].env.unwrapped.gym_env.unwrapped, gym.Env)
+        assert isinstance(trainer._core.collector._episodes.envs.copies[0].env.unwrapped.gym_env.unwrapped, gym.Env)
         assert trainer.driver == "host" and trainer.fit().mean > 150
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -43,7 +44,7 @@ def batches(agent):
         found.append(batch)
         return state, {"gradient_steps": np.ones(1)}
 
-    agent._driver._updater.update = update
+    agent._core.compiled = SimpleNamespace(update=update)
     return found
 
 
@@ -188,7 +189,7 @@ def test_a_refused_call_says_why_and_changes_nothing(case):
     for each in (agent, other):
         each.observe(1)
     assert agent.act([X, X], parallel=[0, 1]) == other.act([X, X], parallel=[0, 1])
-    assert not differences(agent._driver.position(), other._driver.position())
+    assert not differences(agent._collector.state_dict(), other._collector.state_dict())
 
 
 def test_a_final_state_may_allow_no_action():

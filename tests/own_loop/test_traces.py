@@ -64,7 +64,7 @@ def test_tensorforces_traces_load_as_they_are(version, states, tmp_path):
     assert "trace-9-" in first.file.path
     assert (first.file.episodes, first.file.steps, first.file.reward_sum) == (2, 5, 15)
     assert first.actions["throttle"].tolist() == [0.5] * 5 and first.last.states["clock"].tolist() == [1, 4]
-    assert list(first.seen.masks) == (["move"] if version == "0.5" else [])
+    assert list(first.observations.masks) == (["move"] if version == "0.5" else [])
 
 
 @pytest.mark.parametrize("keys", [("states", "actions"), ("state", "action")])
@@ -174,7 +174,7 @@ def test_an_agents_recording_of_every_kind_of_space_fills_another_agents_memory(
     assert offsets == (-2, -1, 0, 1, 2)
     pupil = create_rich("dqn", parallel_interactions=2)
     done = pupil.pretrain(tmp_path, gradient_steps=2)
-    memory = {name: variable.numpy()[:-1] for name, variable in pupil._engine.memory.items()}
+    memory = {name: variable.numpy()[:-1] for name, variable in pupil._core.memory.items()}
     stored = memory["is_step"]
     assert (done.episodes, done.steps) == (agent.episodes, stored.sum())
     assert memory["reward"][stored].sum() == pytest.approx(sum(agent.recent_returns), rel=1e-4)
@@ -191,7 +191,7 @@ def test_every_agent_clones_a_controller(kind, tmp_path):
     agent = create(kind, environment=env)
     agent.pretrain(tmp_path, gradient_steps=150, learning_rate=0.02)
     assert rlcore.evaluate(agent.policy(), env).mean == 7 and agent.timesteps == 0
-    state = agent._engine.arrays(agent._engine.state)
+    state = agent._core.arrays(agent._core.state)
     assert all((state[name] == state[name.removeprefix("target/")]).all() for name in state if "target/actor" in name)
 
 
@@ -229,7 +229,7 @@ def test_cloning_alone_balances_the_pole_and_the_clone_can_be_the_best_policy(ba
 def test_demonstrations_fill_a_trainers_memory_and_count_towards_its_start(driver, tmp_path):
     demonstrate(tmp_path, environments.Probe(), lambda shown: int(shown[0] > 0), 20)
     trainer = make_probe("Probe", "dqn", driver, training={"demonstrations": {"folder": tmp_path, "gradient_steps": 0}})
-    memory = trainer._engine.memory
+    memory = trainer._core.memory
     assert memory["is_step"].numpy()[:-1].sum() == memory["reward"].numpy()[:-1].sum() == 140
     trainer.run(ROLLOUT)
     assert trainer.updates == 1

@@ -1,4 +1,4 @@
-"""A baseline and an agent with a replay memory go through the same pipeline as PPO."""
+"""A baseline and an agent with a replay buffer go through the same pipeline as PPO."""
 
 import json
 import subprocess

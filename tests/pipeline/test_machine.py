@@ -81,7 +81,7 @@ def test_a_containers_memory_limit_is_seen(line, folder, files, tmp_path, monkey
 
 def test_what_exceeds_ulimit_is_refused_before_it_is_allocated(regular):
     memory, network = regular.python(UNDER_ULIMIT).splitlines()
-    for line, what in ((memory, "The replay memory"), (network, "The network with its optimiser")):
+    for line, what in ((memory, "The replay buffer"), (network, "The network with its optimiser")):
         assert line.startswith(f"{what} needs ") and "limit of 8.0 GB that `ulimit -v` sets" in line
         assert line.endswith("True") and "GPU" not in line
 

@@ -173,7 +173,7 @@ import json, threading
 from flows.executors.orders import Order
 from flows.executors.work import work
 from flows.experiment import load_experiment
-from rlcore.collectors.programs import _programs
+from rlcore.algorithms.programs import _programs
 
 changes = [{"training": {"seed": seed}} for seed in range(5)]
 changes += [{"agent": {"learning_rate": n / 100}} for n in range(1, 6)]

@@ -53,7 +53,7 @@ def test_a_replay_memory_holds_the_latest_rows_and_draws_only_steps_that_happene
     kept = store.content(variables, replay.rows_in_use(head.numpy()))["states/x"]
     assert sorted(kept[kept != 0]) == sorted(x for rows in latest for x in rows)
 
-    places, _ = replay.draw(variables, head, 400, TensorRandom(0))
+    places, _ = replay.sample(variables, head, 400, TensorRandom(0))
     x, reward, is_step = (replay.read(variables, name, places).numpy() for name in ("states/x", "reward", "is_step"))
     after = replay.read(variables, "states/x", places.shifted(1)).numpy()
     steps = {pair for rows in latest for pair in pairwise(rows) if pair[0] > 0}
@@ -67,8 +67,8 @@ def test_a_queue_gives_each_ended_episode_once_and_whole_whenever_it_is_saved(en
     for rollout, save in zip(rollouts, saves, strict=False):
         queue.add(rollout)
         if save:
-            content, queue = queue.content(), EpisodeQueue(ends.shape[2])
-            queue.fill(content)
+            content, queue = queue.state_dict(), EpisodeQueue(ends.shape[2])
+            queue.load_state_dict(content)
     if len(queue):
         batch = queue.take()
         valid = batch.valid > 0
@@ -85,6 +85,6 @@ def test_a_sum_tree_draws_as_a_search_through_the_running_total_does(slots, data
         plain[list(change)] = list(change.values())
         priorities.set_priorities(levels, tf.constant(list(change), tf.int64), np.float32(list(change.values())))
     middles = np.arange(plain.sum()) + 0.5
-    drawn, priority = priorities.draw(levels, tf.constant(middles / plain.sum(), tf.float32))
+    drawn, priority = priorities.sample(levels, tf.constant(middles / plain.sum(), tf.float32))
     np.testing.assert_array_equal(drawn, np.searchsorted(plain.cumsum(), middles))
     np.testing.assert_array_equal(priority, plain[drawn])

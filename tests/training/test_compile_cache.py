@@ -23,7 +23,7 @@ for _ in range(int(sys.argv[1])):  # Whatever a process has done before makes no
     tf.function(lambda x: x + 1)(tf.zeros(2))
 trainer = Trainer("CartPole-v1", "ppo", 512, batch_size=64, epochs=2, learning_rate=float(sys.argv[2]))
 trainer.run()
-weights = trainer._engine.arrays(sorted(trainer._engine.state))
+weights = trainer._core.arrays(sorted(trainer._core.state))
 print(json.dumps(hashlib.sha256(b"".join(map(bytes, map(memoryview, weights.values())))).hexdigest()))
 """
 

@@ -67,7 +67,7 @@ def test_training_selection_and_the_score_play_different_days_and_a_resume_goes_
 
 def test_a_generator_that_is_seeded_once_gives_each_copy_and_evaluation_other_episodes():
     trainer = trainer_on(habits.OwnGenerator, "dqn")
-    assert len(np.unique(trainer._driver.position()["states/state"][:, 2])) == COUNT
+    assert len(np.unique(trainer._core.collector.state_dict()["states/state"][:, 2])) == COUNT
     score = trainer.fit()
     assert (score.mean, score.repeats) == (7, 0)
 

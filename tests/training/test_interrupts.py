@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from agents import DRIVERS, RICH, ROLLOUT, cases, differences, driver_of, make_probe, make_rich, whole_state
+from agents import DRIVERS, RICH, ROLLOUT, cases, differences, make_probe, make_rich, whole_state
 
 import rlcore
 
@@ -17,8 +17,8 @@ def _usual_handler():
 
 
 def press(trainer, times, monkeypatch):
-    """Ctrl-C comes when the driver has moved the environments and the memory, but nothing is counted yet."""
-    advance = driver_of(trainer).advance
+    """Ctrl-C comes when the environments and the memory have changed, but nothing is counted yet."""
+    advance = trainer._core._collect_and_learn
 
     def interrupted(*arguments):
         result = advance(*arguments)
@@ -27,7 +27,7 @@ def press(trainer, times, monkeypatch):
         return result
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(driver_of(trainer), "advance", interrupted)
+        patch.setattr(trainer._core, "_collect_and_learn", interrupted)
         trainer.run()
 
 

@@ -14,7 +14,7 @@ from agents import (
     share_program,
 )
 
-from rlcore.collectors import programs
+from rlcore.algorithms import programs
 
 
 @pytest.mark.parametrize("environment", [environments.Probe, "CartPole-v1"])

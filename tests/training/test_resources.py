@@ -1,4 +1,4 @@
-"""Long runs and sweeps hold on to nothing, and compiled code never copies the replay memory."""
+"""Long runs and sweeps hold on to nothing, and compiled code never copies the replay buffer."""
 
 import gc
 import re
@@ -8,7 +8,7 @@ from unittest import mock
 
 import psutil
 import pytest
-from agents import AGENTS, DRIVERS, ROLLOUT, cases, driver_of, make_probe, memory, traces
+from agents import AGENTS, DRIVERS, ROLLOUT, cases, make_probe, memory, program_of, traces
 
 MEGABYTE = 2**20
 
@@ -70,7 +70,7 @@ def test_the_compiled_program_copies_no_part_of_the_memory(driver, prioritized):
     settings = {"capacity": 50_000, "prioritized": prioritized}
     trainer = make_probe("Probe", "dqn", driver, memory=settings, preprocessing=[{"type": "sequence", "length": 2}])
     rows = {variable.shape[0] for variable in memory(trainer).values() if variable.shape[0] > 1000}
-    program = driver_of(trainer).program
+    program = program_of(trainer)
     with mock.patch.object(program, "run", side_effect=InterruptedError) as run, pytest.raises(InterruptedError):
         trainer.run()
     text = program.run.traced.experimental_get_compiler_ir(*run.call_args.args)(stage="optimized_hlo")

@@ -43,8 +43,8 @@ def test_training_selection_and_scoring_play_different_episodes(monkeypatch):
 def test_fit_evaluates_every_round_that_ends_from_where_it_starts(done, evaluated, monkeypatch):
     trainer = make_probe("Probe", steps=5 * ROLLOUT, evaluation={"every": 2 * ROLLOUT})
     trainer.run(done * ROLLOUT)
-    seen, evaluate = [], trainer.evaluate
-    monkeypatch.setattr(trainer, "evaluate", lambda: (seen.append(trainer.updates), evaluate()))
+    seen, evaluate = [], trainer._selector.evaluate
+    monkeypatch.setattr(trainer._selector, "evaluate", lambda: (seen.append(trainer.updates), evaluate()))
     trainer.fit()
     trainer.fit()
     assert seen == evaluated

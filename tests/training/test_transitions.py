@@ -41,9 +41,9 @@ def test_no_replayed_return_crosses_into_the_next_episode(agent, driver, recurre
     options = {"discount": 0.5, "section": {"max_episode_steps": length}, **AGENTS[agent].brief}
     trainer = make_probe("Endless", agent, driver, recurrent=recurrent, **options)
     found = set()
-    for _, windows, *_ in recorded_calls(trainer, 4, "algorithm", "step"):
-        valid = windows.valid.numpy() > 0
-        found |= set(zip(windows.reward.numpy()[valid], windows.discount.numpy()[valid], strict=True))
+    for _, batch, *_ in recorded_calls(trainer, 4, "algorithm", "step"):
+        valid = batch.valid.numpy() > 0
+        found |= set(zip(batch.reward.numpy()[valid], batch.discount.numpy()[valid], strict=True))
 
     def summed(time, steps):
         return sum(0.5**k for k in range(steps) if time + k), 0.5**steps
@@ -59,8 +59,8 @@ def test_no_replayed_return_crosses_into_the_next_episode(agent, driver, recurre
 def test_a_scheduled_horizon_sets_how_many_rewards_a_return_sums(driver):
     horizon = {"type": "piecewise", "unit": "updates", "boundaries": [0, 1], "values": [1, 3, 2]}
     trainer = make_probe("Endless", "dqn", driver, discount=0.5, horizon=horizon, gradient_steps=1)
-    windows = [arguments[1] for arguments in recorded_calls(trainer, 4, "algorithm", "step")]
-    assert [(np.max(each.reward), np.min(each.discount)) for each in windows] == [(1, 0.5), (1.75, 0.125), (1.5, 0.25)]
+    batches = [arguments[1] for arguments in recorded_calls(trainer, 4, "algorithm", "step")]
+    assert [(np.max(each.reward), np.min(each.discount)) for each in batches] == [(1, 0.5), (1.75, 0.125), (1.5, 0.25)]
 
 
 @pytest.mark.parametrize(("recurrent", "batch_size"), [(None, 64), ("gru", 64), ("gru", 3)])

@@ -1,4 +1,4 @@
-"""The episodes of the user's own loop: one lane for each `parallel` index, and batches from their steps."""
+"""The running episodes of the user's own loop, one slot for each `parallel` index, and batches from their steps."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rlcore.collectors.behavior_policy import BehaviorPolicy
 from rlcore.envs.vector import Columns, Observations
 from rlcore.memory.batch import Batch, from_arrays, to_arrays
 from rlcore.policy.arrays import Arrays, prefixed, under
-from rlcore.training.build import Learner
 
 
 class Step(NamedTuple):
-    """A transition whose arrays have one row. Until the next state is known, its own stands in."""
+    """A transition whose arrays have one row. Until the next state is known, `next_frames` repeats `frames`."""
 
     frames: Arrays
     masks: Arrays
@@ -26,10 +26,11 @@ class Step(NamedTuple):
     next_masks: Arrays
     reward: float = 0.0
     terminal: int = 0
+    """1 if the episode terminated, and 2 if it was truncated."""
 
 
-class Phase(IntEnum):
-    """What a lane's latest step lacks."""
+class Awaiting(IntEnum):
+    """What a slot's latest step still needs to be a complete transition."""
 
     NOTHING = 0
     REWARD = 1
@@ -37,29 +38,29 @@ class Phase(IntEnum):
 
 
 @dataclass
-class Lane:
+class EnvSlot:
     internals: Arrays
     """The recurrent state after the latest step."""
     latest: Step | None = None
     """None between episodes."""
-    phase: Phase = Phase.NOTHING
-    shown: Observations = field(default_factory=lambda: Observations({}, {}))
-    """The latest step's observation as it came, for a recorder."""
+    awaiting: Awaiting = Awaiting.NOTHING
+    observation: Observations = field(default_factory=lambda: Observations({}, {}))
+    """The latest step's observation before preprocessing, for a recorder."""
     total: float = 0.0
     demonstrated: bool = False
     """The running episode comes from `experience`."""
     steps: list[Step] = field(default_factory=list)
-    """Whole transitions that the learner has not been given yet."""
+    """Complete transitions that have not been collected yet."""
 
     @property
     def age(self) -> int:
-        """The steps that the running episode has begun."""
+        """How many actions the running episode has had."""
         return self.latest.age + 1 if self.latest else 0
 
 
-def stacked(learner: Learner, columns: Sequence[Sequence[Step]], time: int) -> Batch:
-    """Steps as `[time, columns]`. What a column lacks is padding."""
-    interface, lead = learner.algorithm.interface, (time, len(columns))
+def to_batch(behavior: BehaviorPolicy, columns: Sequence[Sequence[Step]], time: int) -> Batch:
+    """Steps as `[time, columns]`. Shorter columns are padded."""
+    interface, lead = behavior.interface, (time, len(columns))
     steps = [step for column in columns for step in column]
     valid = np.arange(time)[:, None] < [len(column) for column in columns]
     places = np.nonzero(valid.T)[::-1]
@@ -77,13 +78,13 @@ def stacked(learner: Learner, columns: Sequence[Sequence[Step]], time: int) -> B
     def scalar(name: str, dtype: str) -> np.ndarray:
         return spread([np.array([getattr(step, name) for step in steps], dtype)], np.zeros((), dtype))
 
-    specs = learner.preprocessing.stored | learner.preprocessing.past
+    specs = behavior.preprocessing.stored | behavior.preprocessing.past
     frames, actions = ({n: np.zeros(s.shape, s.dtype) for n, s in part.items()} for part in (specs, interface.actions))
-    masks, terminal = interface.completed({}), scalar("terminal", "int64")
+    masks, terminal = interface.with_default_masks({}), scalar("terminal", "int64")
     return Batch(
         states=group("frames", frames),
         masks=group("masks", masks),
-        internals=group("internals", {name: np.zeros(shape, np.float32) for name, shape in learner.internals.items()}),
+        internals=group("internals", {name: np.zeros(shape, np.float32) for name, shape in behavior.internals.items()}),
         actions=group("actions", actions),
         reward=scalar("reward", "float32"),
         terminated=terminal == 1,
@@ -96,8 +97,8 @@ def stacked(learner: Learner, columns: Sequence[Sequence[Step]], time: int) -> B
     )
 
 
-def _unstacked(batch: Batch) -> list[Step]:
-    """The inverse of `stacked`, for one column."""
+def _to_steps(batch: Batch) -> list[Step]:
+    """The inverse of `to_batch`, for one column."""
 
     def step(time: int) -> Step:
         groups = batch.states, batch.masks, batch.internals, batch.actions, batch.next_states, batch.next_masks
@@ -108,15 +109,16 @@ def _unstacked(batch: Batch) -> list[Step]:
     return [step(time) for time in range(len(batch.age))]
 
 
-def lane_arrays(learner: Learner, lane: Lane) -> Columns:
+def slot_to_arrays(behavior: BehaviorPolicy, slot: EnvSlot) -> Columns:
     """For a checkpoint."""
-    steps = [*lane.steps, *([lane.latest] if lane.latest else [])]
-    flags = np.array([lane.latest is not None, lane.phase, lane.demonstrated, lane.total], np.float64)
-    groups = {"internals": lane.internals, "states": lane.shown.states, "masks": lane.shown.masks}
-    return prefixed(steps=to_arrays(stacked(learner, [steps], len(steps))), **groups) | {"flags": flags}
+    steps = [*slot.steps, *([slot.latest] if slot.latest else [])]
+    flags = np.array([slot.latest is not None, slot.awaiting, slot.demonstrated, slot.total], np.float64)
+    groups = {"internals": slot.internals, "states": slot.observation.states, "masks": slot.observation.masks}
+    return prefixed(steps=to_arrays(to_batch(behavior, [steps], len(steps))), **groups) | {"flags": flags}
 
 
-def lane_from(arrays: Arrays) -> Lane:
-    steps, (running, phase, demonstrated, total) = _unstacked(from_arrays(under("steps/", arrays))), arrays["flags"]
-    latest, shown = steps.pop() if running else None, Observations(under("states/", arrays), under("masks/", arrays))
-    return Lane(under("internals/", arrays), latest, Phase(int(phase)), shown, float(total), bool(demonstrated), steps)
+def slot_from_arrays(arrays: Arrays) -> EnvSlot:
+    steps, (running, awaiting, demonstrated, total) = _to_steps(from_arrays(under("steps/", arrays))), arrays["flags"]
+    internals, states, masks = (under(f"{group}/", arrays) for group in ("internals", "states", "masks"))
+    latest, observation = steps.pop() if running else None, Observations(states, masks)
+    return EnvSlot(internals, latest, Awaiting(int(awaiting)), observation, float(total), bool(demonstrated), steps)

@@ -8,6 +8,7 @@ from gymnasium.envs import classic_control
 from rlcore.envs.cartpole import CartPoleNoVelocity
 from rlcore.envs.loading import EnvFactory
 from rlcore.envs.tensor import TensorEnv
+from rlcore.envs.wrappers import wrapper_chain
 from rlcore.errors import InputError
 
 TENSOR_VERSIONS: dict[type, str] = {
@@ -20,7 +21,7 @@ TENSOR_VERSIONS: dict[type, str] = {
 }
 """Maps an environment's exact class to its class in `rlcore.envs.tensor_versions`. Subclasses may differ from it."""
 
-_CHECKING_WRAPPERS = gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker
+_COMPILABLE_WRAPPERS = gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker, gym.wrappers.TimeLimit
 
 
 @dataclass(frozen=True)
@@ -41,10 +42,8 @@ def compilable(env: gym.Env, factory: EnvFactory, driver: str) -> Compilable | N
     """What the compiled driver would run for `env`, or None if the host driver should be used."""
     if driver == "host":
         return None
-    limits = []
-    while isinstance(env, gym.Wrapper) and type(env) in (*_CHECKING_WRAPPERS, gym.wrappers.TimeLimit):
-        limits += [vars(env)["_max_episode_steps"]] if type(env) is gym.wrappers.TimeLimit else []
-        env = env.env
+    limits = [layer._max_episode_steps for layer in wrapper_chain(env) if type(layer) is gym.wrappers.TimeLimit]
+    env = next(layer for layer in wrapper_chain(env) if type(layer) not in _COMPILABLE_WRAPPERS)
     is_tensor_env = "tensor_env" in vars(env)
     if isinstance(env, gym.Wrapper):
         obstacle = f"has the wrapper {type(env).__name__}"

@@ -14,7 +14,7 @@ from numpy.random import mtrand
 
 from rlcore.envs.spec_dicts import interface_of_specs, space_of
 from rlcore.errors import InputError
-from rlcore.policy.interface import Interface
+from rlcore.policy import Interface
 
 OLD_INTERFACE = (
     "This environment is written for a Tensorforce before 0.5. Make states() and actions() methods that give specs "
@@ -72,7 +72,7 @@ def plain(action: Any) -> Any:
     return action if action.ndim else action.item()
 
 
-def tell_limit(env: Any, limit: int | None) -> int | None:
+def apply_time_limit(env: Any, limit: int | None) -> int | None:
     """Return the lower of `limit` and the environment's own time limit. Set `limit` on one that has none."""
     own = getattr(env, "max_episode_timesteps", None)
     own = own() if callable(own) else own
@@ -108,7 +108,7 @@ class TensorforceAsGymnasium(gym.Env):
             random.setstate(python)
 
     def _observation_and_info(self, given: Any) -> tuple[Any, dict[str, Any]]:
-        states, masks = self._interface.read_given(given)
+        states, masks = self._interface.read_observation(given)
         observation: dict[Any, Any] = {}
         for name, leaf in self._interface.state_leaves.items():
             inner = observation
@@ -154,7 +154,7 @@ def as_gymnasium(env: Any, limit: int | None) -> tuple[Any, int | None]:
     if is_legacy_gym(env):
         return _from_legacy_gym(env), limit
     if is_tensorforce(env) and not isinstance(env, gym.Env):
-        return TensorforceAsGymnasium(env), tell_limit(env, limit)
+        return TensorforceAsGymnasium(env), apply_time_limit(env, limit)
     return env, limit
 
 

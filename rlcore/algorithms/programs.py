@@ -1,0 +1,36 @@
+"""Lets agents in one process share compiled functions, so that another seed or learning rate compiles nothing."""
+
+import json
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+from rlcore.algorithms.base import Algorithm
+from rlcore.ops import tf
+
+T = TypeVar("T")
+MAX_PROGRAMS = 8
+_programs: OrderedDict[Hashable, Any] = OrderedDict()
+
+
+def uses_xla(algorithm: Algorithm) -> bool:
+    """On a CPU, the gradients of convolutions are many times slower inside XLA's loops than in TensorFlow's own."""
+    return not (algorithm.actor.convolves and "CPU" in tf.identity(0.0).device)
+
+
+def shared_program(algorithm: Algorithm, key: Any, build: Callable[[], T]) -> T:
+    """`build()`, or its cached result for the same `key` and an agent that differs only in seed and hyperparameters.
+
+    A key of None stands for a program that cannot be shared.
+    """
+    if key is None:
+        return build()
+    settings = algorithm.settings
+    # A user's algorithm might read a hyperparameter from `settings`, which compiles its value into the program.
+    constants = repr(settings.runtime_values()) if ":" in settings.type else None
+    structure = json.dumps([settings.structure(), constants, algorithm.interface.to_json()])
+    key = type(algorithm), structure, uses_xla(algorithm), key
+    _programs[key] = _programs.pop(key, None) or build()
+    if len(_programs) > MAX_PROGRAMS:
+        _programs.popitem(last=False)
+    return _programs[key]
