@@ -84,7 +84,7 @@ class GroupResult:
 
 
 @dataclass(frozen=True)
-class Tally:
+class GroupProgress:
     """The progress of a flow that has many runs."""
 
     done: float
@@ -94,7 +94,7 @@ class Tally:
     """A line to print about what has just happened, or empty."""
 
 
-Event = Started | Progress | Evaluated | TrainingResult | RetrainingResult | GroupResult | Tally
+Event = Started | Progress | Evaluated | TrainingResult | RetrainingResult | GroupResult | GroupProgress
 
 _watcher: ContextVar[Callable[[Event], None] | None] = ContextVar("watcher", default=None)
 

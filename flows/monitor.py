@@ -76,8 +76,8 @@ def monitor(name: str, overrides: list[str] | None = None) -> Any:
     message = f"The champion earns {current.mean:.6g}, against a baseline of {before.mean:.6g}."
     if shifted := has_shifted(before, current, experiment.monitor):
         event_id = triggers.raise_event(name, overrides, reason=message, after_decision=decided)
-        if unheard := triggers.why_unheard():
-            logger.warning("No retraining follows, as %s.", unheard)
+        if obstacle := triggers.why_no_automation():
+            logger.warning("No retraining follows, as %s.", obstacle)
     p_value = shift_p_value(before, current)
     result = MonitorResult(name, version.number, shifted, current.mean, before.mean, p_value, event_id)
     return Completed(name="Shifted" if shifted else "Steady", message=message, data=result)

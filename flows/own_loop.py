@@ -17,10 +17,10 @@ from flows.tracking.abandoned import close_abandoned
 from flows.tracking.labels import label_run
 from flows.tracking.metrics import score_metrics
 from flows.tracking.model import log_model
+from flows.tracking.provenance import log_traces
 from flows.tracking.registry import register
 from flows.tracking.runs import TrackedRun, create_run, find_run
 from flows.tracking.store import open_store
-from flows.tracking.traces import log_traces
 from rlcore.config import resolve
 from rlcore.envs import Source, factory_for, inspect
 from rlcore.errors import InputError

@@ -18,7 +18,7 @@ from prefect.exceptions import ObjectNotFound, PrefectHTTPStatusError
 from prefect.states import AwaitingRetry, Cancelled, Crashed
 
 from flows.hooks import record_failure
-from flows.support import presence
+from flows.support import pid_files
 from flows.tracking.abandoned import close_abandoned, close_silent
 from flows.tracking.store import open_store
 
@@ -74,15 +74,15 @@ def _unless_forbidden() -> Iterator[None]:
 
 def note_deaths(client: SyncPrefectClient) -> None:
     """End the Prefect and MLflow runs whose process, started from this home, has died."""
-    for mark in presence.marks("flow"):
-        if not mark.process.is_alive():
+    for pid_file in pid_files.read_all("flow"):
+        if not pid_file.process.is_alive():
             try:
-                run = client.read_flow_run(UUID(mark.run_id))
+                run = client.read_flow_run(UUID(pid_file.run_id))
                 if run.state and (run.state.is_running() or run.state.is_pending() or run.state.is_cancelling()):
                     _declare_dead(client, run, "Its process ended unexpectedly.")
             except ObjectNotFound:
                 pass
-            mark.remove()
+            pid_file.remove()
     close_abandoned(open_store())
 
 
@@ -104,7 +104,8 @@ def _is_ours(client: SyncPrefectClient, run: FlowRun) -> bool:
 def _is_silent(client: SyncPrefectClient, run: FlowRun) -> bool:
     """Whether the run has sent no event for too long. A running flow sends a heartbeat every three minutes."""
     since = datetime.now(UTC) - _SILENCE
-    if (run.state and run.state.timestamp > since) or str(run.id) in (mark.run_id for mark in presence.marks("flow")):
+    is_here = any(file.run_id == str(run.id) for file in pid_files.read_all("flow"))
+    if is_here or (run.state and run.state.timestamp > since):
         return False
     wanted = {"occurred": {"since": since.isoformat()}, "resource": {"id": [f"prefect.flow-run.{run.id}"]}}
     return not client.request("POST", "/events/filter", json={"filter": wanted, "limit": 1}).json()["events"]

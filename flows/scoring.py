@@ -17,6 +17,6 @@ def score_on_new_episodes(
     policy: Policy, experiment: Experiment, episodes: int, key: int | str, inspection: Inspection | None = None
 ) -> Evaluation:
     """Play episodes that no run has trained or been scored on. The same `key` gives every policy the same episodes."""
-    seed = seeds.key(experiment.training.seed, seeds.Stream.JUDGED_EPISODES, key)
+    seed = seeds.key(experiment.training.seed, seeds.Stream.GATE_EPISODES, key)
     inspection = inspection or inspect_run(experiment)
-    return play_policy(policy, inspection, experiment.evaluation, seed, seeds.Stream.JUDGED_EPISODES, episodes)
+    return play_policy(policy, inspection, experiment.evaluation, seed, seeds.Stream.GATE_EPISODES, episodes)

@@ -8,10 +8,10 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from flows.analysis.space import Space, trial_count, with_params
-from flows.analysis.trials import STARTUP_TRIALS, Trial, finalists, halfway_bar, propose, should_prune
-from flows.events import Tally, announce
+from flows.analysis.trials import STARTUP_TRIALS, Trial, finalists, halfway_threshold, propose, should_prune
+from flows.events import GroupProgress, announce
+from flows.executors.base import Outcome, RunRequest
 from flows.executors.dispatcher import Dispatcher
-from flows.executors.orders import Order, Outcome
 from flows.executors.seeds import with_seed
 from flows.experiment import Experiment
 from flows.experiment.groups import text
@@ -54,8 +54,8 @@ class Search:
         verb = f"Going on after {ended} of" if self.trials else "Trying"
         self._announce(f"{verb} {self._wanted} settings of {', '.join(self._space)}; search {self._run.id}")
         self._submit_while_room()
-        for order, outcome in self._dispatcher.outcomes():
-            trial = self.trials[self._submitted.pop(order.key)]
+        for request, outcome in self._dispatcher.outcomes():
+            trial = self.trials[self._submitted.pop(request.key)]
             if outcome.status != "stopped":
                 self._record(self._updated(trial, outcome))
             self._submit_while_room()
@@ -67,19 +67,19 @@ class Search:
                 self._record(Trial(len(self.trials), params))
             trial = self._waiting.pop(0)
             try:
-                order = self._order(f"trial {trial.number}", trial.params, len(trial.scores))
+                request = self._request(f"trial {trial.number}", trial.params, len(trial.scores))
             except InputError as error:  # Each value is valid alone, but this combination is not.
                 self._record(self._updated(trial, Outcome("refused", error=str(error).removeprefix("--set: "))))
                 continue
-            bar = halfway_bar(self.trials) if self._settings.prune and not trial.scores else None
-            self._submitted[order.key] = trial.number
-            self._dispatcher.submit(replace(order, bar=bar))
+            prune_below = halfway_threshold(self.trials) if self._settings.prune and not trial.scores else None
+            self._submitted[request.key] = trial.number
+            self._dispatcher.submit(replace(request, prune_below=prune_below))
 
-    def _order(self, name: str, params: Mapping[str, Any], index: int) -> Order:
+    def _request(self, name: str, params: Mapping[str, Any], index: int) -> RunRequest:
         seed = self._experiment.training.seed + index
         experiment = with_seed(with_params(self._experiment, params), seed)
         tags = {"search": self._run.id, TRIAL_TAG: name}
-        return Order(f"{self._run.id}/{name}/{seed}", f"{name}, seed {seed}", experiment, tags, is_trial=True)
+        return RunRequest(f"{self._run.id}/{name}/{seed}", f"{name}, seed {seed}", experiment, tags, is_trial=True)
 
     def _updated(self, trial: Trial, outcome: Outcome) -> Trial:
         self._refusals += outcome.status == "refused"
@@ -113,7 +113,7 @@ class Search:
             raise kind(f"all {len(ended)} trials so far have failed, the latest with: {trial.error}")
 
     def _announce(self, line: str) -> None:
-        announce(Tally(sum(trial.state != "running" for trial in self.trials), self._wanted, "trials", line))
+        announce(GroupProgress(sum(trial.state != "running" for trial in self.trials), self._wanted, "trials", line))
 
     def run_finalists(self) -> list[Finalist]:
         """Rerun the best trials on fresh seeds, as their scores are partly luck. The untuned settings come last."""
@@ -121,16 +121,16 @@ class Search:
         entries = [Finalist(f"trial {each.number}", each.number, each.params) for each in best]
         entries.append(Finalist(UNTUNED, None, {}))
         fresh = range(self._settings.seeds, self._settings.seeds + self._settings.final_seeds)
-        orders = {entry.name: [self._order(entry.name, entry.params, index) for index in fresh] for entry in entries}
+        requests = {each.name: [self._request(each.name, each.params, index) for index in fresh] for each in entries}
         total = len(entries) * len(fresh)
-        announce(Tally(0, total, "runs", f"Running {', '.join(orders)} on {len(fresh)} fresh seeds"))
-        for order in (order for own in orders.values() for order in own):
-            self._dispatcher.submit(order)
+        announce(GroupProgress(0, total, "runs", f"Running {', '.join(requests)} on {len(fresh)} fresh seeds"))
+        for request in (request for own in requests.values() for request in own):
+            self._dispatcher.submit(request)
         outcomes = {}
-        for order, outcome in self._dispatcher.outcomes():
-            outcomes[order.key] = outcome
-            announce(Tally(len(outcomes), total, "runs"))
-        return [_with_runs(entry, [outcomes[order.key] for order in orders[entry.name]]) for entry in entries]
+        for request, outcome in self._dispatcher.outcomes():
+            outcomes[request.key] = outcome
+            announce(GroupProgress(len(outcomes), total, "runs"))
+        return [_with_runs(entry, [outcomes[request.key] for request in requests[entry.name]]) for entry in entries]
 
 
 def _with_runs(entry: Finalist, outcomes: list[Outcome]) -> Finalist:

@@ -16,7 +16,7 @@ RESOURCE = "rlcore.model."
 """An event's resource id is this prefix followed by the model's name."""
 
 
-def why_unheard() -> str | None:
+def why_no_automation() -> str | None:
     """Why no automation would act on the event, or None if one would."""
     with get_client(sync_client=True) as client:
         waiting = [each for each in client.read_automations() if EVENT in getattr(each.trigger, "expect", ())]

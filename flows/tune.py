@@ -11,7 +11,7 @@ from prefect.states import Completed
 from flows.analysis.space import Space, space_of, with_params
 from flows.analysis.trials import Trial
 from flows.executors.dispatcher import dispatching
-from flows.executors.seeds import pinned
+from flows.executors.seeds import prepare_for_runs
 from flows.experiment import Experiment, dump_experiment
 from flows.experiment.groups import digest, group_of
 from flows.experiment.sections import ResourceSettings, TuningSettings
@@ -70,7 +70,7 @@ def _tune(experiment: Experiment, restart: bool) -> State[Any]:
     require_own_name(store := open_store(), experiment)
     space, inspection = space_of(experiment), inspect_run(experiment)
     # Trials are logged under a name of their own, apart from the experiment's real runs.
-    template = pinned(experiment, inspection).model_copy(update={"name": f"{experiment.name[:190]} tuning"})
+    template = prepare_for_runs(experiment, inspection).model_copy(update={"name": f"{experiment.name[:190]} tuning"})
     key, is_new = _search_key(template, space), restart and not runs_of_this_flow_run(store)
     with (
         stop_on_signals() as stop,

@@ -24,7 +24,7 @@ from rlcore.envs import Source
 from rlcore.envs.folders import locate
 from rlcore.errors import InputError
 from rlcore.evaluation.episodes import Evaluation
-from rlcore.evaluation.selector import History, PolicySelector
+from rlcore.evaluation.selection import History, PolicySelector
 from rlcore.policy import Policy
 from rlcore.policy.interface import Interface, Units
 from rlcore.policy.storage import Folder, reading
@@ -33,7 +33,6 @@ from rlcore.traces import TraceFile
 from rlcore.training import checkpoint
 from rlcore.training.core import TrainingCore
 from rlcore.training.pretraining import pretrain
-from rlcore.training.resuming import resumed_settings, with_training_changes
 from rlcore.training.schedules import Counters
 from rlcore.training.settings import (
     adapted,
@@ -41,7 +40,9 @@ from rlcore.training.settings import (
     effective,
     environment_object,
     inspect_run,
+    resumed_settings,
     units_to_learn_in,
+    with_training_changes,
 )
 
 logger = logging.getLogger("rlcore")

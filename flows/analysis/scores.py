@@ -67,13 +67,13 @@ def verdict(
     rivals = [name for name in tested if name != leader]
     values = _p_values(own, [tested[name] for name in rivals])
     count = max(len(scores), chosen_from)
-    closest, p, bar = rivals[int(values.argmax())], float(values.max()), LEVEL / count
-    why = f"Against {closest}, p = {p:.2g}; among {count} groups a win takes p < {bar:.2g}."
+    closest, p, level = rivals[int(values.argmax())], float(values.max()), LEVEL / count
+    why = f"Against {closest}, p = {p:.2g}; among {count} groups a win takes p < {level:.2g}."
     if failed:
         why += f" Its {failed} failed seeds count as the worst score."
     if left_out := len(scores) - len(tested):
         why += f" {left_out} of the groups have under {MIN_SEEDS} seeds, and were not tested."
-    if p < bar:
+    if p < level:
         return Verdict("winner", leader, f"{leader} beats the others. {why}")
     return Verdict("no detectable difference", None, f"{leader} leads, but that may be luck. {why}")
 

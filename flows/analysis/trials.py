@@ -58,7 +58,7 @@ def propose(space: Space, sampler: str, seed: int, trials: Sequence[Trial]) -> d
     return next(params for params in grid if params not in tried)
 
 
-def halfway_bar(trials: Sequence[Trial]) -> float | None:
+def halfway_threshold(trials: Sequence[Trial]) -> float | None:
     """The return that a trial's first run needs half way, or it is pruned. The run's own worker checks that."""
     values = [trial.halfway for trial in trials if trial.halfway is not None]
     return statistics.median(values) if len(values) >= STARTUP_TRIALS else None

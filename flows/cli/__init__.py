@@ -11,7 +11,7 @@ from pathlib import Path
 
 import typer
 
-from flows.cli import comparing, convert, models, project, retraining, scheduling, services, serving, training, tuning
+from flows.cli import comparing, models, project, retraining, scheduling, services, serving, training, tuning
 from flows.cli.output import Failure, output
 from flows.support.home import full_disk
 from rlcore import __version__
@@ -26,7 +26,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
-    "Begin": (project.check, project.init, convert.convert),
+    "Begin": (project.check, project.init, project.convert),
     "Train": (training.train, training.resume, comparing.compare, tuning.tune),
     "Use a model": (models.evaluate, models.export, serving.serve),
     "Run unattended": (services.up, services.status, services.down, scheduling.schedule),

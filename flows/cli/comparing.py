@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from flows.cli.options import Json
 from flows.cli.output import output, table, view_rows
-from flows.cli.running import without_collection
+from flows.support.startup import without_collection
 from flows.support.wording import number
 from rlcore.errors import InputError
 

@@ -17,7 +17,7 @@ from prefect.states import Pending
 
 from flows.recovery import note_deaths
 from flows.services.client import require_server
-from flows.support import presence
+from flows.support import pid_files
 from flows.tasks.base import started_task_runs
 from rlcore.errors import InputError
 
@@ -31,7 +31,7 @@ def launch(flow: Flow[..., Any], **parameters: Any) -> Any:
     require_server()
     with get_client(sync_client=True) as client:
         flow_run = client.create_flow_run(flow, parameters=flow.serialize_parameters(parameters), state=Pending())
-        mark, refused = presence.place("flow", flow_run.id), False
+        pid_file, refused = pid_files.write("flow", flow_run.id), False
         try:
             note_deaths(client)
             return run_flow(flow, flow_run=flow_run, parameters=parameters)
@@ -43,7 +43,7 @@ def launch(flow: Flow[..., Any], **parameters: Any) -> Any:
                 _wait_for_records(client, flow_run.id, started_task_runs.pop(flow_run.id, ()))
                 if refused:
                     client.delete_flow_run(flow_run.id)
-                mark.remove()
+                pid_file.remove()
             except Exception as error:
                 logger.warning("Prefect's record of this run may be incomplete: %s", error)
 

@@ -6,7 +6,6 @@ import logging
 import math
 import os
 import sys
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TextIO
@@ -16,23 +15,9 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from flows.support.startup import silence_libraries
 from flows.support.wording import number
-from rlcore.errors import RlcoreWarning
 from rlcore.secrets.redaction import redact_text
-
-_LIBRARIES = (
-    "mlflow",
-    "prefect",
-    "alembic",
-    "urllib3",
-    "httpx",
-    "httpcore",
-    "websockets",
-    "matplotlib",
-    "tensorflow",
-    "absl",
-    "bs4",
-)
 
 
 @dataclass
@@ -68,26 +53,10 @@ class Output(logging.Handler):
         for name in ("rlcore", "flows"):
             logging.getLogger(name).addHandler(self)
             logging.getLogger(name).propagate = False
-        self.silence_libraries()
-
-    def silence_libraries(self) -> None:
-        """Hide libraries' logs and warnings unless `RLCORE_DEBUG` is set. Those of the user's own code still show."""
-        if not os.environ.get("RLCORE_DEBUG"):
-            os.environ.setdefault("MLFLOW_CONFIGURE_LOGGING", "false")
-            os.environ.setdefault("PREFECT_INTERNAL_LOGGING_LEVEL", "CRITICAL")
-            warnings.showwarning = self._show_warning
-            for name in _LIBRARIES:
-                logging.getLogger(name).addHandler(logging.NullHandler())
-                logging.getLogger(name).propagate = False
+        silence_libraries(self.notice)
 
     def emit(self, record: logging.LogRecord) -> None:
         self.notice(record.getMessage())
-
-    def _show_warning(self, message: Warning | str, category: type[Warning], filename: str, *_: Any, **__: Any) -> None:
-        if issubclass(category, RlcoreWarning) or not (
-            "-packages" in filename or issubclass(category, ResourceWarning)
-        ):
-            self.notice(str(message))
 
     def notice(self, message: str) -> None:
         if message not in self._shown:

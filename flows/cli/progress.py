@@ -3,7 +3,7 @@
 from rich import progress
 
 from flows.cli.output import output
-from flows.events import Evaluated, Event, GroupResult, RetrainingResult, Started, Tally, TrainingResult
+from flows.events import Evaluated, Event, GroupProgress, GroupResult, RetrainingResult, Started, TrainingResult
 from flows.support.wording import number
 
 
@@ -37,7 +37,7 @@ class ProgressDisplay:
             self.bar.update(self._task, description="compiling", total=event.budget, completed=event.steps)
         elif isinstance(event, TrainingResult | RetrainingResult | GroupResult):
             self.result = event
-        elif isinstance(event, Tally):
+        elif isinstance(event, GroupProgress):
             if event.line:
                 output.console.print(event.line)
             status = f"{int(event.done)}/{event.total} {event.unit}"

@@ -10,6 +10,7 @@ from typer import Argument, Option
 from flows.cli.options import Assignments, Json, Name, read_steps
 from flows.cli.output import Failure, output
 from flows.cli.running import run_flow
+from flows.support.startup import silence_libraries
 from flows.support.wording import minute, number
 from rlcore.errors import InputError
 
@@ -21,7 +22,7 @@ FromScratch = Annotated[bool, Option("--from-scratch", help="Start from new weig
 _PATHS = "environment.path", "environment.working_folder", "training.demonstrations", "training.recorder"
 
 
-def checked_champion(name: str, assignments: list[str] | None) -> tuple[str, list[str]]:
+def checked_champion(name: str, assignments: list[str] | None) -> dict[str, Any]:
     """The registered name, and the overrides, checked against its champion and with absolute paths for a worker."""
     from flows.experiment import parse_overrides, with_absolute_files, with_overrides
 
@@ -39,7 +40,7 @@ def checked_champion(name: str, assignments: list[str] | None) -> tuple[str, lis
         section, field = key.split(".")
         old, new = (experiment.model_dump(mode="json")[section][field] for experiment in (before, after))
         pinned += [f"{key}={json.dumps(new)}"] if new != old else []
-    return champion.version.name, [*assignments, *pinned]
+    return {"name": champion.version.name, "overrides": [*assignments, *pinned]}
 
 
 def show_decision(name: str, decision: "Decision", /, **more: Any) -> None:
@@ -57,14 +58,8 @@ def retrain(
     _json: Json = False,
 ) -> None:
     """Train a challenger here and now, and promote it only if it clearly beats the champion."""
-    budget = read_steps(steps)
-
-    def prepare() -> dict[str, Any]:
-        registered, overrides = checked_champion(name, assignments)
-        options = {"steps": budget, "from_scratch": from_scratch, "reason": "a command"}
-        return {"name": registered, "overrides": overrides, **options}
-
-    result = run_flow("retrain", prepare, awaits_verdict=lambda: True)
+    options = {"steps": read_steps(steps), "from_scratch": from_scratch, "reason": "a command"}
+    result = run_flow("retrain", lambda: checked_champion(name, assignments) | options, awaits_verdict=lambda: True)
     show_decision(result.name, result.decision, run_id=result.run_id)
 
 
@@ -79,19 +74,19 @@ def trigger(
     """Ask the worker for a retraining, and return at once."""
     from flows.services import prefect_server, record
 
-    budget, (registered, overrides) = read_steps(steps), checked_champion(name, assignments)
+    budget, (registered, overrides) = read_steps(steps), checked_champion(name, assignments).values()
     if not (record.running() or os.environ.get("PREFECT_API_URL")):
         raise InputError("no worker would answer. Start one with `rlcore up`, or use `rlcore retrain`")
     with prefect_server() as server:
         from flows import triggers
         from flows.services.client import require_server
 
-        output.silence_libraries()
+        silence_libraries(output.notice)
         if server:
             server.wait_until_ready()
         require_server()
-        if unheard := triggers.why_unheard():
-            raise InputError(f"nothing would happen, as {unheard}")
+        if obstacle := triggers.why_no_automation():
+            raise InputError(f"nothing would happen, as {obstacle}")
         if triggers.pool_is_paused():
             output.notice("The work pool is paused, so the retraining waits until you resume it in Prefect's UI.")
         payload = {"steps": budget, "from_scratch": from_scratch, "reason": reason}
@@ -105,8 +100,7 @@ def monitor(name: Name, assignments: Assignments = None, _json: Json = False) ->
     from flows.services import record
 
     has_worker = bool(record.running() or os.environ.get("PREFECT_API_URL"))
-    keys = "name", "overrides"
-    result = run_flow("monitor", lambda: dict(zip(keys, checked_champion(name, assignments), strict=True)), False)
+    result = run_flow("monitor", lambda: checked_champion(name, assignments), trains_here=False)
     if result.shifted and not has_worker:
         output.notice("No worker is running to retrain it. Use `rlcore retrain`, or `rlcore up`.")
     baseline = "set now" if result.baseline_return is None else number(result.baseline_return)

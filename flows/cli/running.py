@@ -1,12 +1,11 @@
 """Runs a flow in the command's own process, with a display of its progress."""
 
-import gc
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
 from flows.cli.output import Failure, output
+from flows.support.startup import silence_libraries, without_collection
 
 
 def run_flow(
@@ -36,7 +35,7 @@ def run_flow(
             if trains_here:
                 import_module("rlcore.trainer")
 
-        output.silence_libraries()  # Importing Prefect has set up its loggers anew.
+        silence_libraries(output.notice)  # Importing Prefect has set up its loggers anew.
         if server:
             server.wait_until_ready()
         try:
@@ -54,14 +53,3 @@ def run_flow(
                 raise Failure(run_id=run_id) from error
             output.notice("The model is registered, but Prefect could not be told that the run has ended.")
             return display.result
-
-
-@contextmanager
-def without_collection() -> Iterator[None]:
-    """Suspend garbage collection during imports, which create millions of lasting objects. That saves seconds."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()

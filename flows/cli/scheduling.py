@@ -11,7 +11,8 @@ from typer import Argument, Option
 from flows.cli.options import Assignments, Json, Seeds, read_steps
 from flows.cli.output import output
 from flows.cli.retraining import checked_champion
-from flows.cli.training import checked_experiment, named_sections
+from flows.cli.training import checked_experiment, for_flow
+from flows.support.startup import silence_libraries
 from rlcore.errors import InputError
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -69,13 +70,13 @@ def schedule(
     seconds, zone = _interval(interval) if interval is not None else None, _zone(timezone)
     parameters: dict[str, Any] = {}
     if target and flow is Flow.TRAIN:
-        experiment = checked_experiment(target, agent, steps, seed, name, assignments)
-        target, parameters = experiment.name, {"experiment": named_sections(experiment), "seeds": seeds}
+        experiment = for_flow(checked_experiment(target, agent, steps, seed, name, assignments))
+        target, parameters = experiment.name, {"experiment": experiment.model_dump(mode="json"), "seeds": seeds}
     elif target:
         if agent or seed or seeds or name or (steps and flow is Flow.MONITOR):
             raise InputError(f"--agent, --seed, --seeds and --name are for training, and {flow} takes --set instead")
-        target, overrides = checked_champion(target, assignments)
-        parameters = {"name": target, "overrides": overrides}
+        parameters = checked_champion(target, assignments)
+        target = parameters["name"]
         parameters |= {"steps": read_steps(steps), "reason": "a schedule"} if flow is Flow.RETRAIN else {}
 
     from flows.services import prefect_server, record
@@ -84,7 +85,7 @@ def schedule(
         from flows.operations import schedules
         from flows.services.client import require_server
 
-        output.silence_libraries()
+        silence_libraries(output.notice)
         when = schedules.timing(cron, seconds, zone) if target else None
         if server:
             server.wait_until_ready()

@@ -35,16 +35,16 @@ def status(_json: Json = False) -> None:
     """Show whether the services are up, their addresses, and which unattended flows have failed."""
     from flows.operations import health
     from flows.services import access, record
-    from flows.support import failures, presence
+    from flows.support import failures, pid_files
 
     services = record.running()
     problems = health.problems(services)
-    if not services and any(not file.process.is_alive() for file in presence.marks("mlflow")):
+    if not services and any(not file.process.is_alive() for file in pid_files.read_all("mlflow")):
         from flows.tracking.abandoned import close_abandoned
         from flows.tracking.store import open_store
 
         close_abandoned(open_store())
-    runs, failed = sum(file.process.is_alive() for file in presence.marks("flow")), failures.latest()
+    runs, failed = sum(file.process.is_alive() for file in pid_files.read_all("flow")), failures.latest()
     prefect_url = mlflow_url = password_file = None
     rows = [("Services", "down; `rlcore up` starts them")]
     if services is None and record.read():

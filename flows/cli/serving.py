@@ -10,8 +10,8 @@ from typer import Option
 
 from flows.cli.options import Json, Model
 from flows.cli.output import output
-from flows.cli.running import without_collection
 from flows.support.home import home_folder
+from flows.support.startup import without_collection
 from rlcore.errors import InputError
 from rlcore.home import random_key
 

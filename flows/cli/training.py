@@ -79,19 +79,12 @@ def checked_experiment(
 
 
 def for_flow(experiment: "Experiment") -> "Experiment":
-    """Refuse a default name that another environment has, and return the experiment as its stored copy would load."""
+    """Refuse a default name that another environment has, and otherwise mark the name as given."""
     from flows.tracking.names import require_own_name
     from flows.tracking.store import open_store
-    from rlcore.config import changed
 
     require_own_name(open_store(), experiment)
-    # No value changes. The name and the agent's settings are marked as given, which in a stored file they all are.
-    return changed(experiment, agent=dict(experiment.agent)).model_copy(update={"name": experiment.name})
-
-
-def named_sections(experiment: "Experiment") -> dict[str, Any]:
-    """The experiment as a schedule stores it."""
-    return for_flow(experiment).model_dump(mode="json")
+    return experiment.model_copy(update={"name": experiment.name})
 
 
 def resume(

@@ -24,8 +24,8 @@ from prefect_ray import RayTaskRunner
 from prefect_ray.context import remote_options
 
 from flows import NO_TELEMETRY
+from flows.executors.base import Outcome, RunRequest, RunUnfinished, WorkerLost, require_finished
 from flows.executors.machine import cpus_for, fitting, gpus_for
-from flows.executors.orders import Order, Outcome, RunUnfinished, WorkerLost, require_finished
 from flows.executors.shipping import copy_project
 from flows.experiment import Experiment
 from flows.recovery import MAX_RESUMES
@@ -49,7 +49,7 @@ _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 @task(name="run", task_run_name="{request.label}", cache_policy=NO_CACHE, persist_result=False)
-def _run(request: Order, variables: dict[str, str]) -> Outcome:
+def _run(request: RunRequest, variables: dict[str, str]) -> Outcome:
     """Runs on a Ray worker, with a temporary home folder. All results go to the MLflow server.
 
     Secrets and credentials come in `variables`, because Ray writes its runtime environment to its logs.
@@ -105,7 +105,7 @@ class RayExecutor:
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         return int(sum(min(fitting(node.get(kind, 0), need) for kind, need in self._needs.items()) for node in nodes))
 
-    def execute(self, request: Order, on_progress: Callable[[float], None]) -> Outcome:
+    def execute(self, request: RunRequest, on_progress: Callable[[float], None]) -> Outcome:
         variables = {name: value for name, value in os.environ.items() if name.startswith("MLFLOW_TRACKING_")}
         variables |= as_variables(request.experiment["environment"]) | {"MLFLOW_TRACKING_URI": open_store().uri}
         with remote_options(num_cpus=self._needs["CPU"], num_gpus=self._needs["GPU"], max_retries=0):

@@ -7,13 +7,13 @@ from contextlib import closing, contextmanager
 from contextvars import copy_context
 from dataclasses import replace
 
+from flows.executors.base import Executor, Outcome, RunRequest, RunUnfinished, WorkerLost, find_run, stored_outcome
 from flows.executors.local import LocalExecutor
 from flows.executors.machine import Machine
-from flows.executors.orders import Executor, Order, Outcome, RunUnfinished, WorkerLost, find_run, stored_outcome
 from flows.experiment import Experiment
 from flows.tasks.base import Scope
 from flows.tracking.abandoned import close_abandoned
-from flows.tracking.store import open_store, patiently
+from flows.tracking.store import open_store, retry_through_outage
 from rlcore.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -24,18 +24,18 @@ class Dispatcher:
 
     def __init__(self, executor: Executor, threads: ThreadPoolExecutor, scope: Scope) -> None:
         self._executor, self._threads, self._stop, self._tags = executor, threads, scope.stop, scope.tags
-        self._pending: dict[Future[Outcome], Order] = {}
+        self._pending: dict[Future[Outcome], RunRequest] = {}
         self._progress: dict[str, float] = {}
 
     @property
     def has_room(self) -> bool:
         return len(self._pending) < self._executor.slots and not self._stop.is_set()
 
-    def submit(self, request: Order) -> None:
+    def submit(self, request: RunRequest) -> None:
         request = replace(request, tags=self._tags | request.tags)
         self._pending[self._threads.submit(copy_context().run, self._execute_with_retries, request)] = request
 
-    def outcomes(self, on_progress: Callable[[float], None] = lambda runs: None) -> Iterator[tuple[Order, Outcome]]:
+    def outcomes(self, on_progress: Callable[[float], None] = lambda _: None) -> Iterator[tuple[RunRequest, Outcome]]:
         """Yield each outcome as its run ends, including those of requests that are submitted in the meantime.
 
         `on_progress` gets the summed progress of the unfinished runs, each of which counts from 0 to 1.
@@ -50,10 +50,10 @@ class Dispatcher:
                 yield request, future.result()
             on_progress(sum(self._progress.copy().values()))
 
-    def _execute_with_retries(self, request: Order) -> Outcome:
+    def _execute_with_retries(self, request: RunRequest) -> Outcome:
         store, losses, reason = open_store(), 0, ""
         while True:
-            run = patiently(lambda: find_run(store, request), self._stop.is_set)
+            run = retry_through_outage(lambda: find_run(store, request), self._stop.is_set)
             run_id, outcome = run.info.run_id if run else None, stored_outcome(run)
             if outcome is None and self._stop.is_set():
                 outcome = Outcome("stopped", run_id)

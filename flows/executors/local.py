@@ -4,26 +4,23 @@ Each worker is a loky process of its own, because in a process pool one killed w
 """
 
 import logging
-import os
 import queue
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 
-from joblib.externals.loky.backend.process import LokyProcess
 from joblib.externals.loky.backend.utils import kill_process_tree
 
 from flows.executors import reservations, worker
-from flows.executors.machine import BYTES_PER_RUN, Machine, cpus_for, gpus_for, places
-from flows.executors.orders import Order, Outcome, WorkerLost, require_finished
+from flows.executors.base import Outcome, RunRequest, WorkerLost, require_finished
+from flows.executors.machine import BYTES_PER_RUN, Machine, cpus_for, gpus_for, worker_gpus
 from flows.experiment import Experiment
 from flows.tasks.base import step
+from rlcore.backend.processes import start_process
 
 logger = logging.getLogger(__name__)
-
-_environment_lock = threading.Lock()
 
 
 class _Worker:
@@ -31,23 +28,15 @@ class _Worker:
 
     def __init__(self, gpus: str | None, stop_pipe: Connection) -> None:
         self.gpus, self._stop_pipe = gpus, stop_pipe
-        self._process: LokyProcess | None = None
+        self._process: BaseProcess | None = None
 
-    def _start(self) -> LokyProcess:
+    def _start(self) -> BaseProcess:
         self._connection, workers_end = Pipe()
         variables = {} if self.gpus is None else {"CUDA_VISIBLE_DEVICES": self.gpus}
-        with _environment_lock, workers_end:
-            # loky starts Python without -P, so a `signal.py` in the user's folder would hide the standard library's.
-            safe_path, os.environ["PYTHONSAFEPATH"] = os.environ.get("PYTHONSAFEPATH", ""), "1"
-            try:
-                arguments = workers_end, self._stop_pipe, safe_path
-                process = LokyProcess(target=worker.main, name=worker.__name__, args=arguments, env=variables)
-                process.start()
-            finally:
-                os.environ["PYTHONSAFEPATH"] = safe_path
-        return process
+        with workers_end:
+            return start_process(worker.main, workers_end, self._stop_pipe, name=worker.__name__, env=variables)
 
-    def execute(self, request: Order, on_progress: Callable[[float], None]) -> Outcome:
+    def execute(self, request: RunRequest, on_progress: Callable[[float], None]) -> Outcome:
         if not (self._process and self._process.is_alive()):
             self._process = self._start()
         with suppress(EOFError, OSError):
@@ -66,7 +55,7 @@ class _Worker:
 
 
 @step("run", task_run_name="{request.label}")
-def _run(request: Order, worker: _Worker, on_progress: Callable[[float], None]) -> Outcome:
+def _run(request: RunRequest, worker: _Worker, on_progress: Callable[[float], None]) -> Outcome:
     return require_finished(worker.execute(request, on_progress))
 
 
@@ -76,7 +65,7 @@ class LocalExecutor:
 
     def __init__(self, experiment: Experiment, machine: Machine) -> None:
         stop_pipe, self._running = Pipe(duplex=False)  # Workers stop when `_running` is closed or this process dies.
-        self._workers = [_Worker(gpus, stop_pipe) for gpus in places(experiment, machine)]
+        self._workers = [_Worker(gpus, stop_pipe) for gpus in worker_gpus(experiment, machine)]
         self.slots, self._gpu_share = len(self._workers), gpus_for(experiment, float(bool(machine.gpus)))
         self._needs = {"cores": cpus_for(experiment), "bytes": BYTES_PER_RUN}
         # Other commands' runs count against the capacity, so the memory that they already use is added back.
@@ -86,7 +75,7 @@ class LocalExecutor:
         for each in reversed(self._workers):
             self._idle.put(each)
 
-    def execute(self, request: Order, on_progress: Callable[[float], None]) -> Outcome:
+    def execute(self, request: RunRequest, on_progress: Callable[[float], None]) -> Outcome:
         chosen = self._idle.get()
         try:
             needs = self._needs | ({f"gpu {chosen.gpus}": self._gpu_share} if self._gpu_share else {})

@@ -64,7 +64,7 @@ def fitting(have: float, need: float) -> float:
     return math.floor(have / need + 1e-9) if need else math.inf
 
 
-def places(experiment: Experiment, machine: Machine) -> list[str | None]:
+def worker_gpus(experiment: Experiment, machine: Machine) -> list[str | None]:
     """One entry for each run that fits at the same time: its `CUDA_VISIBLE_DEVICES`, or None to leave that as it is."""
     resources, share = experiment.resources, gpus_for(experiment, float(bool(machine.gpus)))
     if resources.cpus and resources.cpus > machine.cores:

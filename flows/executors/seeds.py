@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from prefect.runtime import flow_run
 
-from flows.events import GroupResult, Tally, UnfinishedSeed, announce
+from flows.events import GroupProgress, GroupResult, UnfinishedSeed, announce
+from flows.executors.base import Outcome, RunRequest
 from flows.executors.dispatcher import dispatching
-from flows.executors.orders import Order, Outcome
 from flows.executors.shipping import portable
 from flows.experiment import Experiment
 from flows.experiment.sections import ResourceSettings
@@ -26,7 +27,7 @@ from rlcore.training.settings import inspect_run
 MAX_SEEDS = 1000
 
 
-def pinned(experiment: Experiment, inspection: Inspection) -> Experiment:
+def prepare_for_runs(experiment: Experiment, inspection: Inspection) -> Experiment:
     """Prepare the experiment for many runs. `warm_start` is resolved to a version, as its alias may move meanwhile."""
     warm_start = experiment.warm_start and resolve_model(open_store(), experiment.warm_start)
     experiment = portable(experiment) if experiment.resources.ray else experiment
@@ -43,21 +44,22 @@ def with_seed(experiment: Experiment, seed: int, video: bool = False) -> dict[st
 
 def train_seeds(experiment: Experiment, count: int, scope: Scope) -> GroupResult:
     """Train on `count` consecutive seeds, starting with the experiment's own. Only the first run records a video."""
-    experiment, first = pinned(experiment, inspect_run(experiment)), experiment.training.seed
+    experiment, first = prepare_for_runs(experiment, inspect_run(experiment)), experiment.training.seed
     if not 1 <= count <= MAX_SEEDS or first + count > 2**63:
         raise InputError(f"seeds must be from 1 to {MAX_SEEDS:,}, and end below 2**63, not {count}")
     seeds = {f"{flow_run.id}/{seed}": seed for seed in range(first, first + count)}
     ended: dict[int, Outcome] = {}
+    progress = partial(GroupProgress, total=count, unit="runs")
     with dispatching(experiment, scope) as dispatcher:
-        announce(Tally(0, count, "runs", f"Training {experiment.name} with {experiment.agent.type} on {count} seeds"))
+        announce(progress(0, line=f"Training {experiment.name} with {experiment.agent.type} on {count} seeds"))
         for key, seed in seeds.items():
-            dispatcher.submit(Order(key, f"seed {seed}", with_seed(experiment, seed, video=seed == first)))
-        for request, outcome in dispatcher.outcomes(lambda part: announce(Tally(len(ended) + part, count, "runs"))):
+            dispatcher.submit(RunRequest(key, f"seed {seed}", with_seed(experiment, seed, video=seed == first)))
+        for request, outcome in dispatcher.outcomes(lambda part: announce(progress(len(ended) + part))):
             if outcome.status == "refused" and not any(each.run_id for each in ended.values()):
                 raise InputError(outcome.error)
             ended[seeds[request.key]] = outcome
             detail = f"scores {outcome.score:.6g}" if outcome.result else f"{outcome.status}. {outcome.error}".strip()
-            announce(Tally(len(ended), count, "runs", f"{request.label} {detail}" if outcome.run_id else ""))
+            announce(progress(len(ended), line=f"{request.label} {detail}" if outcome.run_id else ""))
     return _group_result(experiment, dict(sorted(ended.items())))
 
 

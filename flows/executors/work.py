@@ -1,27 +1,29 @@
 """Executes a run request in this process. Both local and Ray workers call this."""
 
+import json
 import math
 import threading
 from contextlib import suppress
+from dataclasses import asdict
 
-from flows.executors.orders import OUTCOME_TAG, Order, Outcome, find_run
+from flows.executors.base import OUTCOME_TAG, Outcome, RunRequest, find_run
 from flows.experiment import Experiment
 from flows.tasks.base import Job, Scope, as_one_task
 from flows.tasks.environment import restore, set_up
 from flows.tasks.evaluation import score_best
-from flows.tasks.rounds import deliver, ending_on_error, train_in_rounds
+from flows.tasks.rounds import ending_on_error, score_and_register, train_in_rounds
 from flows.tracking.pruning import drop_checkpoint
-from flows.tracking.runs import ORDER_TAG, is_resumable
+from flows.tracking.runs import REQUEST_TAG, is_resumable
 from flows.tracking.store import open_store
 from rlcore.errors import InputError, RlcoreError
 from rlcore.secrets.redaction import redact_text
 
 
-def work(request: Order, stop: threading.Event) -> Outcome:
+def work(request: RunRequest, stop: threading.Event) -> Outcome:
     """Start the requested run, or resume it from its checkpoint. An error is returned as an outcome, not raised."""
     run_id = None
     try:
-        with as_one_task(), Scope(stop, request.tags | {ORDER_TAG: request.key}) as scope:
+        with as_one_task(), Scope(stop, request.tags | {REQUEST_TAG: request.key}) as scope:
             store = open_store()
             run_id = earlier.info.run_id if (earlier := find_run(store, request)) else None
             if run_id and is_resumable(store, run_id):
@@ -30,9 +32,9 @@ def work(request: Order, stop: threading.Event) -> Outcome:
                 job = set_up(Experiment.model_validate(request.experiment), scope, run_id)
             run_id = job.run.id
             with ending_on_error(job):
-                outcome = _run_trial(job, request.bar) if request.is_trial else _train(job)
+                outcome = _run_trial(job, request.prune_below) if request.is_trial else _train(job)
             if outcome.status != "stopped":
-                job.run.set_tag(OUTCOME_TAG, outcome.to_tag())
+                job.run.set_tag(OUTCOME_TAG, json.dumps(asdict(outcome)))
             job.run.end("FINISHED" if outcome.status == "finished" else "KILLED")
     except Exception as error:
         text = str(error) if isinstance(error, RlcoreError) else f"{type(error).__name__}: {error}"
@@ -45,13 +47,13 @@ def work(request: Order, stop: threading.Event) -> Outcome:
 
 
 def _train(job: Job) -> Outcome:
-    if result := deliver(train_in_rounds(job), alone=False):
+    if result := score_and_register(train_in_rounds(job), alone=False):
         return Outcome("finished", job.run.id, result.return_mean, result=result)
     return Outcome("stopped", job.run.id)
 
 
-def _run_trial(job: Job, bar: float | None) -> Outcome:
-    """Train for half of the steps, prune if the best evaluation is below `bar`, and otherwise finish and score."""
+def _run_trial(job: Job, prune_below: float | None) -> Outcome:
+    """Train for half of the steps. Unless the best evaluation is then below `prune_below`, finish and score."""
     trainer, run, stop = job.trainer, job.run, job.scope.stop
     every = trainer.settings.evaluation.every or trainer.budget
     middle = min(math.ceil(trainer.budget / 2 / every) * every, trainer.budget)
@@ -60,8 +62,8 @@ def _run_trial(job: Job, bar: float | None) -> Outcome:
         return Outcome("stopped", run.id)
     early = [value for step, value in run.metrics.history.get("evaluation/return", {}).items() if step <= middle]
     halfway = max(early, default=None)  # With long episodes and few steps, there may be no evaluation yet.
-    if bar is not None and halfway is not None and halfway < bar and trainer.next_round:
-        run.set_tag("pruned", f"Its best return in {middle:,} steps was {halfway:.6g}, and the median is {bar:.6g}.")
+    if prune_below is not None and halfway is not None and halfway < prune_below and trainer.next_round:
+        run.set_tag("pruned", f"Its best return in {middle:,} steps, {halfway:.6g}, is below {prune_below:.6g}.")
         outcome = Outcome("pruned", run.id, halfway=halfway)
     elif train_in_rounds(job).scope.stop.is_set():
         return Outcome("stopped", run.id)

@@ -1,12 +1,10 @@
 """The main function of a local worker process, which executes run requests one after another."""
 
-import gc
 import logging
 import multiprocessing
 import os
 import threading
 import time
-import warnings
 from contextlib import suppress
 from importlib import import_module
 from multiprocessing.connection import Connection
@@ -14,7 +12,7 @@ from typing import Any
 
 from flows.events import Event, watching
 from flows.support.interrupts import stop_on_signals
-from rlcore.errors import RlcoreWarning
+from flows.support.startup import silence_libraries, without_collection
 from rlcore.progress import Progress
 
 GRACE_SECONDS = 50
@@ -35,10 +33,6 @@ class _Reporter(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         self.send(record.getMessage())
 
-    def warn(self, message: Warning | str, category: type[Warning], filename: str, *_: Any, **__: Any) -> None:
-        if issubclass(category, RlcoreWarning) or not ("-packages" in filename or category is ResourceWarning):
-            self.send(str(message))
-
     def watch(self, event: Event) -> None:
         if isinstance(event, Progress):
             self.send(event.steps / event.budget)
@@ -51,29 +45,24 @@ def _stop_when_closed(stop_pipe: Connection, stop: threading.Event) -> None:
     os._exit(1)
 
 
-def main(connection: Connection, stop_pipe: Connection, safe_path: str) -> None:
+def main(connection: Connection, stop_pipe: Connection) -> None:
     """Serve until the other end of `stop_pipe` is closed, which happens when the flow stops its runs or dies."""
     os.setsid()  # Ctrl-C must arrive only once, through the flow.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # What an environment prints must stay out of the command's output.
     # Undo what starting through loky has changed for the processes that an environment may start.
-    os.environ["PYTHONSAFEPATH"] = safe_path
     os.set_inheritable(connection.fileno(), False)
     multiprocessing.set_start_method(None, force=True)
     reporter = _Reporter(connection)
     with stop_on_signals() as stop, watching(reporter.watch):
         threading.Thread(target=_stop_when_closed, args=(stop_pipe, stop), daemon=True).start()
-        gc.disable()  # Imports create millions of long-lived objects, which are slow to scan for garbage.
-        from flows.executors.work import work
+        with without_collection():
+            from flows.executors.work import work
 
-        import_module("rlcore.trainer")
-        gc.freeze()
-        gc.enable()
-        warnings.showwarning = reporter.warn
+            import_module("rlcore.trainer")
+        silence_libraries(reporter.send)
         for name in ("rlcore", "flows"):
             logging.getLogger(name).handlers, logging.getLogger(name).propagate = [reporter], False
-        for name in () if os.environ.get("RLCORE_DEBUG") else ("mlflow", "alembic", "urllib3", "matplotlib"):
-            logging.getLogger(name).handlers, logging.getLogger(name).propagate = [logging.NullHandler()], False
         with suppress(EOFError, ConnectionError):  # The flow has died.
             while not stop.is_set():
                 if connection.poll(0.05):

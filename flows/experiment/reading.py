@@ -9,7 +9,7 @@ import re
 import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import count, pairwise, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -91,13 +91,20 @@ def write_text(data: Any, flow: bool = False) -> str:
 
 
 class _Scanner(Scanner):
-    """Accepts a tab after a key or a value, which YAML allows and ruamel.yaml does not."""
+    """Accepts tabs wherever they do not indent, which YAML allows and ruamel.yaml does not."""
+
+    def _blanks(self) -> str:
+        return "".join(takewhile(" \t".__contains__, map(self.reader.peek, count())))
 
     def scan_to_next_token(self) -> None:
         super().scan_to_next_token()
-        while self.reader.peek() == "\t" and not self.allow_simple_key:
-            self.reader.forward()
+        while (size := len(self._blanks())) and (not self.allow_simple_key or self.reader.peek(size) in "#\r\n\0"):
+            self.reader.forward(size)
             super().scan_to_next_token()
+
+    def scan_plain_spaces(self, indent: Any, start_mark: Any) -> Any:
+        self.reader.forward(len(blanks := self._blanks()))
+        return super().scan_plain_spaces(indent, start_mark) or ([blanks] if blanks else [])
 
 
 def _syntax_problem(error: MarkedYAMLError, text: str, key: str) -> str:

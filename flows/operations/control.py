@@ -11,7 +11,7 @@ from flows.operations import health, supervisor
 from flows.services import leases, record
 from flows.services.leases import HOST, START_SECONDS
 from flows.services.record import Services
-from flows.support import presence, processes
+from flows.support import pid_files, processes
 from flows.support.home import home_folder, require_free_disk
 from rlcore.errors import InputError, RlcoreError
 from rlcore.home import home
@@ -99,7 +99,7 @@ def stop_children(services: Services) -> None:
     workers = services.children.get("worker", ())
     descendants = [child for worker in workers for child in worker.descendants()]
     processes.stop(workers, 0, descendants=False)
-    processes.stop([file.process for file in presence.marks("flow") if file.owner == "worker"], CHECKPOINT_SECONDS)
+    processes.stop([file.process for file in pid_files.read_all("flow") if file.owner == "worker"], CHECKPOINT_SECONDS)
     processes.stop(descendants, 0)
     processes.stop(services.children.get("mlflow", ()), 5)
 

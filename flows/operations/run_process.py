@@ -1,13 +1,13 @@
 """The process in which the worker of `rlcore up` executes one flow run. It can outlive the worker."""
 
-import gc
 import os
 import runpy
 import uuid
 from importlib import import_module
 
-from flows.support import presence
+from flows.support import pid_files
 from flows.support.home import home_folder
+from flows.support.startup import without_collection
 
 
 def main() -> None:
@@ -15,11 +15,9 @@ def main() -> None:
     for descriptor in (1, 2):
         os.dup2(log, descriptor)
     # `flows.recovery` deletes this PID file once the process has ended.
-    presence.place("flow", uuid.UUID(os.environ["PREFECT__FLOW_RUN_ID"]), "worker")
-    gc.disable()  # Imports create millions of long-lived objects, which are slow to scan for garbage.
-    import_module("flows.operations.deploy")
-    gc.freeze()
-    gc.enable()
+    pid_files.write("flow", uuid.UUID(os.environ["PREFECT__FLOW_RUN_ID"]), "worker")
+    with without_collection():
+        import_module("flows.operations.deploy")
     runpy.run_module("prefect.engine", run_name="__main__")
 
 

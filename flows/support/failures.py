@@ -1,12 +1,11 @@
 """The latest failure of each unattended flow, kept in the home for `rlcore status`."""
 
-import hashlib
 import json
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from flows.support.home import home_folder
+from flows.support.home import home_folder, short_hash
 from rlcore.home import home, write_private
 
 
@@ -22,7 +21,7 @@ class Failure:
 
 
 def _file(flow: str, name: str) -> Path:
-    return home() / "failures" / f"{flow}-{hashlib.sha256(name.encode()).hexdigest()[:16]}.json"
+    return home() / "failures" / f"{flow}-{short_hash(name)}.json"
 
 
 def save(failure: Failure) -> None:

@@ -1,6 +1,7 @@
 """The home folder, which holds the databases, artifacts and checkpoints."""
 
 import errno
+import hashlib
 import re
 import shutil
 import tempfile
@@ -26,6 +27,11 @@ def home_folder(*parts: str) -> Path:
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}. Set RLCORE_HOME to another folder.") from None
     return folder
+
+
+def short_hash(*parts: str) -> str:
+    """Stands for users' text in the name of a file."""
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:16]
 
 
 def is_this_home(path: str) -> bool:

@@ -16,7 +16,7 @@ from prefect.runtime import flow_run
 
 from flows.experiment import Experiment
 from flows.tracking.runs import TrackedRun
-from flows.tracking.store import is_transient, patiently
+from flows.tracking.store import is_transient, retry_through_outage
 from rlcore.secrets.redaction import redact_error
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def step(name: str, retry: bool = False, **options: Any) -> Callable[[Callable[P
             if _recording.get():
                 return prefect_task(*arguments, **keywords)
             plain = partial(function, *arguments, **keywords)
-            return patiently(plain) if retry else plain()
+            return retry_through_outage(plain) if retry else plain()
 
         return call
 

@@ -23,7 +23,7 @@ from flows.tracking.decisions import Decision
 from flows.tracking.model import LoadedModel
 from flows.tracking.registry import Version, model_name, version_of
 from flows.tracking.runs import StoredRun
-from flows.tracking.store import Store, open_store, patiently
+from flows.tracking.store import Store, open_store, retry_through_outage
 from rlcore.errors import InputError, RlcoreError
 from rlcore.secrets.redaction import redact_text
 
@@ -71,7 +71,7 @@ def finish_challenger(work: Job | StoredRun, lock: RetrainingLock, origin: dict[
         return stopped(f"Stopped at step {work.trainer.steps:,}.")
     if not lock.confirm():
         return stopped(f"{model} has no verdict yet.")
-    challenger = patiently(partial(version_of, open_store(), model))
+    challenger = retry_through_outage(partial(version_of, open_store(), model))
     decision = judge(challenger, work.experiment, origin)
     if result and decision.promoted:
         result = replace(result, champion_uri=challenger.uri)

@@ -11,10 +11,10 @@ from flows.tasks.base import FLOW_RUN_TAG, Job, Scope, is_deployed, step
 from flows.tracking import provenance
 from flows.tracking.labels import label_run
 from flows.tracking.model import download_model
+from flows.tracking.provenance import log_traces
 from flows.tracking.registry import resolve_model
-from flows.tracking.runs import ORDER_TAG, StoredRun, TrackedRun, create_run, find_run
+from flows.tracking.runs import REQUEST_TAG, StoredRun, TrackedRun, create_run, find_run
 from flows.tracking.store import Store, open_store
-from flows.tracking.traces import log_traces
 from rlcore.config import changed
 from rlcore.errors import InputError
 
@@ -99,7 +99,7 @@ def _new_trainer(experiment: Experiment, scope: Scope) -> "rlcore.Trainer":
 def _claim_run(store: Store, run_id: str, scope: Scope) -> TrackedRun:
     """Lock the run. Take it over from an earlier attempt of the same flow run or request, which may be exiting."""
     is_same_flow_run = store.run_tags(run_id).get(FLOW_RUN_TAG) == scope.tags[FLOW_RUN_TAG]
-    run = TrackedRun(store, run_id, take_over=is_same_flow_run or ORDER_TAG in scope.tags)
+    run = TrackedRun(store, run_id, take_over=is_same_flow_run or REQUEST_TAG in scope.tags)
     scope.callback(run.release)
     return run
 

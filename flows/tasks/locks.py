@@ -4,7 +4,6 @@ Within one home, a file lock does that, and is released as soon as its process d
 concurrency limit also covers other machines. Its lease expires a minute after its process dies.
 """
 
-import hashlib
 import logging
 import os
 import threading
@@ -18,7 +17,7 @@ from prefect import get_client
 from prefect.settings import temporary_settings
 
 from flows.services.leases import OWN_SERVER
-from flows.support.home import home_folder
+from flows.support.home import home_folder, short_hash
 from flows.tracking.store import OUTAGE_SECONDS
 from rlcore.errors import TrainingError
 
@@ -28,10 +27,6 @@ _without_retries = temporary_settings({"client.max_retries": 0})
 """A decorator that turns off the retries of Prefect's client, which last a minute and ignore Ctrl-C."""
 
 logger = logging.getLogger(__name__)
-
-
-def _digest(*parts: str) -> str:
-    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:16]
 
 
 def _take(stack: ExitStack, key: str) -> bool:
@@ -51,12 +46,12 @@ class RetrainingLock:
 
     def acquire(self, request: str | None = None) -> bool:
         """Wait for the lock. Returns False if `stop` is set, or if an identical `request` is waiting already."""
-        if not _take(self._stack, _digest(self._name)):
+        if not _take(self._stack, short_hash(self._name)):
             with ExitStack() as waiting:
-                if request and not _take(waiting, _digest(self._name, request)):
+                if request and not _take(waiting, short_hash(self._name, request)):
                     return False
                 logger.warning(_WAITING, self._name)
-                while not _take(self._stack, _digest(self._name)):
+                while not _take(self._stack, short_hash(self._name)):
                     if self._stop.wait(0.5):
                         return False
         if not os.environ.get(OWN_SERVER):
@@ -91,7 +86,7 @@ class RetrainingLock:
 
     @_without_retries
     def _take_lease(self) -> bool:
-        limit = f"rlcore-retrain-{_digest(self._name)}"
+        limit = f"rlcore-retrain-{short_hash(self._name)}"
         self._client.upsert_global_concurrency_limit_by_name(limit, 1)
         try:
             answer = self._client.increment_concurrency_slots_with_lease([limit], 1, "concurrency", _LEASE_SECONDS)

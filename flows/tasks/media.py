@@ -6,7 +6,6 @@ from pathlib import Path
 
 from flows.tasks.base import Job, step
 from flows.tasks.video import Recording
-from rlcore.evaluation.video import may_draw
 from rlcore.secrets.redaction import redact_text
 
 logger = logging.getLogger(__name__)
@@ -15,8 +14,7 @@ logger = logging.getLogger(__name__)
 def start_recording(job: Job) -> Recording | None:
     """Begin the video on another core, while this process scores and registers the policy."""
     try:
-        found = job.trainer.inspection
-        if not (job.experiment.tracking.video and may_draw(found.render_modes, found.render_mode)):
+        if not (job.experiment.tracking.video and job.trainer.inspection.can_render):
             return None
         recording = Recording(job.trainer.best_policy(), job.experiment)
     except Exception as error:

@@ -39,7 +39,7 @@ def stopped(message: str) -> State[Any]:
 def run_job(job: Job) -> TrainingResult | None:
     """Train, score and register, and set the MLflow run's final status. None if the flow was asked to stop."""
     with ending_on_error(job):
-        result = deliver(train_in_rounds(job), alone=True)
+        result = score_and_register(train_in_rounds(job), alone=True)
     job.run.end("FINISHED" if result else "KILLED")
     if result:
         announce(result)
@@ -98,11 +98,11 @@ def train_in_rounds(job: Job, steps: float = math.inf) -> Job:
             try:  # The stop signal has also killed a simulator's process.
                 save_checkpoint(job)
             except TrainingError:
-                logger.warning("The replay memory is half written, so the run will go on from its last round.")
+                logger.warning("The replay buffer is half written, so the run will go on from its last round.")
     return job
 
 
-def deliver(job: Job, alone: bool) -> TrainingResult | None:
+def score_and_register(job: Job, alone: bool) -> TrainingResult | None:
     """Score and register the best policy. Unless the run is `alone`, its group of seeds chooses the first champion."""
     trainer, run, stop, name = job.trainer, job.run, job.scope.stop, job.experiment.name
     if stop.is_set():

@@ -5,11 +5,11 @@ import time
 from filelock import FileLock, Timeout
 from mlflow import MlflowException
 
-from flows.support import presence
+from flows.support import pid_files
 from flows.support.home import home_folder
 from flows.tracking.claim import HOLDER_TAG, holder
 from flows.tracking.provenance import is_own
-from flows.tracking.runs import ORDER_TAG, is_resumable
+from flows.tracking.runs import REQUEST_TAG, is_resumable
 from flows.tracking.store import Store, if_exists, status_of
 
 _FORBIDDEN = 403
@@ -22,20 +22,20 @@ def _close(store: Store, run_id: str, why: str) -> None:
 
 def close_abandoned(store: Store) -> None:
     """End the runs whose process was started from this home and has died."""
-    for mark in presence.marks("mlflow"):
-        if mark.process.is_alive():
+    for pid_file in pid_files.read_all("mlflow"):
+        if pid_file.process.is_alive():
             continue
-        folder = home_folder("checkpoints", mark.run_id)
+        folder = home_folder("checkpoints", pid_file.run_id)
         try:
             with FileLock(folder / "run.lock", blocking=False):
-                run, token = if_exists(lambda: store.client.get_run(mark.run_id)), folder / "token"  # noqa: B023
+                run, token = if_exists(lambda: store.client.get_run(pid_file.run_id)), folder / "token"  # noqa: B023
                 is_live = run and run.info.status == "RUNNING" and run.info.lifecycle_stage == "active"
                 if run and is_live and holder(run)[0] in ("", token.read_text() if token.exists() else ""):
-                    _close(store, mark.run_id, "Its process ended unexpectedly.")
-                    if not (holder(run)[0] or ORDER_TAG in run.data.tags or is_resumable(store, mark.run_id)):
-                        store.client.delete_run(mark.run_id)  # It died before it had stored its settings.
-                if run or mark.owner == store.digest:  # Otherwise the run belongs to another store.
-                    mark.remove()
+                    _close(store, pid_file.run_id, "Its process ended unexpectedly.")
+                    if not (holder(run)[0] or REQUEST_TAG in run.data.tags or is_resumable(store, pid_file.run_id)):
+                        store.client.delete_run(pid_file.run_id)  # It died before it had stored its settings.
+                if run or pid_file.owner == store.digest:  # Otherwise the run belongs to another store.
+                    pid_file.remove()
         except Timeout:  # It is being resumed.
             pass
         except MlflowException as error:
@@ -45,7 +45,7 @@ def close_abandoned(store: Store) -> None:
 
 def close_silent(store: Store, seconds: float) -> None:
     """End this user's runs whose process, on any machine, has sent no heartbeat for `seconds`."""
-    here = {mark.run_id for mark in presence.marks("mlflow")}
+    here = {pid_file.run_id for pid_file in pid_files.read_all("mlflow")}
     for run in store.search_all_experiments(f"attributes.status = 'RUNNING' and tags.`{HOLDER_TAG}` != ''"):
         if is_own(run) and run.info.run_id not in here and time.time() - holder(run)[1] > seconds:
             try:

@@ -4,7 +4,6 @@ The registry has no transactions. So a decision is first written as pending, the
 If its process is killed in between, the decision counts exactly if the champion alias was set.
 """
 
-import hashlib
 import json
 import math
 import re
@@ -19,7 +18,7 @@ from pydantic import TypeAdapter
 
 from flows.analysis.statistics import Sample
 from flows.support.failures import Failure
-from flows.support.home import home_folder
+from flows.support.home import home_folder, short_hash
 from flows.tracking.registry import CHAMPION, Version
 from flows.tracking.store import Store, if_exists
 
@@ -134,9 +133,7 @@ def locked(store: Store, name: str, wait: bool = True) -> Iterator[None]:
 
     A pending decision whose alias is not set is left alone: another machine may be about to carry it out.
     """
-    with FileLock(
-        home_folder("locks") / f"decide-{hashlib.sha256(name.encode()).hexdigest()[:16]}.lock", blocking=wait
-    ):
+    with FileLock(home_folder("locks") / f"decide-{short_hash(name)}.lock", blocking=wait):
         for decision, is_pending in _read(store, name):
             if is_pending:
                 _finish(store, name, decision)

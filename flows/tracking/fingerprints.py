@@ -2,7 +2,10 @@
 
 import json
 import tempfile
+from dataclasses import asdict
 from pathlib import Path
+
+from pydantic import TypeAdapter
 
 from flows.tracking.store import Store
 from rlcore.envs.fingerprint import Fingerprint
@@ -12,12 +15,12 @@ TAG = "fingerprint"
 
 
 def text_of(fingerprint: Fingerprint) -> str:
-    return json.dumps(fingerprint.to_json(), indent=1)
+    return json.dumps(asdict(fingerprint), indent=1)
 
 
 def read(file: Path) -> Fingerprint | None:
     """None if the file is missing, as in a run or model that was stored without a fingerprint."""
-    return Fingerprint.from_json(json.loads(file.read_bytes())) if file.is_file() else None
+    return TypeAdapter(Fingerprint).validate_json(file.read_bytes()) if file.is_file() else None
 
 
 def log(store: Store, run_id: str, fingerprint: Fingerprint) -> None:

@@ -9,7 +9,7 @@ def experiments_url(server: str) -> str:
 
 
 def view_url(server: str, experiment_id: str) -> str:
-    """The table of an experiment's runs, as `flows.tracking.view` has arranged it."""
+    """The table of an experiment's runs, as `flows.tracking.labels` has arranged it."""
     return f"{server}/#/experiments/{experiment_id}/runs?viewStateShareKey={VIEW_KEY}&{_TRAINING}"
 
 

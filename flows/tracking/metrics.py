@@ -10,7 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import psutil
 from mlflow.entities import Metric
+from mlflow.system_metrics.metrics.base_metrics_monitor import BaseMetricsMonitor
+from mlflow.system_metrics.metrics.cpu_monitor import CPUMonitor
+from mlflow.system_metrics.metrics.disk_monitor import DiskMonitor
+from mlflow.system_metrics.metrics.gpu_monitor import GPUMonitor
 
 from flows.tracking.store import Store
 
@@ -71,3 +76,21 @@ class MetricLog:
                 known[step] = value
                 accepted.append(Metric(key, value, timestamp, step))
         return accepted
+
+
+class SystemSampler:
+    """MLflow's system metrics. Its own monitor thread logs nothing for ten seconds, and stops at the first outage."""
+
+    def __init__(self) -> None:
+        self._monitors: list[BaseMetricsMonitor] = [CPUMonitor(), DiskMonitor()]
+        with suppress(Exception):  # It needs nvidia-ml-py and a driver.
+            self._monitors.append(GPUMonitor())
+        psutil.cpu_percent()
+
+    def sample(self) -> dict[str, float]:
+        readings = {"process_memory_megabytes": psutil.Process().memory_info().rss / 1e6}
+        for monitor in self._monitors:
+            monitor.collect_metrics()
+            readings |= monitor.aggregate_metrics()
+            monitor.clear_metrics()
+        return {f"system/{name}": value for name, value in readings.items()}

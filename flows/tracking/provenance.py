@@ -1,21 +1,26 @@
-"""The parameters and tags that say what ran, and with which code."""
+"""Records what ran: its parameters, the versions of the code, and the data that it learned from."""
 
 import getpass
+import hashlib
 import json
 import platform
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import asdict
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-from mlflow.entities import Run
+from mlflow.entities import Dataset, DatasetInput, InputTag, Run
 
 from flows.tracking.metrics import valid_key
+from flows.tracking.store import Store
 from rlcore.config import Settings
 from rlcore.secrets.redaction import redact
+from rlcore.traces import TraceFile
 
+_TRACES_FILE = "demonstrations.json"
 _PACKAGES = ("rlcore", "tensorflow", "numpy", "gymnasium", "mlflow", "prefect")
 _VALUE_LENGTH = 6000
 _USER_TAG = "mlflow.user"
@@ -68,3 +73,18 @@ def _git(folder: Path, *arguments: str) -> str:
     command = ["git", "--no-optional-locks", *arguments]
     done = subprocess.run(command, cwd=folder, capture_output=True, check=True, timeout=5)
     return done.stdout.decode(errors="replace").strip()
+
+
+def log_traces(store: Store, run_id: str, files: Sequence[TraceFile]) -> None:
+    """Each folder becomes an input dataset, whose digest follows its content. An artifact lists the files."""
+    inputs = []
+    for folder in dict.fromkeys(Path(file.path).parent for file in files):
+        own = [file for file in files if Path(file.path).parent == folder]
+        digest = hashlib.sha256("".join(sorted({file.sha256 for file in own})).encode()).hexdigest()[:32]
+        profile = {"files": len(own), "episodes": sum(f.episodes for f in own), "steps": sum(f.steps for f in own)}
+        source = json.dumps({"uri": str(folder)})
+        dataset = Dataset(folder.name[:250] or "traces", digest, "local", source, profile=json.dumps(profile))
+        inputs.append(DatasetInput(dataset, [InputTag("mlflow.data.context", "demonstrations")]))
+    if inputs:
+        store.client.log_inputs(run_id, inputs)
+        store.client.log_dict(run_id, {"files": [asdict(file) for file in files]}, _TRACES_FILE)

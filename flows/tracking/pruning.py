@@ -8,11 +8,11 @@ from filelock import FileLock, Timeout
 from flows.support.home import home_folder
 from flows.tracking import decisions
 from flows.tracking.checkpoints import PRUNED_TAG, STEPS_TAG, delete_stored
+from flows.tracking.labels import GROUP_TAG
 from flows.tracking.provenance import is_own
 from flows.tracking.registry import champion_of, model_name, versions
 from flows.tracking.runs import stored_experiment
 from flows.tracking.store import Store, if_exists
-from flows.tracking.view import GROUP_TAG
 from rlcore.errors import InputError
 
 

@@ -15,12 +15,11 @@ from typing import Any, Literal
 from mlflow.entities import Param, RunTag
 
 from flows.experiment import Experiment, dump_experiment, load_experiment
-from flows.support import presence
+from flows.support import pid_files
 from flows.tracking.checkpoints import PRUNED_TAG, STEPS_TAG, Checkpoints
 from flows.tracking.claim import Claim
-from flows.tracking.metrics import MetricLog
-from flows.tracking.store import OUTAGE_SECONDS, Store, if_exists, patiently
-from flows.tracking.system import SystemSampler
+from flows.tracking.metrics import MetricLog, SystemSampler
+from flows.tracking.store import OUTAGE_SECONDS, Store, if_exists, retry_through_outage
 from flows.tracking.uploader import Uploader
 from rlcore.errors import InputError, TrainingError
 from rlcore.secrets.redaction import redact_text
@@ -28,7 +27,7 @@ from rlcore.secrets.redaction import redact_text
 EXPERIMENT_FILE = "experiment.yaml"
 KIND_TAG = "rlcore.kind"
 """Marks the runs that train nothing, as a `search` or a `comparison`."""
-ORDER_TAG = "rlcore.order"
+REQUEST_TAG = "rlcore.order"
 """On a run of `--seeds` or `tune`: the key of its run request, by which the flow finds it again."""
 RETRAINING_TAG = "mlflow.rlcore.retraining"
 CURVE_TAG = "mlflow.rlcore.curve"
@@ -88,7 +87,7 @@ def create_run(
     name = f"{experiment.agent.type} seed {experiment.training.seed}"
     run_id = run_id or str(store.client.create_run(store.experiment_id(experiment.name), None, tags, name).info.run_id)
     try:
-        presence.place("mlflow", run_id, store.digest)
+        pid_files.write("mlflow", run_id, store.digest)
         store.client.log_batch(run_id, params=[Param(key, value) for key, value in parameters.items()])
         store.client.log_text(run_id, dump_experiment(experiment), EXPERIMENT_FILE)
     except BaseException:
@@ -124,7 +123,7 @@ class TrackedRun:
         """Mark the run as running with this experiment."""
         client, replay = self.store.client, self._claim.was_here
         self._claim.publish()
-        self._process_record = presence.place("mlflow", self.id, self.store.digest)
+        self._process_record = pid_files.write("mlflow", self.id, self.store.digest)
         info = client.get_run(self.id).info
         self.experiment_id = str(info.experiment_id)
         self._uploader = Uploader(self.store, self.id, self._claim.publish)
@@ -151,7 +150,7 @@ class TrackedRun:
 
     def log_text(self, name: str, text: str) -> None:
         """Store an artifact before returning, waiting through an outage if need be."""
-        patiently(partial(self.store.client.log_text, self.id, text, name))
+        retry_through_outage(partial(self.store.client.log_text, self.id, text, name))
 
     def set_tag(self, key: str, value: object) -> None:
         self._uploader.add_job(f"the tag {key}", partial(self.store.client.set_tag, self.id, key, value))

@@ -13,7 +13,7 @@ from flows.experiment.groups import saw_the_same_files
 from flows.tracking import fingerprints
 from flows.tracking.provenance import owner_tags
 from flows.tracking.runs import KIND_TAG, TrackedRun
-from flows.tracking.store import Store, patiently, store_lock
+from flows.tracking.store import Store, retry_through_outage, store_lock
 from rlcore.envs.fingerprint import Fingerprint
 from rlcore.errors import InputError
 
@@ -70,4 +70,5 @@ def read_trials(run: TrackedRun) -> list[dict[str, Any]]:
 
 def write_trial(run: TrackedRun, trial: Mapping[str, Any]) -> None:
     """Store the trial before returning, waiting through an outage if need be."""
-    patiently(lambda: run.store.client.set_tag(run.id, f"{_TRIAL_TAG}{trial['number']:05d}", json.dumps(trial)))
+    key = f"{_TRIAL_TAG}{trial['number']:05d}"
+    retry_through_outage(lambda: run.store.client.set_tag(run.id, key, json.dumps(trial)))

@@ -1,6 +1,5 @@
 """The MLflow store: the home's SQLite file, or what `MLFLOW_TRACKING_URI` names."""
 
-import hashlib
 import os
 import shlex
 import sys
@@ -18,7 +17,7 @@ from requests import HTTPError, RequestException
 
 from flows.services import record
 from flows.services.access import refusal
-from flows.support.home import creating, home_folder, is_out_of_space
+from flows.support.home import creating, home_folder, is_out_of_space, short_hash
 from flows.tracking import links, locations, schema
 from rlcore.errors import InputError
 from rlcore.home import home
@@ -45,7 +44,7 @@ class Store:
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(self.uri.encode()).hexdigest()[:16]
+        return short_hash(self.uri)
 
     def _served_at(self) -> str | None:
         """The address of a UI that shows this store."""
@@ -174,7 +173,7 @@ def is_transient(error: BaseException) -> bool:
     return isinstance(error, RequestException) or is_out_of_space(error)
 
 
-def patiently(call: Callable[[], T], give_up: Callable[[], bool] = lambda: False) -> T:
+def retry_through_outage(call: Callable[[], T], give_up: Callable[[], bool] = lambda: False) -> T:
     """Return what `call` returns, and retry it while the store has an outage."""
     deadline = time.monotonic() + OUTAGE_SECONDS
     while True:

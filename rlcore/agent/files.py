@@ -11,13 +11,12 @@ from rlcore.config import Settings, changed
 from rlcore.config.run import EnvironmentSettings
 from rlcore.envs import EnvFactory, Source
 from rlcore.envs.arguments import interface_for
-from rlcore.envs.loading import names_code, source_name
+from rlcore.envs.loading import source_name, untrusted_id
 from rlcore.policy import Folder, Interface, storage
 from rlcore.traces import TraceFile
 from rlcore.training.checkpoint import Snapshot, require_fit
-from rlcore.training.resuming import trusted_settings, with_training_changes
 from rlcore.training.schedules import Counters
-from rlcore.training.settings import environment_object
+from rlcore.training.settings import environment_object, trusted_settings, with_training_changes
 
 FORMAT_VERSION = 1
 
@@ -74,7 +73,7 @@ def load(
     settings = trusted_settings(folder, changed(settings, training={"recorder": None}) if recorder else settings, trust)
     settings = with_training_changes(settings, device=device, recorder=recorder)
     section, factory = settings.environment, None
-    if not trust and names_code(section):
+    if not trust and untrusted_id(section):
         section = EnvironmentSettings(id=f"<{section.id.strip('<>')}>", count=section.count)
     if environment is not None:
         named = section.model_copy(update={"id": source_name(environment)})

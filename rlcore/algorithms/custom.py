@@ -7,7 +7,7 @@ from pydantic import ValidationError, create_model
 
 from rlcore.algorithms.base import Algorithm
 from rlcore.config import AgentSettings, Settings
-from rlcore.config.custom import CustomSettings
+from rlcore.config.agents import CustomSettings
 from rlcore.config.explain import explain
 from rlcore.envs.importing import import_code
 from rlcore.errors import InputError
@@ -35,7 +35,8 @@ def with_custom_settings(settings: S) -> S:
     if not isinstance(settings.agent, CustomSettings):
         return settings
     model = getattr(custom_class(settings), "Settings")  # noqa: B009 - built-in algorithms have none
-    given = settings.agent.model_dump(exclude_unset=True)
+    shared = AgentSettings.model_fields  # A stored experiment has null for those of them that the user did not set.
+    given = {key: value for key, value in settings.agent if value is not None or key not in shared}
     if not model.model_fields["type"].is_required():  # it extends a built-in agent's settings
         del given["type"]
     file = cast(Any, create_model("File", agent=model))  # so that a message gives each key as the user wrote it

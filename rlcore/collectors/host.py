@@ -1,6 +1,6 @@
 """The host collector: steps any Gymnasium environment, and acts in NumPy."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -10,15 +10,15 @@ from rlcore.collectors.base import Collector, NumpyParams, Rollout
 from rlcore.collectors.behavior_policy import BehaviorPolicy
 from rlcore.collectors.episodes import Episodes
 from rlcore.collectors.faults import FaultReporter, fault_error, find_faults
-from rlcore.collectors.frames import PreprocessedVectorEnv
 from rlcore.collectors.recorder import RecordingVectorEnv, TraceWriter
 from rlcore.config import Settings
 from rlcore.envs import EnvFactory, make_vector_env
-from rlcore.envs.vector import SequentialEpisodes, VectorEnv, stack
+from rlcore.envs.vector import Columns, Observations, SequentialEpisodes, StepResult, VectorEnv, VectorEnvWrapper, stack
 from rlcore.memory.batch import Batch
 from rlcore.ops import Hyperparameters, State, tf
 from rlcore.policy import NUMPY, Arrays, ForwardPass, NumpyRandom
 from rlcore.policy.faults import first_fault
+from rlcore.policy.preprocessing import Preprocessing
 from rlcore.progress import ENVIRONMENT_ERRORS, EPISODE_SUMS
 
 _TRUNCATED = Batch._fields.index("truncated")
@@ -124,3 +124,27 @@ class HostCollector(Collector):
 
     def close(self) -> None:
         self._episodes.envs.close()
+
+
+class PreprocessedVectorEnv(VectorEnvWrapper):
+    """Resizes each observation once, and keeps each copy's earlier frames."""
+
+    def __init__(self, envs: VectorEnv, preprocessing: Preprocessing, count: int) -> None:
+        super().__init__(envs)
+        self._preprocessing = preprocessing
+        specs = preprocessing.stored | preprocessing.past
+        self._frames = {name: np.zeros((count, *spec.shape), spec.dtype) for name, spec in specs.items()}
+
+    def _to_frames(self, slots: Sequence[int], before: Columns | None, observations: Observations) -> Observations:
+        frames = self._preprocessing.next_frames(NUMPY, before, observations.states)
+        for name, value in frames.items():
+            self._frames[name][slots] = value
+        return Observations(frames, observations.masks)
+
+    def reset(self, slots: Sequence[int], seeds: Sequence[int]) -> Observations:
+        return self._to_frames(slots, None, self.envs.reset(slots, seeds))
+
+    def step(self, slots: Sequence[int], actions: Arrays) -> StepResult:
+        result = self.envs.step(slots, actions)
+        before = {name: value[slots] for name, value in self._frames.items()}
+        return result._replace(observations=self._to_frames(slots, before, result.observations))

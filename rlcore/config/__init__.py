@@ -3,9 +3,8 @@
 from rlcore.config.agents import AgentSettings
 from rlcore.config.networks import NetworkSettings
 from rlcore.config.on_policy import PPOSettings
-from rlcore.config.registry import AGENTS
 from rlcore.config.resolve import changed, merge, resolve
-from rlcore.config.run import EnvironmentSettings, EvaluationSettings, Settings, TrainingSettings
+from rlcore.config.run import AGENTS, EnvironmentSettings, EvaluationSettings, Settings, TrainingSettings
 
 __all__ = [
     "AGENTS",

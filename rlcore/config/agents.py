@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, JsonValue
+from pydantic import ConfigDict, Field, JsonValue
 
 from rlcore.config.base import AnyCase, Count, ForTensorforce, Positive, Section
 from rlcore.config.networks import NetworkSettings
@@ -160,3 +160,9 @@ class LearningSettings(AgentSettings):
     def keras_function(self) -> str | None:
         source = self.network.keras
         return source if isinstance(source, str) and not source.startswith("{") else None  # "{" starts a model's JSON
+
+
+class CustomSettings(AgentSettings):
+    """An algorithm named as `module:Class` or `file.py:Class`. Its own `Settings` validates the other keys later."""
+
+    model_config = ConfigDict(extra="allow")

@@ -10,9 +10,57 @@ from pydantic import BaseModel, ValidationError
 from rlcore.config.agents import AgentSettings
 from rlcore.config.base import lower, named_type, read_number
 from rlcore.config.fields import accepted, alternatives, either, is_model, keys, type_names
-from rlcore.config.foreign import FOREIGN_NAMES
-from rlcore.config.registry import AGENTS
+from rlcore.config.run import AGENTS
 
+FOREIGN_NAMES: dict[str, tuple[str, ...]] = {
+    "environment": ("env",),
+    "environment.id": ("env_id",),
+    "environment.kwargs": ("env_kwargs",),
+    "environment.wrappers": ("env_wrapper",),
+    "environment.count": ("n_envs", "num_envs"),
+    "training.steps": ("total_timesteps", "n_timesteps", "timesteps"),
+    "evaluation.every": ("eval_freq",),
+    "evaluation.episodes": ("eval_episodes", "n_eval_episodes"),
+    "evaluation.count": ("n_eval_envs",),
+    "agent.type": ("algo", "algorithm"),
+    "agent.discount": ("gamma",),
+    "agent.learning_rate": ("lr", "q_lr", "policy_lr", "anneal_lr"),
+    "agent.horizon": ("n_steps",),
+    "agent.rollout_steps": ("n_steps", "num_steps", "train_freq"),
+    "agent.epochs": ("n_epochs", "update_epochs"),
+    "agent.batch_size": ("minibatch_size", "num_minibatches"),
+    "agent.entropy_weight": ("ent_coef",),
+    "agent.initial_temperature": ("ent_coef", "alpha"),
+    "agent.value_weight": ("vf_coef",),
+    "agent.clip_range": ("clip_coef",),
+    "agent.max_gradient_norm": ("max_grad_norm",),
+    "agent.initial_log_std": ("log_std_init",),
+    "agent.normalize_observations": ("normalize", "norm_obs"),
+    "agent.normalize_rewards": ("norm_reward",),
+    "agent.normalize_advantages": ("norm_adv", "normalize_advantage"),
+    "agent.network": ("policy", "policy_kwargs"),
+    "agent.network.hidden": ("net_arch",),
+    "agent.network.activation": ("activation_fn",),
+    "agent.network.recurrent_size": ("lstm_hidden_size",),
+    "agent.memory.capacity": ("buffer_size",),
+    "agent.target_update_weight": ("tau",),
+    "agent.target_sync_frequency": ("target_update_interval", "target_network_frequency"),
+    "agent.exploration": ("exploration_fraction", "exploration_initial_eps", "exploration_final_eps"),
+    "agent.noise_process": ("noise_type",),
+    "agent.action_noise": ("noise_std", "exploration_noise"),
+    "agent.target_noise": ("target_policy_noise", "policy_noise"),
+    "agent.target_noise_clip": ("noise_clip",),
+    "agent.policy_delay": ("policy_frequency",),
+    "agent.optimizer": ("use_rms_prop",),
+    "agent.optimizer_epsilon": ("rms_prop_eps",),
+    "agent.max_kl": ("target_kl",),
+    "agent.conjugate_gradient_steps": ("cg_max_steps",),
+    "agent.damping": ("cg_damping",),
+    "agent.line_search_steps": ("line_search_max_iter",),
+    "agent.critic_steps": ("n_critic_updates",),
+}
+"""What Stable-Baselines3, RL Baselines3 Zoo and CleanRL call these settings."""
+"""Where a foreign name appears under several keys, the hint gives the first of them that the agent has."""
 _MAX_LINES = 20
 
 

@@ -14,12 +14,29 @@ from pydantic import (
     model_validator,
 )
 
-from rlcore.config.agents import AgentSettings
+from rlcore.config.agents import AgentSettings, ConstantSettings, CustomSettings, RandomSettings
 from rlcore.config.base import AnyCase, Count, Episodes, Natural, Number, Positive, Section, lower
-from rlcore.config.custom import CustomSettings
-from rlcore.config.on_policy import PPOSettings
-from rlcore.config.registry import AGENTS
+from rlcore.config.continuous import DDPGSettings, NAFSettings, SACSettings, TD3Settings
+from rlcore.config.off_policy import C51Settings, DQNSettings, RainbowSettings
+from rlcore.config.on_policy import A2CSettings, PPOSettings, TRPOSettings, VPGSettings
 from rlcore.secrets.store import with_references
+
+AGENTS: dict[str, type[AgentSettings]] = {
+    "ppo": PPOSettings,
+    "vpg": VPGSettings,
+    "a2c": A2CSettings,
+    "trpo": TRPOSettings,
+    "dqn": DQNSettings,
+    "c51": C51Settings,
+    "rainbow": RainbowSettings,
+    "naf": NAFSettings,
+    "ddpg": DDPGSettings,
+    "td3": TD3Settings,
+    "sac": SACSettings,
+    "random": RandomSettings,
+    "constant": ConstantSettings,
+}
+"""The settings model of each built-in `agent.type`."""
 
 
 def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:

@@ -56,6 +56,10 @@ class SandboxedEnv:
         self.sandbox.seed(seed)
         return self.sandbox.run(reset, self.env, seed)
 
+    @property
+    def can_render(self) -> bool:
+        return "rgb_array" in (*(self.env.metadata.get("render_modes") or ()), self.env.render_mode)
+
     @cached_property
     def action_masks(self) -> Callable[[], Any] | None:
         return mask_method(self.env)

@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib import metadata
 from pathlib import Path
@@ -61,14 +61,6 @@ class Fingerprint:
                 found.append(f"{name} {change}")
         more = f", and {len(found) - _MAX_LISTED} more" if len(found) > _MAX_LISTED else ""
         return ", ".join(found[:_MAX_LISTED]) + more
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> "Fingerprint":
-        parts = {str(name): str(value) for name, value in data["parts"].items()}
-        return cls(parts, float(data["modified"]), bool(data["has_code"]))
 
 
 @dataclass(frozen=True)

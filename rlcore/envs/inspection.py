@@ -44,8 +44,8 @@ class Inspection:
     """An offset and a scale for each state that varies too little, or lies too far from 0, to learn from in float32."""
     normalizers: dict[str, str]
     """The names of the normalising wrappers that are removed, under the keys `observations` and `rewards`."""
-    render_modes: tuple[str, ...]
-    render_mode: str | None
+    can_render: bool
+    """Whether the environment claims that it can render `rgb_array` frames."""
 
     @property
     def behavior(self) -> Behavior:
@@ -79,7 +79,7 @@ def inspect(factory: EnvFactory, driver: str = "host", may_block: bool = False) 
             is_tensor_env = "tensor_env" in vars(built.env.unwrapped)
             if not factory.is_instance:
                 built.call(refuse_running_statistics, built.env)
-            rendering = tuple(built.env.metadata.get("render_modes") or ()), built.env.render_mode
+            can_render = built.can_render
     finally:
         with recording_files(built.build_files):
             built.close()
@@ -105,7 +105,7 @@ def inspect(factory: EnvFactory, driver: str = "host", may_block: bool = False) 
         fingerprint(code, found.while_building, found.while_playing, factory.folders[0]),
         {} if is_benchmark else _units_for(found.states),
         built.normalizers,
-        *rendering,
+        can_render,
     )
 
 

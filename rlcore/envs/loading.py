@@ -146,7 +146,7 @@ def source_name(environment: Source) -> str:
     return f"<{getattr(environment, '__name__', type(environment).__name__).strip('<>')}>"
 
 
-def names_code(settings: EnvironmentSettings) -> str | None:
+def untrusted_id(settings: EnvironmentSettings) -> str | None:
     """The first id in the settings that would run arbitrary code or write files, and so needs the user's trust."""
     where, _, name = settings.id.rpartition(":")
     if where and not (where in sys.modules and name in gym.registry and not hasattr(sys.modules[where], name)):

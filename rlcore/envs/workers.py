@@ -23,6 +23,7 @@ import gymnasium as gym
 import numpy as np
 import psutil
 
+from rlcore.backend.processes import start_process
 from rlcore.envs.loading import EnvFactory
 from rlcore.envs.source_files import user_file
 from rlcore.envs.vector import Observations, StepResult, SyncVectorEnv, VectorEnv, row_of
@@ -137,14 +138,9 @@ def _pickled(factory: EnvFactory, build: Callable[..., Any]) -> bytes:
 
 
 def _start(index: int, slots: range, payload: bytes) -> _Worker:
-    # Loky is used because forking is unsafe with TensorFlow, and multiprocessing's spawn reruns the user's script.
-    from joblib.externals.loky.backend.process import LokyProcess
-
     ours, theirs = multiprocessing.Pipe()
-    process = LokyProcess(target=_worker_main, args=(theirs, os.getpid(), payload), daemon=True)
-    process.start()
-    theirs.close()
-    return _Worker(index, slots, process, ours)
+    with theirs:
+        return _Worker(index, slots, start_process(_worker_main, theirs, os.getpid(), payload, daemon=True), ours)
 
 
 def _gather(workers: Sequence[_Worker], timeout: float) -> list[Any]:

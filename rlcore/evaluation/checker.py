@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -95,12 +96,13 @@ def _seeding_note(behavior: Behavior) -> str | None:
 
 def check(environment: Source | Mapping[str, Any] | EnvironmentSettings, episodes: int = 10, seed: int = 0) -> Report:
     """Play `episodes` with random actions, and as many with each of a few constant ones."""
-    settings = resolve(Settings, {"environment": "-", "training": {"seed": seed}, "evaluation": {"episodes": episodes}})
+    given = {"training": {"seed": seed}, "evaluation": {"episodes": episodes, "count": 1}}
+    settings = resolve(Settings, {"environment": "-"}, given)
     episodes, seed = settings.evaluation.episodes, settings.training.seed
     factory = factory_for(environment)
     inspection = inspect(factory, "auto", may_block=factory.settings.count == 1)
     interface, behavior, units = inspection.interface, inspection.behavior, inspection.units
-    with Evaluator(inspection, interface, settings.evaluation.model_copy(update={"count": 1}), seed) as evaluator:
+    with closing(Evaluator(inspection, interface, settings.evaluation, seed)) as evaluator:
         play = partial(evaluator.play_function, internals={}, stream=_SCORED, episodes=episodes, one_at_a_time=True)
         constant = {name: play(act, max_steps=MAX_STEPS) for name, act in _constant_policies(interface).items()}
         started, steps = time.perf_counter(), evaluator.steps
@@ -135,7 +137,7 @@ def random_return(inspection: Inspection, max_steps: int, episodes: int, seconds
     """The mean return of random allowed actions. It plays as many of `episodes` as fit in about `seconds`."""
     evaluation = EvaluationSettings(max_steps=max_steps, count=1)
     act = _random_policy(inspection.interface, seeds.generator(0, seeds.Stream.BASELINE))
-    with Evaluator(inspection, inspection.interface, evaluation, 0) as evaluator:
+    with closing(Evaluator(inspection, inspection.interface, evaluation, 0)) as evaluator:
         play = partial(evaluator.play_function, act, {}, _SCORED, one_at_a_time=True)
         started, first = time.monotonic(), play(1)
         affordable = min(episodes, int(seconds / (time.monotonic() - started)))

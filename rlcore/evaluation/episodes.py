@@ -1,13 +1,13 @@
 """Scores a policy on the real environment, without TensorFlow."""
 
-import contextlib
 import logging
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -111,7 +111,7 @@ def play_policy(
 ) -> Evaluation:
     """Evaluate a policy on new copies of the environment. `stream` selects the set of episode seeds."""
     interface = fitting_interface(policy, inspection.interface, inspection.factory.settings.id)
-    with Evaluator(inspection, interface, settings, seed) as evaluator:
+    with closing(Evaluator(inspection, interface, settings, seed)) as evaluator:
         return evaluator.play(policy, stream, episodes or settings.episodes)
 
 
@@ -220,7 +220,7 @@ class Evaluator:
                 played += [finished[slot] for slot, number in numbers.items() if number >= 0]
         return played, dropped, size
 
-    @contextlib.contextmanager
+    @contextmanager
     def _vector_env(self, stream: Stream, episodes: int, in_order: bool) -> Iterator[tuple[VectorEnv, int, int]]:
         """A vector env, the number of slots to use, and how many episodes must be played to reach the stream's."""
         factory, behavior, settings = self._factory, self._behavior, self._settings
@@ -250,9 +250,9 @@ class Evaluator:
             return
         first_episode = {
             Stream.SCORED_EPISODES: settings.selection_episodes,
-            Stream.JUDGED_EPISODES: settings.selection_episodes + settings.episodes,
+            Stream.GATE_EPISODES: settings.selection_episodes + settings.episodes,
         }.get(stream, 0) * (in_order and not factory.is_instance)
-        with contextlib.closing(build(count)) as envs:
+        with closing(build(count)) as envs:
             if in_order and can_skip_by_reset:
                 yield SequentialEpisodes(envs, count, first_episode), count, 0
             else:
@@ -262,12 +262,6 @@ class Evaluator:
         envs, self._open_envs = self._open_envs, None
         if envs:
             envs.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 def _count_repeats(identities: Sequence[int], is_noisy: bool) -> int:

@@ -1,11 +1,25 @@
-"""Selects a run's best policy by evaluating after each round of training, within a budget of environment steps."""
+"""Evaluates a run's policy between rounds of training, keeps the best one, and scores it."""
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+import logging
+import math
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlcore.evaluation.episodes import Evaluation
+from rlcore.collectors.base import MetricTable
+from rlcore.envs import Inspection
+from rlcore.envs.vector import VectorEnv
+from rlcore.evaluation.episodes import Evaluation, Evaluator
+from rlcore.policy import Policy
+from rlcore.progress import EPISODE_SUMS
+from rlcore.seeds import Stream
+from rlcore.training.checkpoint import NamedArrays
+from rlcore.training.core import TrainingCore
+
+logger = logging.getLogger("rlcore")
 
 _MIN_EPISODES = 3
 """If a round's share of the budget pays for fewer episodes, its evaluation is skipped and later rounds get more."""
@@ -57,3 +71,137 @@ def is_as_good(result: Evaluation, best_returns: tuple[float, ...], best_return:
     if not (shared := min(len(result.distinct_returns), len(best_returns))):
         return result.mean >= best_return
     return bool(np.mean(result.distinct_returns[:shared]) >= np.mean(best_returns[:shared]))
+
+
+@dataclass
+class History:
+    """What a checkpoint keeps of the evaluations so far."""
+
+    evaluated_steps: int | None = None
+    best_steps: int | None = None
+    best_return: float | None = None
+    selection: Selection = field(default_factory=Selection)
+
+
+class PolicySelector:
+    """Policies are compared on the selection episodes, and the best one is scored on other episodes."""
+
+    def __init__(self, core: TrainingCore, inspection: Inspection, lend_envs: Callable[[], VectorEnv | None]) -> None:
+        self._core, self._inspection, self._settings = core, inspection, core.settings.evaluation
+        self._actor, self._closed = core.algorithm.actor, False
+        if self._settings.sample:
+            self._actor = self.policy().sampling().actor
+        self._evaluator = Evaluator(inspection, core.interface, self._settings, core.settings.training.seed, lend_envs)
+        self.history, self.best = History(), NamedArrays()
+        self.best_is_stale = False
+        """Whether the environment may have changed since the best policy was evaluated."""
+
+    def policy(self) -> Policy:
+        return Policy(self._core.interface, self._actor, self._core.arrays(self._actor.shapes))
+
+    def best_policy(self) -> Policy:
+        return Policy(self._core.interface, self._actor, self.best) if self.best else self.policy()
+
+    def add_training_episodes(self, metrics: MetricTable) -> None:
+        """Their lengths predict the cost of an evaluation, and their returns are compared with the score."""
+        sums = np.add(self.history.selection.sums, [metrics[name].sum(dtype=float) for name in EPISODE_SUMS])
+        self._update_selection(sums=tuple(sums.tolist()))
+
+    def evaluate(self) -> Evaluation:
+        self._begin_evaluation()
+        result = self._play(self.policy(), Stream.SELECTION_EPISODES, self._settings.selection_episodes)
+        self._keep_if_best(result)
+        return result
+
+    def select(self) -> Evaluation | None:
+        """`evaluate` within this round's part of `selection_share`. None if no episodes fit, or some were cut off."""
+        settings, run, steps = self._settings, self._core.settings, self._core.counters.timesteps
+        if settings.selection_share is None or not steps:
+            return self.evaluate()
+        self._begin_evaluation()
+        so_far, budget = self.history.selection, run.training.steps
+        steps_left = int((1 - SAMPLING_SHARE) * settings.selection_share * budget) - so_far.steps
+        rounds_left = 1 + math.ceil((budget - steps) / (settings.every or budget))
+        length = min(max(so_far.longest, so_far.train_length or 2 * steps / run.count), settings.max_steps)
+        if allowed := allowance(steps_left, rounds_left, length, settings.selection_episodes):
+            result = self._play_within(self.policy(), *allowed)
+            is_complete = not result.cut_off or allowed.max_steps >= settings.max_steps
+            self._update_selection(longest=max(result.lengths) * (1 if is_complete else 2))
+            # In the last round, episodes that were cut off still count if they ran as long as earlier ones did.
+            is_comparable = self.history.best_steps is not None and allowed.max_steps >= so_far.longest
+            if is_complete or (rounds_left == 1 and is_comparable):
+                self._keep_if_best(result)
+                return result if is_complete else None
+        if rounds_left == 1:
+            self._keep(None)
+        return None
+
+    def score(self) -> Evaluation:
+        score = self._play(self.best_policy(), Stream.SCORED_EPISODES, self._settings.episodes)
+        self._warn_if_sampling_is_better(score)
+        return score
+
+    def reevaluate_best(self) -> None:
+        """A return from before a change of the environment cannot be compared with later ones."""
+        if self.history.best_steps is not None:
+            episodes = len(self.history.selection.best_returns) or self._settings.selection_episodes
+            result = self._play(self.best_policy(), Stream.SELECTION_EPISODES, episodes)
+            self.history.best_return = result.mean
+            self._update_selection(best_returns=result.distinct_returns)
+        self.best_is_stale = False
+
+    def _begin_evaluation(self) -> None:
+        if self.best_is_stale:
+            self.reevaluate_best()
+        self.history.evaluated_steps = self._core.counters.timesteps
+        self.history.selection = self.history.selection.after_round()
+
+    def _keep_if_best(self, result: Evaluation) -> None:
+        best_return = self.history.best_return
+        if best_return is None or is_as_good(result, self.history.selection.best_returns, best_return):
+            self._keep(result)
+
+    def _keep(self, result: Evaluation | None) -> None:
+        self.best = self._core.learned()
+        self.history.best_steps = self._core.counters.timesteps
+        self.history.best_return = result.mean if result else None
+        self._update_selection(best_returns=result.distinct_returns if result else ())
+
+    def _update_selection(self, **changes: Any) -> None:
+        self.history.selection = replace(self.history.selection, **changes)
+
+    def _warn_if_sampling_is_better(self, score: Evaluation) -> None:
+        """Training samples its actions, and scoring does not. That may be why training earned more than the score."""
+        settings, so_far = self._settings, self.history.selection.after_round()
+        threshold = score.interval[1] if len(score.distinct_returns) > 1 else score.mean
+        if self._actor.samples or not self._actor.is_stochastic or so_far.train_return is None:
+            return
+        share, episodes = settings.selection_share, max(settings.selection_episodes, 2)
+        left = share * self._core.settings.training.steps - so_far.steps if share else episodes * settings.max_steps
+        episodes = min(episodes, int(left / max(so_far.train_length or 1, 1)))
+        if so_far.train_return > threshold and episodes > 1:
+            sampled = self._play_within(self.best_policy().sampling(), episodes, int(left // episodes))
+            if not sampled.cut_off and sampled.interval[0] > threshold:
+                logger.warning(
+                    f"This policy does clearly better when it samples its actions: it earns {sampled.mean:.4g} on the "
+                    f"selection episodes, against a score of {score.mean:.4g}. Set evaluation.sample to true."
+                )
+
+    def _play(self, policy: Policy, stream: Stream, episodes: int, max_steps: int | None = None) -> Evaluation:
+        if not self._closed:
+            return self._evaluator.play(policy, stream, episodes, max_steps)
+        seed = self._core.settings.training.seed
+        with closing(Evaluator(self._inspection, self._core.interface, self._settings, seed)) as own:
+            return own.play(policy, stream, episodes, max_steps)
+
+    def _play_within(self, policy: Policy, episodes: int, max_steps: int) -> Evaluation:
+        """Selection episodes that count towards `evaluation.selection_share`."""
+        before, limit = self._evaluator.steps, max_steps if max_steps < self._settings.max_steps else None
+        result = self._play(policy, Stream.SELECTION_EPISODES, episodes, limit)
+        self._update_selection(steps=self.history.selection.steps + self._evaluator.steps - before)
+        return result
+
+    def close(self) -> None:
+        """Later evaluations build and close their own environments."""
+        self._closed = True
+        self._evaluator.close()

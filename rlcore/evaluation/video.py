@@ -2,7 +2,6 @@
 
 import contextlib
 import time
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -26,19 +25,14 @@ MAX_RENDER_SECONDS = 5.0
 """The recording stops after this much real time, since some environments render very slowly."""
 
 
-def may_draw(render_modes: Sequence[str], render_mode: str | None) -> bool:
-    """Whether an environment with these attributes claims that it can render `rgb_array` frames."""
-    return "rgb_array" in (*render_modes, render_mode)
-
-
 def record(policy: Policy, environment: Source | EnvironmentSettings, path: str | Path, seed: int = 0) -> bool:
     """Write the start of the first scoring episode to `path`. Returns False if the environment renders no frames."""
     factory = replace(factory_for(environment), drops_normalizers=True)
     with contextlib.closing(SandboxedEnv(factory)) as built:
         interface = fitting_interface(policy, built.interface(), factory.settings.id)
         metadata, renders_already = built.env.metadata, built.env.render_mode == "rgb_array"
-    if not renders_already and (factory.is_instance or not may_draw(metadata.get("render_modes", ()), None)):
-        return False
+        if not renders_already and (factory.is_instance or not built.can_render):
+            return False
     try:
         env = SyncVectorEnv(factory, interface, 1, render=not renders_already)
     except InputError:  # The constructor does not accept `render_mode`.

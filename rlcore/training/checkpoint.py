@@ -2,10 +2,11 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from rlcore.envs.fingerprint import Fingerprint
 from rlcore.errors import CheckpointError
@@ -55,7 +56,7 @@ def save_checkpoint(folder: Folder, checkpoint: Checkpoint) -> None:
         "settings": checkpoint.settings,
         "interface": checkpoint.interface.to_json(),
         "counters": checkpoint.counters,
-        "fingerprint": checkpoint.fingerprint and checkpoint.fingerprint.to_json(),
+        "fingerprint": checkpoint.fingerprint and asdict(checkpoint.fingerprint),
     }
     arrays = checkpoint.snapshot.flattened() | prefixed(best=checkpoint.best)
     storage.save(folder, "checkpoint", FORMAT_VERSION, data, arrays)
@@ -75,7 +76,7 @@ def load_checkpoint(folder: Folder) -> Checkpoint:
             dict(data["counters"]),
             Snapshot.from_flattened(arrays),
             under("best/", arrays),
-            Fingerprint.from_json(data["fingerprint"]) if data.get("fingerprint") else None,
+            TypeAdapter(Fingerprint | None).validate_python(data.get("fingerprint")),
         )
 
 

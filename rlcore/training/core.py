@@ -20,9 +20,8 @@ from rlcore.collectors.recorder import TraceWriter
 from rlcore.collectors.whole_episodes import WholeEpisodes
 from rlcore.config import Settings
 from rlcore.errors import InputError, TrainingError
-from rlcore.memory import store
 from rlcore.memory.batch import Batch
-from rlcore.memory.replay import HEAD
+from rlcore.memory.replay import HEAD, allocate, fill, used_rows
 from rlcore.ops import Hyperparameters, State, tf
 from rlcore.policy.arrays import Arrays, prefixed, under
 from rlcore.policy.interface import Interface, Units
@@ -63,7 +62,7 @@ class TrainingCore(Generic[C]):
         initial, replay = self.learner.initial_state(settings.training.seed), self.learner.replay
         self._key, self._memory_is_damaged = seeds.key(settings.training.seed, seeds.Stream.LEARNING), False
         with tf.device(device.path):
-            self.memory = store.allocate(replay.layout, device.is_cpu) if replay else {}
+            self.memory = allocate(replay.layout, device.is_cpu) if replay else {}
             self.writer = TraceWriter(interface, recorder) if (recorder := settings.training.recorder) else None
             self.collector = collector = build_collector(self.behavior, self.writer)
             waits = settings.agent.episodes_per_update and not interactive  # The interactive collector queues episodes.
@@ -224,7 +223,7 @@ class TrainingCore(Generic[C]):
     def snapshot(self) -> Snapshot:
         self._require_intact_memory()
         replay = self.learner.replay
-        memory = store.content(self.memory, replay.rows_in_use(np.asarray(self.state[HEAD]))) if replay else {}
+        memory = used_rows(self.memory, replay.rows_in_use(np.asarray(self.state[HEAD]))) if replay else {}
         position = self._source.state_dict() | prefixed(recorder=self.writer.position() if self.writer else {})
         return Snapshot(self.arrays(self.state), position, memory)
 
@@ -235,7 +234,7 @@ class TrainingCore(Generic[C]):
         vars(self.counters).update({name: getattr(counters, name) for name in vars(self.counters)})
         with reading(folder):
             with tf.device(self.device.path):
-                store.fill(self.memory, saved.memory)
+                fill(self.memory, saved.memory)
             if self.writer:
                 self.writer.restore(under("recorder/", saved.position))
             if episodes:

@@ -1,15 +1,17 @@
-"""From the arguments of `Trainer` and `Agent` to the settings that run, adapted to the inspected environment."""
+"""From the arguments of `Trainer` and `Agent`, or from a saved folder, to the settings that run."""
 
 import logging
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from rlcore.config import AgentSettings, Settings, changed
+from rlcore.config import AgentSettings, Settings, changed, resolve
 from rlcore.envs import EnvFactory, Inspection, Source, inspect
-from rlcore.envs.loading import source_name
-from rlcore.errors import InputError
+from rlcore.envs.loading import source_name, untrusted_id
+from rlcore.errors import CheckpointError, InputError
+from rlcore.policy import Folder
 from rlcore.policy.interface import Units
+from rlcore.secrets.store import named_variables
 
 S = TypeVar("S", bound=Settings)
 logger = logging.getLogger("rlcore")
@@ -99,3 +101,45 @@ def units_note(units: Units) -> str:
         f"The observation {', '.join(map(repr, units))} has values that vary very little for their size, so the policy "
         "shifts and scales them before anything else. It still takes them as the environment gives them."
     )
+
+
+def trusted_settings(folder: Folder, saved: Settings, trust: bool) -> Settings:
+    """Without `trust`, a folder cannot import code, read environment variables or choose where files are written."""
+    if trust:
+        return saved
+    if saved.agent.code:
+        raise CheckpointError(
+            f"{folder} names code to import, {saved.agent.code[0]}. Pass trust=True if it is your own."
+        )
+    if variables := list(named_variables(saved.environment.arguments)):
+        raise CheckpointError(
+            f"{folder} names an environment variable to read, {variables[0]}. Pass trust=True if it is your own."
+        )
+    if saved.training.recorder:
+        logger.warning(f"{folder} names a folder to record in. Nothing is recorded there unless you pass trust=True.")
+    return changed(saved, environment={"path": None, "working_folder": None}, training={"recorder": None})
+
+
+def with_training_changes(saved: Settings, **changes: Any) -> Settings:
+    """Validates and applies new values for the `training` section. Those that are None are left out."""
+    given = {key: value for key, value in changes.items() if value is not None}
+    checked = resolve(Settings, {"environment": "-", "training": given}).training
+    return changed(saved, training={key: getattr(checked, key) for key in given})
+
+
+def resumed_settings(folder: Folder, saved: Settings, environment: Source | None, trust: bool) -> Settings:
+    """A `Trainer`'s saved settings, with the caller's `environment`. Unlike an `Agent`, it has to build that."""
+    section = saved.environment
+    if environment is None and section.id.startswith("<"):
+        raise CheckpointError(
+            f"{folder} was trained on {section.id}. Pass it as Trainer.load(folder, environment=...)."
+        )
+    if not trust and (wrapper := untrusted_id(section.model_copy(update={"id": "-"}))):
+        raise CheckpointError(f"{folder} names a wrapper to run, {wrapper}. Pass trust=True if it is your own.")
+    saved = trusted_settings(folder, saved, trust)
+    if not trust and environment is None and (named := untrusted_id(section)):
+        raise CheckpointError(
+            f"{folder} names code to import, {named}. Pass the environment yourself as environment=..., "
+            "or trust=True if the checkpoint is your own."
+        )
+    return saved if environment is None else changed(saved, environment={"id": source_name(environment)})

@@ -7,8 +7,8 @@ import pytest
 from flows.experiment import dump_experiment, load_experiment, starter_file, with_overrides
 from rlcore import InputError
 from rlcore.config import AGENTS, Settings, resolve
+from rlcore.config.explain import FOREIGN_NAMES
 from rlcore.config.fields import keys
-from rlcore.config.foreign import FOREIGN_NAMES
 
 pytestmark = pytest.mark.quick
 

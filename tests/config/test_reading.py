@@ -32,6 +32,8 @@ pytestmark = pytest.mark.quick
         ("!!str no", "no"),
         ("\t1\t# a comment", 1),
         ("'a\tb'", "a\tb"),
+        ("a\tb", "a\tb"),
+        ("a\t\n  \t\n\t# a comment\n\t", "a"),
         ("False", False),
         ("no", False),
         ("None", None),

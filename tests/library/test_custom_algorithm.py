@@ -9,6 +9,8 @@ import pytest
 
 import rlcore
 from rlcore import InputError, Policy, Trainer
+from rlcore.algorithms.custom import with_custom_settings
+from rlcore.config import Settings, resolve
 from rlcore.errors import CheckpointError
 
 pytestmark = pytest.mark.quick
@@ -160,3 +162,10 @@ def test_subclass_of_ppo_refuses_an_option_that_it_would_ignore(mine):
 def test_name_that_is_no_algorithm_is_refused(mine, name, message):
     with pytest.raises(InputError, match=message):
         Trainer("Pendulum-v1", name)
+
+
+def test_stored_settings_keep_the_algorithms_own_defaults(tmp_path):
+    source = EXAMPLE.read_text("utf-8").replace("    temperature:", "    rollout_steps: int = 7\n    temperature:", 1)
+    (tmp_path / "short.py").write_text(source, "utf-8")
+    given = resolve(Settings, {"environment": "CartPole-v1", "agent": f"{tmp_path}/short.py:AWR"})
+    assert with_custom_settings(Settings.model_validate_json(given.model_dump_json())).rollout_steps == 7

@@ -16,8 +16,7 @@ import rlcore
 from rlcore import InputError, Policy, RlcoreError
 from rlcore.envs import inspect_environment
 from rlcore.exporting import onnx_format, saved_model_format
-from rlcore.exporting.comparison import difference_in_draws, first_difference
-from rlcore.exporting.samples import sample_masks, sample_states
+from rlcore.exporting.comparison import difference_in_draws, first_difference, sample_masks, sample_states
 from rlcore.ops import tf
 from rlcore.policy.actor import Actor
 from rlcore.policy.heads import HEADS

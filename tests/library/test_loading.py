@@ -10,7 +10,7 @@ from rlcore import InputError
 from rlcore.config import EnvironmentSettings
 from rlcore.envs import factory_for, inspect_environment, make_vector_env
 from rlcore.envs.folders import locate
-from rlcore.envs.loading import names_code
+from rlcore.envs.loading import untrusted_id
 
 pytestmark = [pytest.mark.quick, pytest.mark.filterwarnings("ignore:.*Overriding environment")]
 
@@ -177,4 +177,4 @@ def test_copies_that_are_one_object_are_refused():
     ],
 )
 def test_settings_that_would_run_code_or_write_files_are_recognised(settings, code):
-    assert names_code(EnvironmentSettings(**settings)) == code
+    assert untrusted_id(EnvironmentSettings(**settings)) == code

@@ -10,9 +10,9 @@ from library.kit import Spaces, algorithm_on, random_params
 
 from rlcore import InputError
 from rlcore.algorithms.networks import current_features, next_features
-from rlcore.memory import priorities, store
+from rlcore.memory import priorities
 from rlcore.memory.batch import Batch
-from rlcore.memory.replay import Replay, Rows
+from rlcore.memory.replay import Replay, Rows, allocate, fill, size_in_bytes, used_rows
 from rlcore.memory.sampling import SequenceSpec, read_batch
 from rlcore.ops import tf
 from rlcore.ops.hyperparameters import Hyperparameters
@@ -69,7 +69,7 @@ class Game:
         fields = {"states/x": ((), "float32"), "masks/a": ((4,), "bool"), "actions/a": ((), "int64")}
         fields |= {"internals/t/0/h": ((2,), "float32")} if recurrent else {}
         self.spec, self.replay = spec, Replay(fields, COPIES * LENGTH - 1, COPIES, spec.past, prioritized)
-        self.variables, self.head = store.allocate(self.replay.layout, True), tf.constant([-1] * COPIES, tf.int64)
+        self.variables, self.head = allocate(self.replay.layout, True), tf.constant([-1] * COPIES, tf.int64)
         self.rng, self.count = np.random.default_rng(0), 0
         self.rows = [[] for _ in range(COPIES)]
         """For each copy, the episode and the age of every observation so far."""
@@ -133,7 +133,7 @@ def test_every_observation_is_stored_once_and_the_oldest_go_first():
     game = Game(SequenceSpec(0, 1, 1, {}))
     for _ in range(25):
         game.play()
-        kept = store.content(game.variables, game.replay.rows_in_use(game.head.numpy()))["states/x"]
+        kept = used_rows(game.variables, game.replay.rows_in_use(game.head.numpy()))["states/x"]
         assert sorted(kept[kept != 0]) == sorted(e.seen[age] for rows in game.rows for e, age in rows[-LENGTH:])
     assert min(map(len, game.rows)) > 2 * LENGTH
     assert any(len(episode.seen) == 2 and episode.over for episode, _ in game.rows[0] + game.rows[1])
@@ -245,17 +245,17 @@ def test_sum_tree_never_draws_an_empty_slot_even_at_the_very_ends(slots):
 
 
 def test_content_copies_nothing_and_fills_another_memory_piece_by_piece(monkeypatch):
-    monkeypatch.setattr(store, "_CHUNK_BYTES", 20)
+    monkeypatch.setattr("rlcore.memory.replay._CHUNK_BYTES", 20)
     game = Game(SequenceSpec(0, 1, 1, {}), prioritized=True)
     game.play()
     rows = game.replay.rows_in_use(game.head.numpy())
-    content, other = store.content(game.variables, rows), store.allocate(game.replay.layout, True)
+    content, other = used_rows(game.variables, rows), allocate(game.replay.layout, True)
     assert len(content["reward"]) == COPIES * max(map(len, game.rows))
-    assert np.shares_memory(content["states/x"], store.content(game.variables, rows)["states/x"])
-    store.fill(other, content)
-    np.testing.assert_equal(store.content(other, rows), content)
+    assert np.shares_memory(content["states/x"], used_rows(game.variables, rows)["states/x"])
+    fill(other, content)
+    np.testing.assert_equal(used_rows(other, rows), content)
     with pytest.raises(ValueError, match="masks/a has the shape"):
-        store.fill(other, content | {"masks/a": content["masks/a"][:, :2]})
+        fill(other, content | {"masks/a": content["masks/a"][:, :2]})
 
 
 def atari_layout(capacity):
@@ -266,9 +266,9 @@ def atari_layout(capacity):
 
 
 def test_a_step_of_stacked_frames_takes_the_room_of_one_frame():
-    assert 84 * 84 < store.size_in_bytes(atari_layout(100_000)) / 100_000 < 84 * 84 + 50
+    assert 84 * 84 < size_in_bytes(atari_layout(100_000)) / 100_000 < 84 * 84 + 50
 
 
 def test_memory_that_cannot_fit_is_refused_with_both_sizes():
     with pytest.raises(InputError, match=r"needs 70,8\d\d\.\d GB, but [\d,.]+ GB are free.*agent\.memory\.capacity"):
-        store.allocate(atari_layout(10**10), True)
+        allocate(atari_layout(10**10), True)

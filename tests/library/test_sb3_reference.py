@@ -18,8 +18,8 @@ from library.step_kit import hyper_of, tensors
 from rlcore.algorithms import build_algorithm
 from rlcore.config import Settings, resolve
 from rlcore.envs import inspect_environment
-from rlcore.memory import store
 from rlcore.memory.batch import Batch
+from rlcore.memory.replay import allocate
 from rlcore.ops import tf
 from rlcore.training.core import build_learner
 
@@ -85,7 +85,7 @@ def prepared_inputs(case, agent):
 def update(case, agent, random):
     """The state and the metrics after rlcore's update."""
     learner, state, rollout, hyper = prepared_inputs(case, agent)
-    memory = store.allocate(learner.replay.layout, True) if learner.replay else {}
+    memory = allocate(learner.replay.layout, True) if learner.replay else {}
     return learner.update(state, memory, rollout, hyper, random)
 
 

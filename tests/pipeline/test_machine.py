@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from flows.executors import reservations
-from flows.executors.machine import Machine, places
+from flows.executors.machine import Machine, worker_gpus
 from flows.experiment import from_sections
 from flows.support.processes import identify
 from rlcore import InputError
@@ -30,11 +30,11 @@ for settings in ({"type": "dqn", "memory": {"capacity": 4 * 10**8}}, {"network":
 AN_INVALID_REQUEST = """
 from multiprocessing import Pipe
 from flows.executors.local import _Worker
-from flows.executors.orders import Order
+from flows.executors.base import RunRequest
 
 stop_pipe, running = Pipe(duplex=False)
 worker = _Worker("", stop_pipe)
-print(worker.execute(Order("key", "label", {"name": "invalid"}), print).status)
+print(worker.execute(RunRequest("key", "label", {"name": "invalid"}), print).status)
 worker.kill()
 """
 
@@ -57,7 +57,7 @@ def test_a_card_that_tensorflow_cannot_use_does_not_hold_the_runs_back(tmp_path,
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-1234")
     gpus = Machine.this().gpus
-    assert places(from_sections({"environment": "Taxi-v4"}), Machine(4, gpus, 1e11)) == [""] * 4
+    assert worker_gpus(from_sections({"environment": "Taxi-v4"}), Machine(4, gpus, 1e11)) == [""] * 4
 
 
 @pytest.mark.parametrize(

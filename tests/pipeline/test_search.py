@@ -5,7 +5,7 @@ import math
 import pytest
 
 from flows.analysis.space import _DEFAULTS, space_of, trial_count, with_params
-from flows.analysis.trials import Trial, halfway_bar, propose, should_prune
+from flows.analysis.trials import Trial, halfway_threshold, propose, should_prune
 from flows.executors.machine import Machine, places
 from flows.executors.shipping import copy_project, portable
 from flows.experiment import from_sections
@@ -58,8 +58,9 @@ def test_a_trial_below_the_median_is_pruned_but_not_among_the_first():
     space = space_of(experiment(tuning={"space": {"agent.discount": {"low": 0, "high": 1}}}))
     ended = [Trial(n, {"agent.discount": n / 10}, "complete", 10.0 * n, (n, n, n)) for n in range(5)]
     poor, good = (Trial(5, {"agent.discount": 0.9}, scores=(score,)) for score in (1.5, 2.5))
-    assert (should_prune(space, ended, poor), should_prune(space, ended, good), halfway_bar(ended)) == (True, False, 20)
-    assert (should_prune(space, ended[1:], poor), halfway_bar(ended[1:])) == (False, None)
+    assert should_prune(space, ended, poor) and not should_prune(space, ended, good)
+    assert halfway_threshold(ended) == 20
+    assert (should_prune(space, ended[1:], poor), halfway_threshold(ended[1:])) == (False, None)
 
 
 @pytest.mark.parametrize(

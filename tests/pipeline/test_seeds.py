@@ -170,7 +170,7 @@ def test_ctrl_c_saves_the_runs_under_way_and_starts_no_more(study):
 def test_five_seeds_and_five_learning_rates_trace_the_update_once(study):
     program = """
 import json, threading
-from flows.executors.orders import Order
+from flows.executors.base import RunRequest
 from flows.executors.work import work
 from flows.experiment import load_experiment
 from rlcore.algorithms.programs import _programs
@@ -181,7 +181,7 @@ small = {"name": "traced", "training": {"steps": 512}, "evaluation": {"every": 5
 scores = []
 for key, change in enumerate(changes):
     experiment = load_experiment("CartPole-v1", [small, change]).model_dump(mode="json")
-    scores.append(work(Order(str(key), "", experiment, is_trial=True), threading.Event()).score)
+    scores.append(work(RunRequest(str(key), "", experiment, is_trial=True), threading.Event()).score)
 print(json.dumps([scores, [each.run.traced.experimental_get_tracing_count() for each in _programs.values()]]))
 """
     scores, traces = json.loads(

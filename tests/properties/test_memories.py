@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rlcore.memory import priorities, store
+from rlcore.memory import priorities
 from rlcore.memory.batch import Batch
 from rlcore.memory.queue import EpisodeQueue
-from rlcore.memory.replay import Replay
+from rlcore.memory.replay import Replay, allocate, used_rows
 from rlcore.ops import tf
 from rlcore.ops.random import TensorRandom
 
@@ -46,11 +46,11 @@ def played(ends):
 def test_a_replay_memory_holds_the_latest_rows_and_draws_only_steps_that_happened(ends, length, prioritized):
     (rollouts, episodes), copies = played(ends), ends.shape[2]
     replay = Replay({"states/x": ((), "float32")}, length * copies, copies, 0, prioritized)
-    variables, head = store.allocate(replay.layout, True), tf.constant([-1] * copies, tf.int64)
+    variables, head = allocate(replay.layout, True), tf.constant([-1] * copies, tf.int64)
     for rollout in rollouts:
         head = replay.add(variables, head, tf.nest.map_structure(tf.constant, rollout), 1.0)
     latest = [[x for episode in own for x in episode][-length:] for own in episodes]
-    kept = store.content(variables, replay.rows_in_use(head.numpy()))["states/x"]
+    kept = used_rows(variables, replay.rows_in_use(head.numpy()))["states/x"]
     assert sorted(kept[kept != 0]) == sorted(x for rows in latest for x in rows)
 
     places, _ = replay.sample(variables, head, 400, TensorRandom(0))

@@ -25,6 +25,12 @@ def test_workers_train_and_resume_like_copies_in_this_process(tmp_path):
     assert not multiprocessing.active_children()
 
 
+def test_a_file_in_the_current_folder_hides_no_standard_module_from_a_worker(tmp_path, monkeypatch):
+    (tmp_path / "signal.py").write_text("raise ImportError('this is the project, not the standard library')")
+    monkeypatch.chdir(tmp_path)
+    assert rlcore.check({"id": "CartPole-v1", "workers": 1}, episodes=1).random_return > 0
+
+
 def test_workers_know_an_id_that_was_registered_in_this_process(monkeypatch):
     monkeypatch.setitem(gym.registry, "Mine-v0", gym.envs.registration.EnvSpec("Mine-v0", environments.Probe))
     with make("Mine-v0", section={"workers": 1}) as trainer:

@@ -2,21 +2,21 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from mlflow.entities import Run
 from pydantic import TypeAdapter
 
 from flows.events import TrainingResult
-from flows.tracking.runs import ORDER_TAG
+from flows.tracking.runs import REQUEST_TAG
 from flows.tracking.store import Store
 
 OUTCOME_TAG = "mlflow.rlcore.outcome"
 
 
 @dataclass(frozen=True)
-class Order:
+class RunRequest:
     """A request for one training run. All attempts with the same `key` continue the same MLflow run."""
 
     key: str
@@ -25,7 +25,7 @@ class Order:
     tags: dict[str, str] = field(default_factory=dict)
     is_trial: bool = False
     """A trial of a search is only scored. It registers no model."""
-    bar: float | None = None
+    prune_below: float | None = None
     """A trial is pruned half way through its steps unless an evaluation has reached this return."""
 
 
@@ -39,9 +39,6 @@ class Outcome:
     """A trial's best evaluation in the first half of its run."""
     result: TrainingResult | None = None
     error: str = ""
-
-    def to_tag(self) -> str:
-        return json.dumps(asdict(self))
 
 
 class RunUnfinished(Exception):
@@ -67,7 +64,7 @@ class Executor(Protocol):
     attempts: int
     """How often a request is tried before it fails, if its worker is lost each time."""
 
-    def execute(self, request: Order, on_progress: Callable[[float], None]) -> Outcome:
+    def execute(self, request: RunRequest, on_progress: Callable[[float], None]) -> Outcome:
         """Execute the request as a Prefect task, and wait for it. Raises RunUnfinished or WorkerLost."""
 
     def request_stop(self) -> None:
@@ -83,9 +80,9 @@ def require_finished(outcome: Outcome) -> Outcome:
     return outcome
 
 
-def find_run(store: Store, request: Order) -> Run | None:
+def find_run(store: Store, request: RunRequest) -> Run | None:
     experiment = store.client.get_experiment_by_name(request.experiment["name"])
-    wanted = f"tags.`{ORDER_TAG}` = '{request.key}'"
+    wanted = f"tags.`{REQUEST_TAG}` = '{request.key}'"
     found = store.client.search_runs([experiment.experiment_id], wanted, max_results=1) if experiment else ()
     return found[0] if found else None
 

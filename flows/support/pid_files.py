@@ -28,14 +28,14 @@ class PidFile:
         self.path.unlink(missing_ok=True)
 
 
-def place(kind: Kind, run_id: object, owner: str = "") -> PidFile:
+def write(kind: Kind, run_id: object, owner: str = "") -> PidFile:
     """Write the PID file that says that this process is executing the run."""
     file = PidFile(home_folder("running", kind) / f"{run_id}.json", identify(), owner)
     write_private(file.path, json.dumps(asdict(file.process) | {"owner": owner}))
     return file
 
 
-def marks(kind: Kind) -> list[PidFile]:
+def read_all(kind: Kind) -> list[PidFile]:
     """All PID files of this kind, including those of dead processes."""
     found = []
     for path in (home() / "running" / kind).glob("*.json"):
