@@ -93,16 +93,10 @@ class ReplayBatch(NamedTuple):
     next_states: Arrays
     """The observations n steps later."""
     next_masks: Arrays
-    valid: Array
-    """1 for a transition. 0 for a row that holds only an episode's last observation."""
-    importance: Array | float = 1.0
-    """The importance-sampling weights of prioritised replay."""
+    weights: Array
+    """Each step's weight in a loss: its importance-sampling weight, or 0 for a row that holds only an episode's last
+    observation. Take means with `weighted_mean(x, batch.weights)`."""
     context: RecurrentContext | None = None
-
-    @property
-    def weights(self) -> Array:
-        """Each step's weight in a loss. Take means with `weighted_mean(x, batch.weights)`."""
-        return self.valid * self.importance
 
 
 def to_arrays(batch: Batch) -> dict[str, Array]:

@@ -80,6 +80,6 @@ def read_batch(
         discount=discount,
         next_states=next_states,
         next_masks=replay.read_all(variables, "masks", steps.shifted(n)),
-        valid=tf.cast(usable[0], tf.float32),
+        weights=tf.cast(usable[0], tf.float32),
         context=context,
     )

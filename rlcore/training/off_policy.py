@@ -62,14 +62,15 @@ class OffPolicyLearner(Learner):
             (learned, max_priority), stream = carry, random.fork(index)
             start, priority = replay.sample(memory, head, size, stream)
             batch = read_batch(replay, memory, head, start, self.sequence, hyper, preprocess, scale_reward)
+            valid = batch.weights
             if replay.prioritized:
                 exponent = hyper["memory.importance_exponent"]
-                batch = batch._replace(importance=(tf.reduce_min(priority) / priority) ** exponent)
+                batch = batch._replace(weights=valid * (tf.reduce_min(priority) / priority) ** exponent)
             learned, metrics, td_errors = self.algorithm.step(learned, batch, hyper, stream)
             if td_errors.shape != batch.reward.shape:
                 raise InputError(f"td_errors must be [time, batch], here {batch.reward.shape}, not {td_errors.shape}.")
             if replay.prioritized:
-                priority = (_sequence_error(td_errors, batch.valid) + 1e-6) ** hyper["memory.priority_exponent"]
+                priority = (_sequence_error(td_errors, valid) + 1e-6) ** hyper["memory.priority_exponent"]
                 replay.prioritize(memory, replay.slots(start), priority)
                 max_priority = tf.maximum(max_priority, tf.reduce_max(priority))
             return (learned, max_priority), metrics

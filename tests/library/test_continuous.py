@@ -33,7 +33,7 @@ class Given:
 
 def replayed(actions, inputs, reward=1.0, discount=0.25, context=None):
     """Two steps, of which the second is invalid. The discount is what two steps leave of 0.5."""
-    arrays = {"actions": actions, "reward": [[reward, 99.0]], "discount": [[discount] * 2], "valid": [[1.0, 0.0]]}
+    arrays = {"actions": actions, "reward": [[reward, 99.0]], "discount": [[discount] * 2], "weights": [[1.0, 0.0]]}
     arrays = {name: x if name == "actions" else np.float32(x) for name, x in arrays.items()}
     states = tensors({"states": {"state": inputs[:1]}, "next_states": {"state": inputs[1:]}})
     return ReplayBatch(masks={}, next_masks={}, **tensors(arrays), **states, context=context)

@@ -58,7 +58,7 @@ def learn(online, target, action=0, mask=None, space=None, **agent):
         "reward": [[1.0, 99.0]],
         "discount": [[0.5, 0.5]],
         "next_masks": {} if mask is None else {"action": np.array([[mask, mask]], bool)},
-        "valid": [[1.0, 0.0]],
+        "weights": [[1.0, 0.0]],
         "states": {"state": np.array([[0, 1]])},
         "next_states": {"state": np.array([[1, 1]])},
     }

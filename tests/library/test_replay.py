@@ -119,7 +119,7 @@ class Game:
     def steps_of(self, batch):
         """Each valid index of the batch, with its episode and age. No other index has any weight."""
         for index, (copy, start) in enumerate(self.drawable()):
-            for time, weight in enumerate(np.asarray(batch.valid[:, index])):
+            for time, weight in enumerate(np.asarray(batch.weights[:, index])):
                 assert weight == self.is_step(copy, start + time)
                 if weight:
                     yield (time, index), *self.rows[copy][start + time]
@@ -197,7 +197,7 @@ def test_burn_in_passes_no_gradient_to_the_weights():
         batch = game.batch(1, lambda frames: {"x": tf.sin(frames["x"])})
         with tf.GradientTape() as tape:
             tape.watch(params)
-            loss = tf.reduce_sum(current_features(TORSO, params, batch, None)[1] * tf.reshape(batch.valid, (-1, 1)))
+            loss = tf.reduce_sum(current_features(TORSO, params, batch, None)[1] * tf.reshape(batch.weights, (-1, 1)))
         return tape.gradient(loss, params)["t/0/recurrent"].numpy()
 
     assert gradients(0).all()

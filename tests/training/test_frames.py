@@ -31,7 +31,7 @@ def test_acting_and_learning_see_the_same_frames_of_one_episode(agent, driver, r
     time = np.tile(np.arange(len(acted))[:, None] % 7, COUNT)
     assert_stacks(acted, time)
     if replays:
-        pairs = [np.r_[b.states["state"], b.next_states["state"]][:, b.valid[0].numpy() > 0] for _, b, *_ in learning]
+        pairs = [np.r_[b.states["state"], b.next_states["state"]][:, b.weights[0].numpy() > 0] for _, b, *_ in learning]
         now, later = np.concatenate(pairs, 1)
         assert {row.tobytes() for row in now} <= {row.tobytes() for row in acted.reshape(-1, 3, 6)}
         assert {0, 1, 6} <= set(now[:, -1, 1])

@@ -42,7 +42,7 @@ def test_no_replayed_return_crosses_into_the_next_episode(agent, driver, recurre
     trainer = make_probe("Endless", agent, driver, recurrent=recurrent, **options)
     found = set()
     for _, batch, *_ in recorded_calls(trainer, 4, "algorithm", "step"):
-        valid = batch.valid.numpy() > 0
+        valid = batch.weights.numpy() > 0
         found |= set(zip(batch.reward.numpy()[valid], batch.discount.numpy()[valid], strict=True))
 
     def summed(time, steps):
