@@ -12,7 +12,8 @@ from flows.tracking.abandoned import close_abandoned
 from flows.tracking.registry import model_name
 from flows.tracking.runs import stored_experiment
 from flows.tracking.store import Store, open_store
-from rlcore.envs import EnvFactory, inspect
+from rlcore.config import changed
+from rlcore.envs.splits import inspect_for_scoring
 from rlcore.errors import InputError
 from rlcore.secrets.redaction import redact_text
 
@@ -74,14 +75,15 @@ def _changes(store: Store, ranking: Ranking, older: list[Ranking]) -> str | None
 
 
 def _baseline(store: Store, experiment_id: str, ranking: Ranking) -> float | None:
-    """The return of random actions. It is measured once, and only if the environment is still as the runs saw it."""
+    """The return of random actions. If no run has it, it is measured once, provided the environment is unchanged."""
     from rlcore.evaluation.checker import random_return
 
+    if ranking.random_return is not None:
+        return ranking.random_return
     if (value := results.known_baseline(store, experiment_id, ranking.digest)) is None:
         try:
             experiment = stored_experiment(store, ranking.example_run)
-            whole = experiment.environment.model_copy(update={"action_range": None})  # Groups may differ in it.
-            inspection = inspect(EnvFactory(whole))
+            inspection = inspect_for_scoring(changed(experiment, environment={"action_range": None}))
             if ranking.fingerprint not in ("", inspection.fingerprint.digest):
                 return None
             value = random_return(inspection, experiment.evaluation.max_steps, _BASELINE_EPISODES, _BASELINE_SECONDS)

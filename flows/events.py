@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from flows.analysis.evidence import Evidence
 from rlcore.progress import Progress
 
 if TYPE_CHECKING:
@@ -54,6 +55,19 @@ class TrainingResult:
     view_url: str
     ui_command: str | None
     flow_run_url: str | None
+    agent: str = ""
+    stopped_early: bool = False
+    validation_return: float | None = None
+    """The best policy's mean on the episodes that chose it."""
+    evidence: Evidence | None = None
+    evidence_url: str | None = None
+    verdict: str | None = None
+    why: str | None = None
+    """The gate's verdict and its reason, if the version was considered as the first champion."""
+
+    def to_json(self) -> dict[str, Any]:
+        own = {key: value for key, value in vars(self).items() if key != "evidence"}
+        return own | (self.evidence.to_json() if self.evidence else {})
 
 
 @dataclass(frozen=True)

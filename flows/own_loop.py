@@ -9,22 +9,26 @@ from types import TracebackType
 from typing import Any, Self
 
 import rlcore
-from flows import scoring
+from flows.analysis.evidence import weigh
 from flows.experiment import Experiment
 from flows.promotion import ensure_champion
+from flows.scoring import Episodes, gather_evidence
 from flows.tracking import provenance
 from flows.tracking.abandoned import close_abandoned
+from flows.tracking.evidence import log_evidence
 from flows.tracking.labels import label_run
-from flows.tracking.metrics import score_metrics
+from flows.tracking.lineage import log_traces
+from flows.tracking.metrics import baseline_metrics, score_metrics
 from flows.tracking.model import log_model
-from flows.tracking.provenance import log_traces
 from flows.tracking.registry import register
 from flows.tracking.runs import TrackedRun, create_run, find_run
 from flows.tracking.store import open_store
 from rlcore.config import resolve
-from rlcore.envs import Source, factory_for, inspect
+from rlcore.envs import Source, factory_for
+from rlcore.envs.splits import inspect_split
 from rlcore.errors import InputError
-from rlcore.evaluation.episodes import Evaluation, fitting_interface
+from rlcore.evaluation.episodes import fitting_interface
+from rlcore.evaluation.result import Evaluation
 
 DRIVER = "interactive"
 
@@ -40,14 +44,14 @@ class Tracking:
             raise InputError(f"track needs an Agent, not a {type(agent).__name__}.")
         own = self._agent.factory
         factory = factory_for(environment) if environment is not None else own if own and not own.is_instance else None
-        self._inspection = inspect(factory) if factory else None
-        if self._inspection:
-            fitting_interface(self._agent.policy(), self._inspection.interface, self._inspection.factory.settings.id)
-        self._fingerprint = self._inspection.fingerprint if self._inspection else None
         settings = self._agent.settings
         section = (factory.settings if factory else settings.environment).model_copy(update={"count": settings.count})
         named = resolve(Experiment, {"name": name, "environment": section.id})
         self._experiment = named.model_copy(update={**dict(settings), "environment": section})
+        split = self._experiment.scoring_split
+        self._inspection = inspect_split(self._experiment, split, factory.given) if factory else None
+        if self._inspection:
+            fitting_interface(self._agent.policy(), self._inspection.interface, self._inspection.factory.settings.id)
         self._every, self._resumed = every, run_id
         self._registered_at: tuple | None = None
         self.model_uri: str | None = None
@@ -60,11 +64,13 @@ class Tracking:
         if self._resumed and find_run(store, self._resumed, DRIVER).experiment.name != experiment.name:
             raise InputError(f"run {self._resumed} does not belong to {experiment.name}")
         tags = provenance.origin(Path(experiment.environment.path or ".")) | {"driver": DRIVER}
-        self.run_id = self._resumed or create_run(store, experiment, provenance.parameters(experiment, None), tags)
+        self.run_id = self._resumed or create_run(
+            store, experiment, provenance.parameters(experiment, experiment), tags
+        )
         self._run = TrackedRun(store, self.run_id)
         try:
             self._run.start(experiment, {"device": self._agent.device})
-            label_run(store, self.run_id, experiment, self._fingerprint)
+            label_run(store, self.run_id, experiment, {each.split: each for each in [self._inspection] if each})
         except BaseException:
             self._run.release()
             raise
@@ -83,18 +89,19 @@ class Tracking:
         the environment can be built. Otherwise the latest training episodes give the score, and a tag says so.
         """
         agent, run, experiment, policy = self._agent, self._run, self._experiment, self._agent.policy()
-        score = None if returns is None else _as_evaluation(returns)
+        score, evidence = None if returns is None else _as_evaluation(returns), None
         if score is None and self._inspection:
-            score = scoring.score(policy, experiment, self._inspection)
+            score = Episodes.of_score(experiment).play(policy, self._inspection)
+            evidence = gather_evidence(score, experiment, self._inspection, Episodes.of_score(experiment))
+            run.log_metrics(baseline_metrics(evidence), agent.timesteps)
         if score:
-            run.log_metrics(score_metrics(score), agent.timesteps)
+            run.log_metrics(score_metrics(score, experiment.metrics), agent.timesteps)
         played = score.distinct_returns if score else agent.recent_returns
         run.set_tag("training.steps", agent.timesteps)
         run.flush(give_up=lambda: False)
         log_traces(run.store, run.id, agent.traces)
-        model_id = log_model(
-            run.store, run.id, agent.timesteps, policy, agent.save_learned, experiment, self._fingerprint
-        )
+        fingerprint = self._inspection.fingerprint if self._inspection else None
+        model_id = log_model(run.store, run.id, agent.timesteps, policy, agent.save_learned, experiment, fingerprint)
         tags: dict[str, object] = {
             "return_mean": statistics.fmean(played) if played else math.nan,
             "scored_on": "given returns" if returns is not None else "fresh episodes" if score else "training episodes",
@@ -104,10 +111,15 @@ class Tracking:
             "seed": experiment.training.seed,
         }
         tags |= {"return_std": score.std} if score and returns is None else {}
-        self.model_uri = register(run.store, experiment.name, run.id, model_id, tags).uri
+        version = register(run.store, experiment.name, run.id, model_id, tags)
+        if evidence is None and played:
+            evidence = weigh(Evaluation(tuple(played), ()), {}, experiment.metrics, environment="your own loop")
+        if evidence:
+            log_evidence(run.store, version, evidence)
+        self.model_uri = version.uri
         self._registered_at = agent.timesteps, agent.updates, agent.traces
         run.set_tag("model_uri", self.model_uri)
-        ensure_champion(run.store, experiment.name)
+        ensure_champion(run.store, experiment, [version] * experiment.needs_gate)
         return self.model_uri
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:

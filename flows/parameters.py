@@ -53,10 +53,14 @@ def without_secrets(parameters: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _sections_without_secrets(sections: Mapping[str, Any]) -> dict[str, Any]:
-    environment = sections.get("environment")
-    if not isinstance(environment, Mapping):
-        return dict(sections)
-    return {**sections, "environment": {key: with_references(value) for key, value in environment.items()}}
+    """Secrets are in the sections that build an environment. `validation` and `test` are inside `evaluation`."""
+    found = dict(sections)
+    for name, section in sections.items():
+        if isinstance(section, Mapping) and name in ("environment", "validation", "test"):
+            found[name] = {key: with_references(value) for key, value in section.items()}
+        elif isinstance(section, Mapping) and name == "evaluation":
+            found[name] = _sections_without_secrets(section)
+    return found
 
 
 def _override_without_secrets(assignment: Any) -> Any:

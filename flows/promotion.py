@@ -2,28 +2,31 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache, partial
 from typing import Any
 
+from flows.analysis.evidence import Evidence
 from flows.analysis.gate import GateResult, gate
 from flows.analysis.statistics import Sample
 from flows.experiment import Experiment
 from flows.experiment.groups import environment_digest
-from flows.scoring import score_on_new_episodes
+from flows.experiment.versions import changes_between
+from flows.scoring import Episodes, gather_evidence, play_version
 from flows.tracking import decisions
 from flows.tracking.decisions import Baseline, Decision, Verdict
+from flows.tracking.evidence import show_verdict, stored_evidence
 from flows.tracking.fresh import problem_in_fresh_process
 from flows.tracking.model import fetch
 from flows.tracking.registry import Version, champion_of, model_name, recorded_score, version_numbers
 from flows.tracking.store import Store
-from rlcore.envs import Inspection
+from rlcore.envs.splits import inspect_for_scoring
 from rlcore.errors import InputError, RlcoreError
-from rlcore.evaluation.episodes import Evaluation
+from rlcore.evaluation.result import Evaluation
 from rlcore.secrets.redaction import redact_text
-from rlcore.training.settings import inspect_run
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +34,7 @@ logger = logging.getLogger(__name__)
 def challenge(
     store: Store, challenger: Version, experiment: Experiment, force: bool = False, **origin: Any
 ) -> Decision:
-    """Put a version through the gate on the experiment's environment, and make it champion if it passes.
+    """Put a version through the gate on the experiment's test environment, and make it champion if it passes.
 
     `origin` holds the fields of the `Decision` that say what asked for it.
     """
@@ -41,49 +44,55 @@ def challenge(
             champion, number = champion_of(store, name), len(decisions.history(store, name)) + 1
             if champion == challenger:
                 raise InputError(f"{challenger.uri} is the champion already")
-            decision = replace(_decide(champion, challenger, experiment, number, unfit, force), **origin)
+            decision, evidence = _decide(champion, challenger, experiment, number, unfit, force)
             # The lock holds only in this home. If another machine has decided meanwhile, start again.
             if (champion_of(store, name), len(decisions.history(store, name)) + 1) == (champion, number):
-                decisions.enact(store, name, decision)
-                return decision
+                return _enact(store, challenger, replace(decision, **origin), evidence)
+
+
+def _enact(store: Store, version: Version, decision: Decision, evidence: Evidence | None = None) -> Decision:
+    decisions.enact(store, version.name, decision)
+    show_verdict(store, version, decision, evidence)
+    return decision
 
 
 def _decide(
     champion: Version | None, challenger: Version, experiment: Experiment, number: int, unfit: str | None, force: bool
-) -> Decision:
-    settings, inspect = experiment.promotion, cache(partial(inspect_run, experiment))
-    old = _score_or_problem(champion, experiment, number, inspect) if champion else "there is none"
-    new = unfit or _score_or_problem(challenger, experiment, number, inspect)
+) -> tuple[Decision, Evidence | None]:
+    settings, inspect = experiment.promotion, cache(partial(inspect_for_scoring, experiment))
+    episodes, evidence = Episodes.fresh(experiment, settings.episodes, number), None
+    old = play_version(champion, episodes, inspect) if champion else "there is none"
+    new = unfit or play_version(challenger, episodes, inspect)
     if isinstance(new, str):
-        result = GateResult(False, unfit or f"The challenger cannot play: {new}", settings.episodes)
-    elif isinstance(old, str):
-        result = GateResult(champion is None, f"The champion cannot be compared with: {old}", settings.episodes)
+        result = GateResult(False, unfit or f"The challenger cannot play: {new}")
     else:
-        result = gate(new, old, settings, inspect().behavior.draws)
+        evidence = gather_evidence(
+            new, experiment, inspect(), episodes, (champion, old) if champion else None, settings.confidence
+        )
+        result = gate(evidence, settings.margin, inspect().behavior.draws)
     verdict: Verdict = "promoted" if result.passed else "forced" if force and not unfit else "refused"
     winner, score = (champion, old) if verdict == "refused" else (challenger, new)
-    return replace(
+    against = evidence and evidence.champion
+    decision = replace(
         _decision(number, verdict, result.why, champion, challenger),
         champion_return=None if isinstance(old, str) else old.mean,
         challenger_return=None if isinstance(new, str) else new.mean,
-        difference_interval=result.difference_interval,
+        difference_interval=against.difference_interval if against else None,
         margin=settings.margin,
         confidence=settings.confidence,
-        episodes=result.episodes,
+        episodes=(against and against.episodes) or (evidence.policy.episodes if evidence else settings.episodes),
         baseline=_baseline(winner, experiment, score, number) if winner and not isinstance(score, str) else None,
+        changes=_changes(champion, challenger) if champion else None,
+        **(evidence.to_json() if evidence else {}),
     )
+    return decision, evidence
 
 
-def _score_or_problem(
-    version: Version, experiment: Experiment, number: int, inspect: Callable[[], Inspection]
-) -> Evaluation | str:
-    """The version's returns on the episodes of decision `number`, or the reason why it cannot play them."""
-    try:
-        policy = fetch(version).policy
-        score = score_on_new_episodes(policy, experiment, experiment.promotion.episodes, number, inspect())
-        return score if math.isfinite(score.std) else "its returns are not finite"
-    except RlcoreError as error:
-        return str(error)
+def _changes(champion: Version, challenger: Version) -> str | None:
+    with suppress(InputError):  # One of them is damaged.
+        old, new = fetch(champion), fetch(challenger)
+        return changes_between(old.experiment, new.experiment, old.fingerprint, new.fingerprint)
+    return None
 
 
 def _unfit(store: Store, version: Version) -> str | None:
@@ -96,7 +105,7 @@ def _unfit(store: Store, version: Version) -> str | None:
 
 def _decision(number: int, verdict: Verdict, why: str, previous: Version | None, challenger: Version) -> Decision:
     before, after = previous.number if previous else None, challenger.number
-    time, why = datetime.now(UTC).isoformat(timespec="seconds"), redact_text(why)[:1000]
+    time, why = datetime.now(UTC).isoformat(timespec="seconds"), redact_text(why)[:1500]
     return Decision(number, time, verdict, why, before if verdict == "refused" else after, before, after)
 
 
@@ -104,33 +113,41 @@ def _baseline(champion: Version, experiment: Experiment, score: Evaluation, numb
     return Baseline(champion.number, environment_digest(experiment), Sample.of(score.distinct_returns), number)
 
 
-def ensure_champion(store: Store, name: str, preferred: Sequence[Version] = ()) -> Version | None:
-    """The champion. If the name has never had one, the first fit version of `preferred` becomes it, or else the oldest.
+def ensure_champion(store: Store, experiment: Experiment, candidates: Sequence[Version]) -> Version | None:
+    """The champion. A name that has never had one may get one of `candidates`, which are this experiment's, best first.
 
-    A version is fit if it has a finite score and can be served.
+    With baselines or limits, only the first of them goes through the gate, as each further try would add to the chance
+    of a pass by luck. Without, the first version that has a finite score and can be served becomes champion.
     """
-    name = model_name(name)
+    name = model_name(experiment.name)
     if champion := champion_of(store, name):
         return champion
     with decisions.locked(store, name):
-        for version in dict.fromkeys([*preferred, *(Version(name, each) for each in version_numbers(store, name))]):
+        others = [Version(name, each) for each in version_numbers(store, name)]
+        for version in candidates[:1] if experiment.needs_gate else dict.fromkeys([*candidates, *others]):
             past = decisions.history(store, name)
             if champion_of(store, name) or any(decision.promoted and decision.verdict != "first" for decision in past):
                 break
             if not any(d.challenger_version == version.number and d.verdict == "refused" for d in past):
-                decisions.enact(store, name, _decide_first(store, version, len(past) + 1))
+                _decide_first(store, version, len(past) + 1, experiment)
         return champion_of(store, name)
 
 
-def _decide_first(store: Store, version: Version, number: int) -> Decision:
+def _decide_first(store: Store, version: Version, number: int, experiment: Experiment) -> None:
     if unfit := _unfit(store, version):
         logger.warning("%s does not become champion. %s", version.uri, unfit)
-        return _decision(number, "refused", unfit, None, version)
-    score, baseline = recorded_score(store, version), None
-    if score.count > 1 and math.isfinite(score.std):
-        baseline = Baseline(version.number, environment_digest(fetch(version).experiment), score, number)
-    decision = _decision(number, "first", "There was no champion, and it can be served.", None, version)
-    return replace(decision, challenger_return=score.mean, episodes=score.count, baseline=baseline)
+        _enact(store, version, _decision(number, "refused", unfit, None, version))
+    elif experiment.needs_gate:
+        decision, evidence = _decide(None, version, experiment, number, None, force=False)
+        _enact(store, version, replace(decision, verdict="first") if decision.promoted else decision, evidence)
+    elif not (own := fetch(version).experiment).needs_gate:  # An older version with a gate of its own waits for that.
+        score, baseline, evidence = recorded_score(store, version), None, stored_evidence(store, version)
+        if score.count > 1 and math.isfinite(score.std):
+            baseline = Baseline(version.number, environment_digest(own), score, number)
+        decision = _decision(number, "first", "There was no champion, and it can be served.", None, version)
+        figures = evidence.to_json() if evidence else {}
+        decision = replace(decision, challenger_return=score.mean, episodes=score.count, baseline=baseline, **figures)
+        _enact(store, version, decision, evidence)
 
 
 def rollback(store: Store, name: str) -> Decision:
@@ -147,9 +164,12 @@ def rollback(store: Store, name: str) -> Decision:
         why = f"Version {restored.number} is champion again."
         decision = replace(_decision(number, "rolled back", why, champion, restored), challenger_version=None)
         decisions.enact(store, name, decision)
+        if champion:
+            show_verdict(store, champion, decision)
         try:  # The baseline is measured last, so that a slow or broken environment cannot hold up the rollback.
             model = fetch(restored)
-            score = score_on_new_episodes(model.policy, model.experiment, model.experiment.promotion.episodes, number)
+            episodes = Episodes.fresh(model.experiment, model.experiment.promotion.episodes, number)
+            score = episodes.play(model.policy, inspect_for_scoring(model.experiment))
         except Exception as error:
             logger.warning("The monitor's next check sets the baseline, as the champion could not play: %s", error)
             return decision

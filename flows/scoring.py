@@ -1,22 +1,93 @@
-"""Scores a policy outside of training: for `rlcore evaluate`, `flows.track`, the gate and the monitor."""
+"""Plays a policy and its baselines outside of training: for the score, `evaluate`, the gate and the monitor."""
 
+import math
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Self
+
+from flows.analysis.evidence import Evidence, Played, weigh
 from flows.experiment import Experiment
+from flows.experiment.groups import environment_label
+from flows.tracking.model import fetch_policy
+from flows.tracking.registry import Version, resolve_model
+from flows.tracking.store import open_store
 from rlcore import seeds
+from rlcore.config import EvaluationSettings
 from rlcore.envs import Inspection
-from rlcore.evaluation.episodes import Evaluation, play_policy
-from rlcore.policy import Policy
-from rlcore.training.settings import inspect_run
+from rlcore.errors import InputError, RlcoreError
+from rlcore.evaluation.baselines import Baseline, play_references
+from rlcore.evaluation.episodes import Evaluator
+from rlcore.evaluation.result import Evaluation
+from rlcore.secrets.redaction import redact_text
 
 
-def score(policy: Policy, experiment: Experiment, inspection: Inspection) -> Evaluation:
-    """Play the episodes on which a run of this experiment gets its final score."""
-    return play_policy(policy, inspection, experiment.evaluation, experiment.training.seed)
+@dataclass(frozen=True)
+class Episodes:
+    """A set of episodes that is the same for all who play it."""
+
+    settings: EvaluationSettings
+    stream: seeds.Stream
+    count: int
+
+    @classmethod
+    def of_score(cls, experiment: Experiment) -> Self:
+        """Those on which every run of this experiment gets its score."""
+        return cls(experiment.evaluation, seeds.Stream.SCORED_EPISODES, experiment.evaluation.episodes)
+
+    @classmethod
+    def fresh(cls, experiment: Experiment, count: int, key: int | str) -> Self:
+        """Episodes that no run has trained or been scored on. Each `key` gives others."""
+        seed = seeds.key(experiment.evaluation.seed, seeds.Stream.GATE_EPISODES, key)
+        return cls(experiment.evaluation.model_copy(update={"seed": seed}), seeds.Stream.GATE_EPISODES, count)
+
+    def play(self, policy: Baseline, inspection: Inspection) -> Evaluation:
+        with closing(Evaluator(inspection, self.settings)) as evaluator:
+            return evaluator.play(policy, self.stream, self.count)
 
 
-def score_on_new_episodes(
-    policy: Policy, experiment: Experiment, episodes: int, key: int | str, inspection: Inspection | None = None
-) -> Evaluation:
-    """Play episodes that no run has trained or been scored on. The same `key` gives every policy the same episodes."""
-    seed = seeds.key(experiment.training.seed, seeds.Stream.GATE_EPISODES, key)
-    inspection = inspection or inspect_run(experiment)
-    return play_policy(policy, inspection, experiment.evaluation, seed, seeds.Stream.GATE_EPISODES, episodes)
+def load_baseline(experiment: Experiment, name: str) -> tuple[str, Baseline]:
+    """What the baseline is, with an alias pinned to its version, and the baseline."""
+    if (source := experiment.baselines[name]) in experiment.baseline_code:
+        return source, source
+    try:
+        return (uri := resolve_model(open_store(), source)), fetch_policy(uri)
+    except InputError as error:
+        raise InputError(f"baselines.{name} is no file.py:function or module:function, and {error}") from None
+
+
+def play_version(version: Version, episodes: Episodes, inspect: Callable[[], Inspection]) -> Evaluation | str:
+    """The version's returns, or the reason why it cannot play."""
+    try:
+        score = episodes.play(fetch_policy(version.uri), inspect())
+        return score if math.isfinite(score.std) else "its returns are not finite"
+    except RlcoreError as error:
+        return redact_text(str(error))[:500]
+
+
+def gather_evidence(
+    score: Evaluation,
+    experiment: Experiment,
+    inspection: Inspection,
+    episodes: Episodes,
+    champion: tuple[Version, Evaluation | str] | None = None,
+    confidence: float = 0.95,
+) -> Evidence:
+    """Let the baselines play the `episodes` of a policy's `score`. The `champion` has played them already."""
+    played: dict[str, Played] = {}
+    with closing(Evaluator(inspection, episodes.settings)) as evaluator:
+        for name, description in experiment.baselines.items():
+            try:
+                description, baseline = load_baseline(experiment, name)
+                result: Evaluation | str = evaluator.play(baseline, episodes.stream, episodes.count)
+            except RlcoreError as error:
+                result = redact_text(str(error))[:500]
+            played[name] = Played("baseline", description, result)
+        # The caller's own instance may drive real equipment, which must not get random actions unasked.
+        references = {} if inspection.factory.is_instance else play_references(evaluator, episodes.stream, score)
+    for name, reference in references.items():
+        played[f"{name} actions" if name in played else name] = Played("reference", *reference)
+    if champion:
+        played["the champion"] = Played("champion", f"version {champion[0].number}", champion[1])
+    label, files = environment_label(inspection.factory.settings), inspection.fingerprint.data_files
+    return weigh(score, played, experiment.metrics, confidence, label, files)

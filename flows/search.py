@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from flows.analysis.space import Space, trial_count, with_params
+from flows.analysis.space import Space, objective, trial_count, with_params
 from flows.analysis.trials import STARTUP_TRIALS, Trial, finalists, halfway_threshold, propose, should_prune
 from flows.events import GroupProgress, announce
 from flows.executors.base import Outcome, RunRequest
@@ -19,7 +19,10 @@ from flows.support.wording import number
 from flows.tracking import searches
 from flows.tracking.labels import TRIAL_TAG
 from flows.tracking.runs import TrackedRun
+from rlcore import seeds
+from rlcore.config import changed
 from rlcore.errors import InputError, TrainingError
+from rlcore.evaluation.result import broken_limits, mean_of
 
 UNTUNED = "untuned"
 
@@ -33,8 +36,10 @@ class Finalist:
     """None for the experiment as it was given."""
     params: dict[str, Any]
     returns: tuple[float, ...] = ()
+    """Or the values of `tuning.metric`."""
     run_ids: tuple[str, ...] = ()
     failed: int = 0
+    broken_limits: tuple[str, ...] = ()
 
 
 class Search:
@@ -46,7 +51,7 @@ class Search:
         self.trials = TypeAdapter(list[Trial]).validate_python(searches.read_trials(run))
         self._waiting = [trial for trial in self.trials if trial.state == "running"]
         self._submitted: dict[str, int] = {}
-        self._refusals = 0
+        self._refusals, self._sign = 0, objective(experiment).sign
 
     def run_trials(self) -> None:
         """Run until all trials have ended, or the flow is asked to stop. A trial runs its seeds one after another."""
@@ -77,7 +82,10 @@ class Search:
 
     def _request(self, name: str, params: Mapping[str, Any], index: int) -> RunRequest:
         seed = self._experiment.training.seed + index
-        experiment = with_seed(with_params(self._experiment, params), seed)
+        # All trials share their episodes. The finalists get others, and neither are those of a later run's score.
+        stage = "trials" if index < self._settings.seeds else "finalists"
+        episodes = {"seed": seeds.key(self._experiment.evaluation.seed, seeds.Stream.SEARCH, stage)}
+        experiment = with_seed(changed(with_params(self._experiment, params), evaluation=episodes), seed)
         tags = {"search": self._run.id, TRIAL_TAG: name}
         return RunRequest(f"{self._run.id}/{name}/{seed}", f"{name}, seed {seed}", experiment, tags, is_trial=True)
 
@@ -88,9 +96,15 @@ class Search:
             return replace(trial, state="pruned")
         if outcome.score is None or not math.isfinite(outcome.score):
             return replace(trial, state="failed", halfway=None, error=outcome.error or "Its score is not finite.")
-        trial = replace(trial, scores=(*trial.scores, outcome.score))
+        weight, before = 1 / (len(trial.scores) + 1), outcome.metrics | trial.metrics
+        means = {name: before[name] + weight * (value - before[name]) for name, value in outcome.metrics.items()}
+        trial = replace(trial, scores=(*trial.scores, outcome.score), metrics=means)
+        if broken := broken_limits(means, self._experiment.metrics):
+            trial = replace(
+                trial, halfway=None
+            )  # What it earns by that must not prune the trials that keep the limits.
         if len(trial.scores) == self._settings.seeds:
-            return replace(trial, state="complete")
+            return replace(trial, state="infeasible", error=broken[0]) if broken else replace(trial, state="complete")
         is_poor = self._settings.prune and should_prune(self._space, self.trials, trial)
         return replace(trial, state="pruned") if is_poor else trial
 
@@ -103,11 +117,11 @@ class Search:
         ended = [each for each in self.trials if each.state != "running"]
         value = trial.halfway if trial.score is None else trial.score
         settings = " ".join(f"{key.removeprefix('agent.')}={text(each)}" for key, each in trial.params.items())
-        self._announce(
-            f"trial {trial.number} {trial.state}: {trial.error if value is None else number(value)}  {settings}"
-        )
+        result = trial.error if value is None or trial.error else number(self._sign * value)
+        self._announce(f"trial {trial.number} {trial.state}: {result}  {settings}")
         if best := finalists(self.trials, 1):
-            self._run.log_metrics({"search/best_return": best[0].score or 0}, len(ended))
+            key = "search/best_metric" if self._settings.metric else "search/best_return"
+            self._run.log_metrics({key: self._sign * (best[0].score or 0)}, len(ended))
         if len(ended) >= min(2 * STARTUP_TRIALS, self._wanted) and all(each.state == "failed" for each in ended):
             kind = InputError if self._refusals == len(ended) else TrainingError
             raise kind(f"all {len(ended)} trials so far have failed, the latest with: {trial.error}")
@@ -118,6 +132,9 @@ class Search:
     def run_finalists(self) -> list[Finalist]:
         """Rerun the best trials on fresh seeds, as their scores are partly luck. The untuned settings come last."""
         best = finalists(self.trials, self._settings.finalists)
+        infeasible = [trial for trial in self.trials if trial.state == "infeasible"]
+        if infeasible and not best:
+            raise TrainingError(f"no trial has kept the limits. In the latest one, {infeasible[-1].error}")
         entries = [Finalist(f"trial {each.number}", each.number, each.params) for each in best]
         entries.append(Finalist(UNTUNED, None, {}))
         fresh = range(self._settings.seeds, self._settings.seeds + self._settings.final_seeds)
@@ -130,10 +147,15 @@ class Search:
         for request, outcome in self._dispatcher.outcomes():
             outcomes[request.key] = outcome
             announce(GroupProgress(len(outcomes), total, "runs"))
-        return [_with_runs(entry, [outcomes[request.key] for request in requests[entry.name]]) for entry in entries]
+        return [self._with_runs(entry, [outcomes[each.key] for each in requests[entry.name]]) for entry in entries]
 
-
-def _with_runs(entry: Finalist, outcomes: list[Outcome]) -> Finalist:
-    scored = {each.run_id: each.score for each in outcomes if each.run_id and each.score is not None}
-    finite = {run_id: score for run_id, score in scored.items() if math.isfinite(score)}
-    return replace(entry, returns=tuple(finite.values()), run_ids=tuple(finite), failed=len(outcomes) - len(finite))
+    def _with_runs(self, entry: Finalist, outcomes: list[Outcome]) -> Finalist:
+        scored = [each for each in outcomes if each.run_id and each.score is not None and math.isfinite(each.score)]
+        means = {name: mean_of([each.metrics[name] for each in scored]) for name in scored[0].metrics} if scored else {}
+        return replace(
+            entry,
+            returns=tuple(self._sign * (each.score or 0) for each in scored),
+            run_ids=tuple(str(each.run_id) for each in scored),
+            failed=len(outcomes) - len(scored),
+            broken_limits=tuple(broken_limits(means, self._experiment.metrics)) if scored else (),
+        )

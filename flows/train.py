@@ -73,7 +73,9 @@ def resume(run_id: str, steps: int | None = None) -> Any:
 def _train_one(job: Job) -> State[Any]:
     if (result := run_job(job)) is None:
         return stopped(f"Stopped at step {job.trainer.steps:,}.")
-    return Completed(name="Registered", message=f"{result.model_uri} scores {result.return_mean:.6g}.", data=result)
+    message = f"{result.model_uri} scores {result.return_mean:.6g}."
+    message += f" It is not champion. {result.why}" if result.verdict == "refused" else ""
+    return Completed(name="Registered", message=message, data=result)
 
 
 def _state_of_group(group: GroupResult) -> State[Any]:

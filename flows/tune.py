@@ -2,13 +2,13 @@
 
 import json
 import statistics
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from prefect import State, flow
 from prefect.states import Completed
 
-from flows.analysis.space import Space, space_of, with_params
+from flows.analysis.space import Space, for_trials, objective, space_of, with_params
 from flows.analysis.trials import Trial
 from flows.executors.dispatcher import dispatching
 from flows.executors.seeds import prepare_for_runs
@@ -17,7 +17,7 @@ from flows.experiment.groups import digest, group_of
 from flows.experiment.sections import ResourceSettings, TuningSettings
 from flows.hooks import HOOKS
 from flows.parameters import ExperimentParameter, flow_run_name, resolve_experiment, storing_no_secrets
-from flows.search import UNTUNED, Finalist, Search
+from flows.search import Finalist, Search
 from flows.support.interrupts import stop_on_signals
 from flows.support.wording import number
 from flows.tasks.base import Scope
@@ -27,8 +27,8 @@ from flows.tracking import searches
 from flows.tracking.names import require_own_name
 from flows.tracking.runs import TrackedRun
 from flows.tracking.store import open_store
+from rlcore.envs.splits import Splits
 from rlcore.errors import TrainingError
-from rlcore.training.settings import inspect_run
 
 RESULT_FILE = "tuned.yaml"
 
@@ -48,6 +48,8 @@ class TuningResult:
     why: str
     finalists: list[Finalist]
     trials: list[Trial]
+    metric: str | None
+    """If it is set, all scores here are this metric's values, and not returns."""
     experiment_file: str
     view_url: str
     ui_command: str | None
@@ -68,15 +70,17 @@ def tune(experiment: ExperimentParameter, overrides: list[str] | None = None, re
 
 def _tune(experiment: Experiment, restart: bool) -> State[Any]:
     require_own_name(store := open_store(), experiment)
-    space, inspection = space_of(experiment), inspect_run(experiment)
+    space, splits = space_of(experiment), Splits(template := for_trials(experiment))
     # Trials are logged under a name of their own, apart from the experiment's real runs.
-    template = prepare_for_runs(experiment, inspection).model_copy(update={"name": f"{experiment.name[:190]} tuning"})
+    template = prepare_for_runs(template, splits.training).model_copy(
+        update={"name": f"{experiment.name[:190]} tuning"}
+    )
     key, is_new = _search_key(template, space), restart and not runs_of_this_flow_run(store)
     with (
         stop_on_signals() as stop,
         Scope(stop) as scope,
         dispatching(template, scope) as dispatcher,
-        searches.open_search(store, template, key, inspection.fingerprint, is_new, scope.tags) as run,
+        searches.open_search(store, template, key, splits.fingerprint, is_new, scope.tags) as run,
     ):
         search = Search(template, space, run, dispatcher)
         search.run_trials()
@@ -92,6 +96,7 @@ def _tune(experiment: Experiment, restart: bool) -> State[Any]:
 def _search_key(experiment: Experiment, space: Space) -> str:
     """Identifies a search that can be continued. The number of trials and finalists, and the machines, may change."""
     method = experiment.tuning.model_dump(include={"sampler", "seeds", "prune"})
+    method |= objective(experiment)._asdict() if experiment.tuning.metric else {}
     dimensions = {key: dimension.model_dump(mode="json") for key, dimension in space.items()}
     return digest([group_of(experiment).digest, experiment.training.seed, method, dimensions])
 
@@ -104,18 +109,32 @@ def _choose_best(
     *tuned, untuned = finalists
     if not (scored := [each for each in tuned if each.returns]):
         raise TrainingError("no trial has a score on the fresh seeds; its runs in MLflow have the errors")
-    best = max(scored, key=lambda each: (-each.failed, statistics.fmean(each.returns)))
+    if not (feasible := [each for each in scored if not each.broken_limits]):
+        raise TrainingError(
+            f"on fresh seeds, no finalist has kept the limits. For the best, {scored[0].broken_limits[0]}"
+        )
+    aim = objective(experiment)
+    best = max(feasible, key=lambda each: (-each.failed, aim.sign * statistics.fmean(each.returns)))
     mean, before = (statistics.fmean(each.returns) if each.returns else None for each in (best, untuned))
     assert mean is not None and best.trial is not None
-    scores = {each.name: each.returns for each in (best, untuned) if each.returns}
-    test = verdict(scores, {each.name: each.failed for each in finalists}, chosen_from=len(finalists))
-    comparison = {best.name: "clearly above", UNTUNED: "clearly below", None: "not detectably apart from"}[test.winner]
-    why = f"It earns {number(mean)} on {len(best.returns)} fresh seeds, " + (
-        "where the untuned settings failed." if before is None else f"{comparison} the untuned {number(before)}."
-    )
+    scores = {each.name: [aim.sign * value for value in each.returns] for each in (best, untuned) if each.returns}
+    winner = verdict(scores, {each.name: each.failed for each in finalists}, chosen_from=len(finalists)).winner
+    why = f"Its {aim.metric} is" if aim.metric else "It earns"
+    why += f" {number(mean)} on {len(best.returns)} fresh seeds, "
+    if before is None:
+        why += "where the untuned settings failed."
+    elif untuned.broken_limits:
+        winner, why = best.name, f"{why}and it keeps the limits. Untuned, {untuned.broken_limits[0]}."
+    else:
+        side = "above" if mean > before else "below"
+        why += f"{f'clearly {side}' if winner else 'not detectably apart from'} the untuned {number(before)}."
     plain = {"tuning": TuningSettings(), "resources": ResourceSettings()}
     text = f"# Trial {best.trial} of search {run.id}. {why}\n"
     text += dump_experiment(with_params(experiment, best.params).model_copy(update=plain))
+    trials = [
+        replace(each, scores=tuple(aim.sign * x for x in each.scores), halfway=each.halfway and aim.sign * each.halfway)
+        for each in trials
+    ]
     record = {"trials": [*map(asdict, trials)], "finalists": [*map(asdict, finalists)]}
     run.log_text(RESULT_FILE, text)
     run.log_text("trials.json", json.dumps(record, indent=1))
@@ -127,10 +146,11 @@ def _choose_best(
         params=best.params,
         return_mean=mean,
         untuned_return=before,
-        improved=test.winner == best.name,
+        improved=winner == best.name,
         why=why,
         finalists=finalists,
         trials=trials,
+        metric=aim.metric,
         experiment_file=text,
         view_url=run.store.view_url(run.experiment_id),
         ui_command=run.store.ui_command(),

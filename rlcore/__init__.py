@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from rlcore.collectors.recorder import Recorder
     from rlcore.errors import CheckpointError, InputError, RlcoreError, RlcoreWarning, TrainingError
     from rlcore.evaluation.checker import check
-    from rlcore.evaluation.episodes import Evaluation, evaluate
+    from rlcore.evaluation.episodes import evaluate
+    from rlcore.evaluation.result import Evaluation
     from rlcore.exporting import export
     from rlcore.policy import Policy
     from rlcore.progress import Progress
@@ -38,7 +39,7 @@ __all__ = [
 
 _MODULES = {
     "Agent": "agent",
-    "Evaluation": "evaluation.episodes",
+    "Evaluation": "evaluation.result",
     "Policy": "policy",
     "Progress": "progress",
     "Recorder": "collectors.recorder",

@@ -12,6 +12,8 @@ EPISODE_SUMS = "episodes/count", "episodes/return", "episodes/length"
 """Metrics that are sums over the episodes that ended in a rollout."""
 ENVIRONMENT_ERRORS = "episodes/errors"
 """The metric that counts the environment errors in a rollout, under `environment.on_error: restart`."""
+INFO_SUMS, INFO_COUNTS = "episodes/info/", "episodes/info_count/"
+"""Before the name of a number in `info`: its sum over the episodes that ended with it, and how many those were."""
 GRADIENT_STEPS = "gradient_steps"
 """The metric that counts an update's gradient steps. The update's other metrics are weighted by it."""
 
@@ -42,7 +44,7 @@ class MetricsAccumulator:
         for name, column in table.items():
             if name == ENVIRONMENT_ERRORS:  # The trainer reports these as a running total.
                 continue
-            is_sum = name == GRADIENT_STEPS or name in EPISODE_SUMS
+            is_sum = name == GRADIENT_STEPS or name.startswith("episodes/")
             self._sums[name] += float(column.sum(dtype=np.float64) if is_sum else column @ weights)
         self._schedules = {f"schedule/{name}": float(column[-1]) for name, column in schedules.items()}
         self._steps += steps
@@ -56,7 +58,9 @@ class MetricsAccumulator:
         """The means over gradient steps and over ended episodes, if there were any, and each schedule's last value."""
         sums = dict(self._sums)
         gradient_steps, episodes, total, length = (sums.pop(n, 0.0) for n in (GRADIENT_STEPS, *EPISODE_SUMS))
-        means = {name: value / gradient_steps for name, value in sums.items()} if gradient_steps else {}
+        names = [name.removeprefix(INFO_SUMS) for name in sums if name.startswith(INFO_SUMS)]
+        info = {f"train/info/{name}": sums.pop(INFO_SUMS + name) / sums.pop(INFO_COUNTS + name) for name in names}
+        means = info | ({name: value / gradient_steps for name, value in sums.items()} if gradient_steps else {})
         if episodes:
             means |= {"train/return": total / episodes, "train/episode_length": length / episodes}
         return means | self._schedules | {"train/steps_per_second": self._steps / max(self._seconds, 1e-9)}

@@ -20,10 +20,14 @@ from rlcore.collectors.compiled import CompiledCollector
 from rlcore.collectors.host import HostCollector
 from rlcore.collectors.recorder import TraceWriter
 from rlcore.config import AgentSettings, Settings, changed, resolve
+from rlcore.config.resolve import upgraded
 from rlcore.envs import Source
-from rlcore.envs.folders import locate
+from rlcore.envs.fingerprint import combined
+from rlcore.envs.folders import locate_run
+from rlcore.envs.splits import Splits
 from rlcore.errors import InputError
-from rlcore.evaluation.episodes import Evaluation
+from rlcore.evaluation.baselines import Baseline, require_playable
+from rlcore.evaluation.result import Evaluation
 from rlcore.evaluation.selection import History, PolicySelector
 from rlcore.policy import Policy
 from rlcore.policy.interface import Interface, Units
@@ -39,7 +43,6 @@ from rlcore.training.settings import (
     argument_settings,
     effective,
     environment_object,
-    inspect_run,
     resumed_settings,
     units_to_learn_in,
     with_training_changes,
@@ -83,27 +86,29 @@ class Trainer:
         named = argument_settings(environment, agent, steps=steps, seed=seed, device=device, driver=driver)
         resolved = resolve(Settings, settings or {}, named, {"agent": agent_settings})
         given = environment_object(environment)
-        located = locate(resolved.environment, [Path.cwd()], resolved.agent.code, given)
-        self._start(resolved.model_copy(update={"environment": located}), given)
+        self._start(locate_run(resolved, [Path.cwd()], given=given), given, {})
 
     @classmethod
-    def from_settings(cls, settings: Settings) -> Self:
-        """A trainer for settings that are already resolved."""
+    def from_settings(cls, settings: Settings, baselines: Mapping[str, Baseline] | None = None) -> Self:
+        """A trainer for settings that are already resolved. Raises InputError if one of `baselines` cannot play."""
         trainer = cls.__new__(cls)
-        trainer._start(settings, None)
+        trainer._start(settings, None, baselines or {})
         return trainer
 
-    def _start(self, settings: Settings, given: Any) -> None:
+    def _start(self, settings: Settings, given: Any, baselines: Mapping[str, Baseline]) -> None:
         started = time.perf_counter()
         self._inspect(settings, given)
+        require_playable(self.splits.selection, settings, baselines)
         self._build(units_to_learn_in(self._adapted, lambda: self.inspection.units), self._pretrain)
         self._totals.train_seconds = time.perf_counter() - started
 
     def _inspect(self, settings: Settings, given: Any, saved: tuple[Folder, Interface] | None = None) -> None:
         """Find out how the environment behaves, and adapt the settings to that."""
         self._requested, self._device = settings.training, choose_device(settings.training.device)
-        self.inspection = inspect_run(settings, given, settings.training.driver)
-        """What was found out about the environment."""
+        self.splits = Splits(settings, given, settings.training.driver)
+        self.inspection = self.splits.training
+        """What was found out about the training environment."""
+        self._fingerprint = combined(each.fingerprint for each in (self.inspection, self.splits.selection))
         if saved:
             checkpoint.require_fit(*saved, self.inspection.interface)
         settings = adapted(with_custom_settings(settings), self.inspection, is_new=not saved)
@@ -115,8 +120,7 @@ class Trainer:
         """Build the core and the environments. If `initialize` then fails, they are closed again."""
         interface = self.inspection.interface.with_units(units)
         core = self._core = TrainingCore(self._adapted, interface, self._device, self._build_collector)
-        lend_envs = core.collector.lend_envs if isinstance(core.collector, HostCollector) else lambda: None
-        self._selector, self._totals, self._closed = PolicySelector(core, self.inspection, lend_envs), _Totals(), False
+        self._selector, self._totals, self._closed = PolicySelector(core, self.splits), _Totals(), False
         self.settings = changed(self._adapted, training={"device": self.device, "driver": self.driver})
         """The settings that really run."""
         try:
@@ -187,9 +191,18 @@ class Trainer:
 
     @property
     def next_round(self) -> int:
-        """Steps until the next evaluation is due, or 0 when the budget is spent."""
+        """Steps until the next evaluation is due, or 0 when the budget or the patience is spent."""
         every = self.settings.evaluation.every or self.budget
-        return min(every - self.steps % every, self.budget - self.steps)
+        return 0 if self.stopped_early else min(every - self.steps % every, self.budget - self.steps)
+
+    @property
+    def stopped_early(self) -> bool:
+        """Whether `training.patience` has run out before the budget."""
+        return self._selector.is_out_of_patience and self.steps < self.budget
+
+    def renew_patience(self) -> None:
+        """Let a run that has stopped early go on, for at least `training.patience` more evaluations."""
+        self._selector.renew_patience()
 
     @property
     def evaluated_steps(self) -> int | None:
@@ -254,7 +267,12 @@ class Trainer:
         return seconds
 
     def fit(self, on_progress: Callable[[Progress], object] | None = None) -> Evaluation:
-        """Spend the rest of the budget in rounds of `run` and `select`, and return the `score`."""
+        """Spend the rest of the budget in rounds of `run` and `select`, and return the `score`.
+
+        It ends sooner if `training.patience` runs out. Calling it again goes on from there.
+        """
+        if self.stopped_early:
+            self.renew_patience()
         round_has_ended = not self.next_round or self.steps % (self.settings.evaluation.every or self.budget) == 0
         if (self.steps or self.traces) and round_has_ended and self.evaluated_steps != self.steps:
             self.select()
@@ -283,7 +301,7 @@ class Trainer:
         return self._selector.select()
 
     def score(self) -> Evaluation:
-        """The best policy on fresh episodes, which neither trained nor chose it."""
+        """The best policy on the test environment, or without one on episodes that neither trained nor chose it."""
         return self._selector.score()
 
     def save_best(self, folder: Folder) -> None:
@@ -313,7 +331,7 @@ class Trainer:
             counters=asdict(core.counters) | asdict(self._totals) | asdict(selector.history),
             snapshot=core.snapshot(),
             best=selector.best,
-            fingerprint=None if selector.best_is_stale else self.inspection.fingerprint,
+            fingerprint=None if selector.best_is_stale else self._fingerprint,
         )
         checkpoint.save_checkpoint(folder, content)
 
@@ -334,7 +352,7 @@ class Trainer:
         """
         saved = checkpoint.load_checkpoint(folder)
         with reading(folder):
-            before = Settings.model_validate(saved.settings)
+            before = upgraded(Settings.model_validate(saved.settings))
         settings = resumed_settings(folder, before, environment, trust)
         settings = with_training_changes(settings, steps=steps, device=device)
         trainer = cls.__new__(cls)
@@ -358,7 +376,7 @@ class Trainer:
         core.restore(folder, saved.snapshot, counters, episodes=same_driver)
         if not same_driver:
             logger.warning(f"This environment needs the {self.driver} driver, so it starts new episodes.")
-        fingerprint = self.inspection.fingerprint
+        fingerprint = self._fingerprint
         selector.best_is_stale = not (saved.fingerprint and saved.fingerprint.has_code and fingerprint.has_code)
         if saved.fingerprint and (changes := fingerprint.changes_since(saved.fingerprint)):
             logger.warning(

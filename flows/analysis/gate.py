@@ -1,43 +1,66 @@
-"""The promotion gate: whether a challenger is clearly better than the champion, on episodes that both have played."""
+"""The promotion gate: whether a challenger keeps its limits, and clearly beats its baselines and the champion."""
 
 from dataclasses import dataclass
 
-from flows.analysis.statistics import paired_interval
-from flows.experiment.sections import PromotionSettings
-from rlcore.evaluation.episodes import Evaluation
+from flows.analysis.evidence import Evidence, Limit, Summary
 
 
 @dataclass(frozen=True)
 class GateResult:
     passed: bool
     why: str
-    episodes: int
-    difference_interval: tuple[float, float] | None = None
-    """The confidence interval of the challenger's mean return minus the champion's."""
 
 
-def gate(challenger: Evaluation, champion: Evaluation, settings: PromotionSettings, is_stochastic: bool) -> GateResult:
-    """The challenger passes if the whole interval of the paired difference lies above `settings.margin`.
+def gate(evidence: Evidence, margin: float, is_stochastic: bool) -> GateResult:
+    """The challenger must pass every check. If it fails, `why` gives only the checks that it failed.
+
+    A champion that breaks a limit need not be beaten. A negative margin does not apply to the baselines.
+    """
+    checks = [_keeps(limit, evidence, is_stochastic) for limit in evidence.limits]
+    for name, baseline in evidence.baselines.items():
+        if baseline.role == "baseline":
+            checks.append(_beats(name, baseline, evidence, max(margin, 0), is_stochastic))
+    if (champion := evidence.champion) and champion.broken_limits:
+        checks.append(GateResult(True, f"The champion breaks a limit: its {champion.broken_limits[0]}."))
+    elif champion:
+        checks.append(_beats("the champion", champion, evidence, margin, is_stochastic))
+    passed = all(check.passed for check in checks)
+    why = " ".join(check.why for check in checks if check.passed == passed)
+    return GateResult(passed, why or "There was no champion, and it can be served.")
+
+
+def _keeps(limit: Limit, evidence: Evidence, is_stochastic: bool) -> GateResult:
+    facts = f"{limit.metric} {limit.finding}, and must be {limit.rule}."
+    if limit.status == "broken":
+        return GateResult(False, f"It breaks a limit: {facts}")
+    if limit.status != "kept" or (is_stochastic and evidence.policy.return_interval is None):
+        return GateResult(False, f"It does not clearly keep a limit: {facts} More promotion.episodes may settle that.")
+    return GateResult(True, f"It keeps a limit: {facts}")
+
+
+def _beats(name: str, rival: Summary, evidence: Evidence, margin: float, is_stochastic: bool) -> GateResult:
+    """It wins if the whole interval of the paired difference lies above `margin`.
 
     Some environments always play the same episode. If such an environment is deterministic, that episode decides. If it
-    `is_stochastic` under a fixed seed, the episode is a single sample, and the challenger cannot pass.
+    `is_stochastic` under a fixed seed, the episode is a single sample, and the challenger cannot win.
     """
-    fewer, more = sorted(len(each.distinct_returns) for each in (challenger, champion))
-    count = fewer if fewer > 1 else more  # A stochastic policy gives new samples even on a repeated episode.
-    returns = f"The challenger earns {challenger.mean:.6g} and the champion {champion.mean:.6g}"
-    if count > 1:
-        interval = paired_interval(challenger.returns[:count], champion.returns[:count], settings.confidence)
-        passed = interval[0] > settings.margin
-        why = (
-            f"{returns} on the same {count} episodes. "
-            f"The difference's {settings.confidence * 100:g}% interval, {interval[0]:.4g} to {interval[1]:.4g},"
+    if rival.difference is None:
+        return GateResult(False, f"It cannot be compared with {name}: {rival.error}")
+    facts = f"it earns {evidence.policy.return_mean:.6g} against {rival.return_mean:.6g}"
+    if interval := rival.difference_interval:
+        passed, data = interval[0] > margin, "" if evidence.split == "train" else f"{evidence.split} "
+        facts += (
+            f" on the same {rival.episodes} {data}episodes, and the difference's {evidence.confidence * 100:g}% "
+            f"interval, {interval[0]:.4g} to {interval[1]:.4g},"
+        )
+    elif is_stochastic:
+        return GateResult(
+            False,
+            f"It does not clearly beat {name}: {facts} on the only episode that the environment plays. That draws "
+            "random numbers under a fixed seed, so the difference may be luck.",
         )
     else:
-        why = f"{returns} on the only episode that the environment plays."
-        if is_stochastic:
-            why += " It draws random numbers under a fixed seed, so the difference may be luck."
-            return GateResult(False, why, count)
-        interval, passed = None, challenger.mean - champion.mean > settings.margin
-        why += " The difference"
-    why += f" {'lies' if passed else 'does not lie'} above the margin of {settings.margin:g}."
-    return GateResult(passed, why, count, interval)
+        passed = rival.difference > margin
+        facts += " on the only episode that the environment plays, and the difference"
+    outcome, lies = ("beats", "lies") if passed else ("does not clearly beat", "does not lie")
+    return GateResult(passed, f"It {outcome} {name}: {facts} {lies} above the margin of {margin:g}.")

@@ -1,15 +1,19 @@
 """Turns runs into ranked groups of seeds, separately for each environment."""
 
+import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from flows.analysis.scores import Verdict, chance_of_improvement, iqm, iqm_interval, verdict
+from flows.analysis.scores import MIN_SEEDS, Verdict, chance_of_improvement, iqm, iqm_interval, verdict
 from flows.experiment.groups import Group, saw_the_same_files
+from rlcore.config.metrics import MetricSettings
+from rlcore.evaluation.result import broken_limits, mean_of
 
 State = Literal["finished", "failed", "stopped", "running", "unscored"]
+_MOST_METRICS = 6
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,9 @@ class Result:
     """The learning curve, as JSON pairs of step and return."""
     params: dict[str, str]
     start_time: int = 0
+    metrics: dict[str, float] = field(default_factory=dict)
+    baselines: dict[str, float] = field(default_factory=dict)
+    """The return of each, on the episodes of the score."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,9 @@ class GroupSummary:
     steps: int
     train_seconds: float | None
     """The median."""
+    metrics: dict[str, float]
+    """Means over the seeds."""
+    broken_limits: tuple[str, ...]
     chance_to_beat_leader: float | None = None
 
     @property
@@ -76,6 +86,14 @@ class Ranking:
     random_return: float | None = None
     changes: str | None = None
     """What has changed in the code or data since the next older ranking with the same `settings_digest`."""
+    baselines: dict[str, float] = field(default_factory=dict)
+    """The returns of the baselines other than random actions, from the latest run that has them."""
+    has_limits: bool = False
+
+    @property
+    def metric_names(self) -> list[str]:
+        """Those that a table has room for."""
+        return list(dict.fromkeys(name for group in self.groups for name in group.metrics))[:_MOST_METRICS]
 
 
 def rank(results: Iterable[Result]) -> list[Ranking]:
@@ -124,21 +142,45 @@ def _unique_names(names: dict[str, str]) -> dict[str, str]:
 def _ranking(environment: str, results: list[Result], names: dict[str, str]) -> Ranking:
     groups = _grouped(results, _group_key)
     settings = _differing([own[0] for own in groups.values()])
+    # Each metric has the latest declaration with a limit, or else the latest. That holds for all groups.
+    declarations = [(name, MetricSettings(**each)) for run in results for name, each in run.group.metrics.items()]
+    declared: dict[str, MetricSettings] = {}
+    for name, metric in sorted(declarations, key=lambda pair: not pair[1].has_limit):
+        declared.setdefault(name, metric)
     rows = [
-        _summary(names[digest], environment, shown, own)
+        _summary(names[digest], environment, shown, own, declared)
         for (digest, own), shown in zip(groups.items(), settings, strict=True)
     ]
-    rows.sort(key=lambda each: (each.return_iqm is None, -(each.return_iqm or 0), -each.seeds, each.name))
-    scored = {each.name: each.returns for each in rows if each.seeds}
-    for place, each in enumerate(rows[1 : len(scored)], 1):
-        chance = chance_of_improvement(each.returns, rows[0].returns)
-        rows[place] = replace(each, chance_to_beat_leader=chance)
-    outcome = verdict(scored, {each.name: each.failed for each in rows})
-    if len(rows) > 1 >= len(scored):
-        outcome = Verdict("too few seeds", None, "Fewer than two groups have a finished run.")
+    rows.sort(key=lambda x: (x.return_iqm is None, bool(x.broken_limits), -(x.return_iqm or 0), -x.seeds, x.name))
+    for place, each in enumerate(rows):
+        if place and each.seeds:
+            rows[place] = replace(each, chance_to_beat_leader=chance_of_improvement(each.returns, rows[0].returns))
+    baselines = dict(next((run.baselines for run in results if run.baselines), {}))
     latest = results[0]
     digests = latest.group.fingerprint, latest.group.environment_digest
-    return Ranking(environment, _environment_key(latest), tuple(rows), outcome, latest.run_id, *digests)
+    ranking = Ranking(environment, _environment_key(latest), tuple(rows), _verdict(rows), latest.run_id, *digests)
+    has_limits = any(metric.has_limit for metric in declared.values())
+    return replace(ranking, random_return=baselines.pop("random", None), baselines=baselines, has_limits=has_limits)
+
+
+def _verdict(rows: Sequence[GroupSummary]) -> Verdict:
+    """A group that breaks a limit takes no part."""
+    scored = {each.name: each.returns for each in rows if each.seeds and not each.broken_limits}
+    breakers = [each for each in rows if each.broken_limits]
+    if breakers and not scored:
+        return Verdict(
+            "limits broken", None, f"No group keeps the limits. For the best, {breakers[0].broken_limits[0]}."
+        )
+    if breakers and len(scored) == 1 and rows[0].seeds >= MIN_SEEDS:
+        outcome = Verdict("winner", rows[0].name, f"{rows[0].name} is the only group that keeps the limits.")
+    elif breakers and len(scored) == 1:
+        outcome = Verdict("too few seeds", None, f"Only {rows[0].name} keeps the limits, on under {MIN_SEEDS} seeds.")
+    elif len(rows) > 1 >= len(scored):
+        outcome = Verdict("too few seeds", None, "Fewer than two groups have a finished run.")
+    else:
+        outcome = verdict(scored, {each.name: each.failed for each in rows})
+    notes = (f" {each.name} cannot win, as its {each.broken_limits[0]}." for each in breakers[:3])
+    return replace(outcome, why=outcome.why + "".join(notes))
 
 
 def _differing(examples: Sequence[Result]) -> list[dict[str, str]]:
@@ -155,7 +197,9 @@ def _value(example: Result, key: str) -> str | None:
     return example.group.changes.get(key, params.get(key))
 
 
-def _summary(name: str, environment: str, settings: dict[str, str], results: list[Result]) -> GroupSummary:
+def _summary(
+    name: str, environment: str, settings: dict[str, str], results: list[Result], declared: Mapping[str, MetricSettings]
+) -> GroupSummary:
     counted: dict[int, Result] = {}
     for result in sorted(results, key=lambda result: result.state != "finished"):
         counted.setdefault(result.seed, result)
@@ -163,6 +207,12 @@ def _summary(name: str, environment: str, settings: dict[str, str], results: lis
     finished = [counted[seed] for seed in sorted(counted) if counted[seed].state == "finished"]
     returns = tuple(result.score for result in finished)
     seconds = [result.seconds for result in finished if result.seconds is not None]
+    metrics = {}
+    for key in dict.fromkeys([*declared, *(key for result in finished for key in result.metrics)] if finished else []):
+        # Values that were reduced in another way than the declared one mean something else, and count as missing.
+        own, wanted = results[0].group.metrics.get(key, {}), declared.get(key, MetricSettings())
+        is_comparable = own.get("reduce", "last") == (wanted.reduce or "last")
+        metrics[key] = mean_of([each.metrics.get(key, math.nan) for each in finished] if is_comparable else [])
     return GroupSummary(
         name,
         environment,
@@ -179,4 +229,6 @@ def _summary(name: str, environment: str, settings: dict[str, str], results: lis
         run_ids=tuple(result.run_id for result in finished),
         steps=round(statistics.median(result.steps for result in finished or results)),
         train_seconds=statistics.median(seconds) if seconds else None,
+        metrics=metrics,
+        broken_limits=tuple(broken_limits(metrics, declared)) if finished else (),
     )

@@ -3,20 +3,17 @@
 import io
 import json
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, StrictUndefined
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from flows.analysis.pages import render_page
 from flows.analysis.ranking import GroupSummary, Ranking
 from flows.analysis.scores import LEVEL, MIN_SEEDS, chance_of_improvement, iqm
-from flows.support.wording import number
 
 COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6b4c9a", "#555555")
 """One for each group that is drawn. They stay distinct with the common kinds of colour blindness."""
@@ -26,12 +23,8 @@ _MOST_CHARTS = 6
 
 def render(name: str, rankings: Sequence[Ranking], curves: Mapping[str, str]) -> str:
     """`curves` holds each run's learning curve, by run id."""
-    pages = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    pages.filters["number"] = number
-    template = pages.from_string(Path(__file__).with_name("report.html").read_text(encoding="utf-8"))
     sections = [_section(ranking, curves, place < _MOST_CHARTS) for place, ranking in enumerate(rankings)]
-    now = datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC")
-    return template.render(name=name, sections=sections, now=now, level=LEVEL, min_seeds=MIN_SEEDS)
+    return render_page("comparison.html", name=name, sections=sections, level=LEVEL, min_seeds=MIN_SEEDS)
 
 
 def _section(ranking: Ranking, curves: Mapping[str, str], drawn: bool) -> dict[str, Any]:

@@ -15,7 +15,7 @@ INTERVAL_SEEDS = 10
 
 @dataclass(frozen=True)
 class Verdict:
-    kind: Literal["winner", "no detectable difference", "too few seeds", "nothing to compare"]
+    kind: Literal["winner", "no detectable difference", "too few seeds", "nothing to compare", "limits broken"]
     winner: str | None
     why: str
 

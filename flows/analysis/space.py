@@ -3,12 +3,14 @@
 import math
 from collections.abc import Mapping
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 from flows.experiment import Experiment, nested, with_overrides
 from flows.experiment.sections import Dimension
+from rlcore.config import changed
 from rlcore.config.base import read_number
 from rlcore.config.fields import alternatives, keys
+from rlcore.config.metrics import MetricSettings
 from rlcore.config.schedules import Ramp
 from rlcore.errors import InputError
 
@@ -18,6 +20,7 @@ MAX_GRID = 2000
 Space = dict[str, Dimension]
 
 _ALSO_SEARCHABLE = ("environment.count", "environment.action_range", "training.steps")
+_KWARGS = "environment.kwargs."
 _DISCOUNT = {"discount": {"choices": [0.9, 0.95, 0.98, 0.99, 0.995, 0.999]}}
 _ON_POLICY = _DISCOUNT | {
     "gae_lambda": {"low": 0.8, "high": 1},
@@ -47,19 +50,63 @@ _DEFAULTS: dict[str, Mapping[str, Any]] = {
 """Each algorithm's default space. The compiled update takes these settings as inputs, so a search compiles once."""
 
 
+class Objective(NamedTuple):
+    """What a search aims at. It maximises `sign` times that."""
+
+    metric: str | None
+    sign: int
+
+    @property
+    def name(self) -> str:
+        return self.metric or "return"
+
+
+def objective(experiment: Experiment) -> Objective:
+    metric, direction = experiment.tuning.metric, experiment.tuning.direction
+    if metric is None and direction == "minimize":
+        raise InputError("tuning.direction applies to tuning.metric, which is not set")
+    if metric is not None and direction is None:
+        declared = experiment.metrics.get(metric, MetricSettings())
+        if (declared.at_most is None) == (declared.at_least is None):
+            raise InputError(f"tuning.direction: say whether to maximize or to minimize {metric}")
+        direction = "maximize" if declared.at_most is None else "minimize"
+    return Objective(metric, -1 if direction == "minimize" else 1)
+
+
+def for_trials(experiment: Experiment) -> Experiment:
+    """The experiment without its test environment and its baselines, which have no part in a search."""
+    aim = objective(experiment).metric
+    update = {"baselines": {}, "metrics": ({aim: MetricSettings()} if aim else {}) | experiment.metrics}
+    return changed(experiment, evaluation={"test": None}).model_copy(update=update)
+
+
 def with_params(experiment: Experiment, params: Mapping[str, Any]) -> Experiment:
-    return with_overrides(experiment, [nested(key, value) for key, value in params.items()])
+    """An argument of the environment changes for training only. Otherwise a trial could win by an easier score."""
+    overrides = [nested(key, value) for key, value in params.items()]
+    arguments = [key.removeprefix(_KWARGS) for key in params if key.startswith(_KWARGS)]
+    for split in ("validation", "test") if experiment.evaluation.test else ("validation",):
+        kwargs, own = experiment.environment_for(split).kwargs, getattr(experiment.evaluation, split)
+        omitted = list(own.omit_kwargs) if own else []
+        for argument in arguments:
+            try:
+                value = reduce(lambda inner, key: inner[key], argument.split("."), cast(Any, kwargs))
+                overrides.append(nested(f"evaluation.{split}.kwargs.{argument}", value))
+            except (KeyError, TypeError):
+                omitted.append(argument)
+                overrides.append(nested(f"evaluation.{split}.omit_kwargs", omitted))
+    return with_overrides(experiment, overrides)
 
 
 def space_of(experiment: Experiment) -> Space:
     """The experiment's space, or its algorithm's default. Raises InputError if a bound or a choice is not valid."""
+    objective(experiment)
     given = experiment.tuning.space or _default(experiment)
     space = {key: _typed(experiment, key, dimension) for key, dimension in given.items()}
     for key, dimension in space.items():
-        if key == "agent.type" or not key.startswith(("agent.", *_ALSO_SEARCHABLE)):
+        if key == "agent.type" or not key.startswith(("agent.", _KWARGS, *_ALSO_SEARCHABLE)):
             raise InputError(
                 f"tuning.space: {key} cannot be searched. The keys are an agent's settings, such as agent.discount, "
-                f"and {', '.join(_ALSO_SEARCHABLE)}."
+                f"the environment's arguments under environment.kwargs, and {', '.join(_ALSO_SEARCHABLE)}."
             )
         for value in dimension.choices or (dimension.low, dimension.high):
             try:

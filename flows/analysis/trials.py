@@ -4,7 +4,7 @@ import itertools
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import optuna
@@ -26,12 +26,15 @@ optuna.logging.set_verbosity(optuna.logging.ERROR)
 class Trial:
     number: int
     params: dict[str, Any]
-    state: Literal["running", "complete", "pruned", "failed"] = "running"
+    state: Literal["running", "complete", "pruned", "failed", "infeasible"] = "running"
+    """An `infeasible` trial has run all its seeds, and their mean breaks a limit."""
     halfway: float | None = None
     """The best evaluation in the first half of its first run."""
     scores: tuple[float, ...] = ()
-    """One for each seed that has finished."""
+    """One for each seed that has finished. Like `halfway`, they are negated if the search minimises a metric."""
     error: str = ""
+    metrics: dict[str, float] = field(default_factory=dict)
+    """The metrics that have a limit, as means over those seeds."""
 
     @property
     def score(self) -> float | None:
@@ -84,7 +87,7 @@ def _study(space: Space, trials: Sequence[Trial], with_halfway: bool) -> optuna.
 
 
 def _frozen(space: Space, trial: Trial, with_halfway: bool) -> FrozenTrial:
-    """The trial for Optuna. A failed one counts as pruned: Optuna would ignore it, and propose such settings again."""
+    """The trial for Optuna. A failed or infeasible one counts as pruned, so that Optuna avoids such settings."""
     states = {"running": TrialState.RUNNING, "complete": TrialState.COMPLETE}
     means = {count: statistics.fmean(trial.scores[:count]) for count in range(1, len(trial.scores) + 1)}
     early = {0: trial.halfway} if with_halfway and trial.halfway is not None else {}
@@ -93,7 +96,7 @@ def _frozen(space: Space, trial: Trial, with_halfway: bool) -> FrozenTrial:
         value=trial.score if trial.state == "complete" else None,
         params={key: _to_optuna(space[key], value) for key, value in trial.params.items()},
         distributions={key: _distribution(each) for key, each in space.items()},
-        intermediate_values={} if trial.state == "failed" else early | means,
+        intermediate_values={} if trial.state in ("failed", "infeasible") else early | means,
     )
 
 

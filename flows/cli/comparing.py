@@ -11,7 +11,7 @@ from typer import Argument, Option
 from flows.cli.options import Json
 from flows.cli.output import output, table, view_rows
 from flows.support.startup import without_collection
-from flows.support.wording import number
+from flows.support.wording import number, span
 from rlcore.errors import InputError
 
 if TYPE_CHECKING:
@@ -36,10 +36,11 @@ def compare(
         "name": found.name,
         "winner": found.winner,
         "verdict": rankings[0].verdict.kind if len(rankings) == 1 else "different environments",
-        "groups": [asdict(group) for ranking in rankings for group in ranking.groups],
+        "groups": [asdict(x) | {"limits_met": not x.broken_limits} for ranking in rankings for x in ranking.groups],
         "environments": [
             {"name": each.environment, "verdict": each.verdict.kind, "winner": each.verdict.winner}
             | {"why": each.verdict.why, "random_return": each.random_return, "changes": each.changes}
+            | {"baselines": each.baselines}
             for each in rankings
         ],
         "report": str(found.report),
@@ -62,13 +63,18 @@ def _shown(ranking: "Ranking") -> list[RenderableType]:
             "Not counted": group.not_counted,
             "Return, IQM": "" if group.return_iqm is None else number(group.return_iqm),
             "Range": f"{number(min(group.returns))} to {number(max(group.returns))}" if group.seeds > 1 else "",
-            "95% interval": " to ".join(map(number, group.return_interval or ())),
+            "95% interval": span(group.return_interval),
+            **{f"{key} ": number(group.metrics[key]) if key in group.metrics else "" for key in ranking.metric_names},
+            "Limits": ("broken" if group.broken_limits else "kept") if ranking.has_limits and group.seeds else "",
             "Steps": f"{group.steps:,}",
             "Seconds": "" if group.train_seconds is None else number(group.train_seconds),
         }
         for group in ranking.groups
     ]
     baseline = "" if ranking.random_return is None else f", where random actions earn {number(ranking.random_return)}"
+    baseline += (
+        "".join(f", and {name} {number(value)}" for name, value in ranking.baselines.items()) if baseline else ""
+    )
     return [
         Text.assemble((ranking.environment, "bold"), baseline),
         *([Text(ranking.changes)] if ranking.changes else []),

@@ -1,15 +1,17 @@
 """`rlcore evaluate` and `rlcore export`, which need no Prefect, and TensorFlow only for ONNX and SavedModel."""
 
 import tempfile
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 import rlcore
+from flows.cli.evidence import show_evidence
 from flows.cli.options import Assignments, Json, Model
-from flows.cli.output import output, score
+from flows.cli.output import output
 from rlcore.errors import InputError
 
 if TYPE_CHECKING:
@@ -29,29 +31,34 @@ def evaluate(
     assignments: Assignments = None,
     _json: Json = False,
 ) -> None:
-    """Play a registered model on its environment, or on a changed one."""
-    from flows.experiment import parse_overrides, with_absolute_files, with_overrides
+    """Play a registered model and its baselines on its test environment, or on a changed one."""
+    from flows.experiment import parse_overrides, with_absolute_files
 
     parse_overrides(assignments or ())  # A typo is refused before the slow imports.
 
-    from flows import scoring
-    from rlcore.training.settings import inspect_run
+    from flows.scoring import Episodes, gather_evidence
+    from rlcore.envs.splits import inspect_for_scoring
 
     uri, policy, trained, scored_on = _fetch(model)
     overrides = parse_overrides(with_absolute_files(trained, assignments or ()))
     if episodes is not None:
         overrides.insert(0, {"evaluation": {"episodes": episodes}})
-    experiment = with_overrides(trained, overrides)
-    used = {"environment": True, "evaluation": True, "training": {"seed"}}
-    if experiment.model_dump(exclude=used) != trained.model_dump(exclude=used):  # type: ignore[arg-type]
-        raise InputError("--set: only environment.*, evaluation.* and training.seed change an evaluation")
-
-    inspection = inspect_run(experiment)
+    experiment = _changed_for_evaluation(trained, overrides)
+    inspection = inspect_for_scoring(experiment)
     for note in inspection.notes:
         output.notice(note)
+    if scored_on and len(trained.environments) > 1:  # The other environments' files do not affect the score.
+        used = {Path(name).name for name in inspection.fingerprint.parts}
+        scored_on = replace(
+            scored_on, parts={name: x for name, x in scored_on.parts.items() if Path(name).name in used}
+        )
     if changes := scored_on and inspection.fingerprint.changes_since(scored_on):
         output.notice(f"The environment is not what it was when this model was scored: {changes}.")
-    result = scoring.score(policy.sampling(experiment.evaluation.sample), experiment, inspection)
+    result = Episodes.of_score(experiment).play(policy.sampling(experiment.evaluation.sample), inspection)
+    evidence = gather_evidence(result, experiment, inspection, Episodes.of_score(experiment))
+    for name, source in experiment.baselines.items():
+        if source != trained.baselines.get(name) and (problem := evidence.baselines[name].error):
+            raise InputError(f"baselines.{name} cannot play: {problem}")
     data = {
         "model_uri": uri,
         "return_mean": result.mean,
@@ -64,13 +71,26 @@ def evaluate(
         "dropped": result.dropped,
         "changes": changes,
     }
-    rows = [
-        ("Model", uri),
-        ("Environment", experiment.environment.id),
-        ("Score", score(result.mean, result.interval, len(result.distinct_returns))),
-        *([("Changed", changes)] if changes else []),
-    ]
-    output.result(data, rows)
+    rows, above = show_evidence(evidence)
+    rows = [("Model", uri), ("Environment", evidence.environment), *rows, *([("Changed", changes)] if changes else [])]
+    output.result(data | evidence.to_json(), rows, above)
+
+
+def _changed_for_evaluation(trained: "Experiment", overrides: list[dict[str, Any]]) -> "Experiment":
+    from flows.experiment import with_overrides
+
+    # A training seed seeds the episodes here, as nothing is trained.
+    seeds = [{"evaluation": x["training"]} for x in overrides if list(x.get("training") or ()) == ["seed"]]
+    experiment = with_overrides(trained, [*seeds, *overrides])
+    used: Any = dict.fromkeys(("environment", "evaluation", "metrics", "baselines"), True) | {"training": {"seed"}}
+    if experiment.model_dump(exclude=used) != trained.model_dump(exclude=used):
+        raise InputError("--set: only environment.*, evaluation.*, metrics.*, baselines.* and training.seed apply here")
+    split = trained.scoring_split
+    if experiment.environment != trained.environment and experiment.environment_for(split) == trained.environment_for(
+        split
+    ):
+        raise InputError(f"--set: the score is on evaluation.{split}, which overrides that. Set it there instead")
+    return experiment
 
 
 def export(

@@ -16,7 +16,6 @@ from rich.table import Table
 from rich.text import Text
 
 from flows.support.startup import silence_libraries
-from flows.support.wording import number
 from rlcore.secrets.redaction import redact_text
 
 
@@ -118,13 +117,6 @@ def view_rows(view_url: str, is_served: bool) -> list[tuple[str, str]]:
     """The links to an experiment in MLflow."""
     links = [("All runs", view_url), ("Curves", f"{view_url}&compareRunsMode=CHART")]
     return links if is_served else [*links, ("To open them", "rlcore up")]
-
-
-def score(mean: float, interval: tuple[float, float], episodes: int) -> str:
-    low, high = interval
-    if episodes == 1:
-        return f"{number(mean)} (one episode)"
-    return f"{number(mean)} (95% interval {number(low)} to {number(high)}, {episodes} episodes)"
 
 
 output = Output()

@@ -2,16 +2,18 @@
 
 import json
 import os
+from contextlib import suppress
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from flows.cli.evidence import figures_table
 from flows.cli.options import Assignments, Json, Name, read_steps
 from flows.cli.output import Failure, output
 from flows.cli.running import run_flow
 from flows.support.startup import silence_libraries
-from flows.support.wording import minute, number
+from flows.support.wording import figures, minute, number
 from rlcore.errors import InputError
 
 if TYPE_CHECKING:
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 Steps = Annotated[str | None, Option(metavar="N", help="New steps. By default as many as the champion had.")]
 FromScratch = Annotated[bool, Option("--from-scratch", help="Start from new weights instead of the champion's.")]
 _PATHS = "environment.path", "environment.working_folder", "training.demonstrations", "training.recorder"
+_SPLIT_PATHS = [f"evaluation.{split}.{key}" for split in ("validation", "test") for key in ("path", "working_folder")]
 
 
 def checked_champion(name: str, assignments: list[str] | None) -> dict[str, Any]:
@@ -31,23 +34,34 @@ def checked_champion(name: str, assignments: list[str] | None) -> dict[str, Any]
     from flows.tracking.model import fetch
     from flows.tracking.registry import require_champion
     from flows.tracking.store import open_store
+    from rlcore.policy.interface import follow
 
     champion = fetch(require_champion(open_store(), name))
     assignments = with_absolute_files(champion.experiment, assignments or ())
     before, after = champion.experiment, with_overrides(champion.experiment, parse_overrides(assignments))
     pinned = []
-    for key in _PATHS:
-        section, field = key.split(".")
-        old, new = (experiment.model_dump(mode="json")[section][field] for experiment in (before, after))
-        pinned += [f"{key}={json.dumps(new)}"] if new != old else []
+    for key in (*_PATHS, *_SPLIT_PATHS):
+        old, new = (follow(each.model_dump(mode="json"), tuple(key.split("."))) for each in (before, after))
+        pinned += [f"{key}={json.dumps(new)}"] if new != old and (new or key in _PATHS) else []
     return {"name": champion.version.name, "overrides": [*assignments, *pinned]}
 
 
 def show_decision(name: str, decision: "Decision", /, **more: Any) -> None:
+    from flows.tracking.evidence import page_url
+    from flows.tracking.registry import Version
+    from flows.tracking.store import open_store
+
     rows = [("Verdict", decision.verdict), ("Why", decision.why)]
-    rows += [("Challenger", f"models:/{name}/{decision.challenger_version}")] if decision.challenger_version else []
+    rows += [("Changed", decision.changes)] if decision.changes else []
+    if decision.challenger_version:
+        challenger = Version(name, decision.challenger_version)
+        rows += [("Challenger", challenger.uri)] + [("Evidence", page_url(open_store(), challenger))] * bool(
+            decision.split
+        )
     rows += [("Champion", f"models:/{name}/{decision.champion_version}" if decision.champion_version else "none")]
-    output.result({"name": name, **decision.to_json(), **more}, rows)
+    policy = {"return_mean": decision.challenger_return, "metrics": decision.metrics}
+    above = [figures_table(policy, decision.baselines)] if decision.split else []
+    output.result({"name": name, **decision.to_json(), **more}, rows, above)
 
 
 def retrain(
@@ -96,7 +110,7 @@ def trigger(
 
 
 def monitor(name: Name, assignments: Assignments = None, _json: Json = False) -> None:
-    """Play the champion once, and ask for a retraining if its return has shifted."""
+    """Play the champion once, and ask for a retraining if its return has shifted or it breaks a limit."""
     from flows.services import record
 
     has_worker = bool(record.running() or os.environ.get("PREFECT_API_URL"))
@@ -106,28 +120,35 @@ def monitor(name: Name, assignments: Assignments = None, _json: Json = False) ->
     baseline = "set now" if result.baseline_return is None else number(result.baseline_return)
     shifted = "yes" if result.shifted else "no"
     rows = [("Return", number(result.return_mean)), ("Baseline", baseline), ("Shifted", shifted)]
+    rows += [("Metrics", figures(result.metrics))] if result.metrics else []
+    rows += [("Broken limit", each) for each in result.broken_limits]
     output.result(asdict(result), rows)
 
 
 def promote(
     model: Annotated[str, Argument(metavar="NAME/3", help="The version.", show_default=False)],
-    force: Annotated[bool, Option("--force", help="Even if it is not better. It must still load and act.")] = False,
+    force: Annotated[bool, Option("--force", help="Even if the gate refuses it. It must still load and act.")] = False,
     assignments: Assignments = None,
     _json: Json = False,
 ) -> None:
-    """Make a version the champion, if it clearly beats the present one on that one's environment."""
+    """Make a version the champion, if it keeps the limits and clearly beats the baselines and the present one."""
     from flows import promotion
     from flows.experiment import parse_overrides, with_absolute_files, with_overrides
+    from flows.experiment.versions import experiment_for_gate
     from flows.tracking.model import fetch
     from flows.tracking.registry import champion_of, version_of
     from flows.tracking.store import open_store
 
     store = open_store()
     version = version_of(store, model)
-    try:
-        experiment = fetch(champion_of(store, version.name) or version).experiment
-    except InputError:  # A champion that is damaged must still be replaceable.
-        experiment = fetch(version).experiment
+    champion, found = champion_of(store, version.name) or version, []
+    for each in (champion, version):
+        with suppress(
+            InputError
+        ):  # A damaged champion must still be replaceable, and the gate refuses a damaged rival.
+            found.append(fetch(each).experiment)
+    found = found or [fetch(version).experiment]
+    experiment = experiment_for_gate(found[0], found[-1], challenger_is_newer=version.number > champion.number)
     overrides = parse_overrides(with_absolute_files(experiment, assignments or ()))
     decision = promotion.challenge(store, version, with_overrides(experiment, overrides), force, reason="a command")
     if force and not decision.promoted:
@@ -174,4 +195,6 @@ def _described(decision: "Decision") -> str:
     if not decision.was_carried_out:
         return f"not carried out. {decision.why}"
     said = "is the first champion" if decision.verdict == "first" else decision.verdict
-    return f"version {decision.challenger_version or decision.previous_version} {said}. {decision.why}"
+    parts = [f"version {decision.challenger_version or decision.previous_version} {said}.", decision.why]
+    parts += [f"Its metrics: {figures(decision.metrics)}."] if decision.metrics else []
+    return " ".join([*parts, *filter(None, [decision.changes])])

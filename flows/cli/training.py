@@ -1,15 +1,17 @@
 """`rlcore train` and `rlcore resume`."""
 
+import math
 import shlex
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from flows.cli import options
+from flows.cli.evidence import show_evidence
 from flows.cli.options import Agent, Assignments, ExperimentName, Json, Parallel, Ray, Seed, Seeds, Steps, Target
-from flows.cli.output import Failure, output, score, table, view_rows
+from flows.cli.output import Failure, output, table, view_rows
 from flows.cli.retraining import show_decision
 from flows.cli.running import run_flow
 from flows.support.wording import number
@@ -17,6 +19,8 @@ from flows.support.wording import number
 if TYPE_CHECKING:
     from flows.events import GroupResult, TrainingResult
     from flows.experiment import Experiment
+
+_VERDICTS = {"first": "the first champion"}
 
 
 def train(
@@ -115,7 +119,9 @@ def resume(
 
     result = run_flow("resume", prepare, awaits_verdict=lambda: is_challenger)
     if isinstance(result, RetrainingResult):
-        trained = asdict(result.training) if result.training else {}
+        trained = result.training.to_json() if result.training else {}
+        decided = result.decision.to_json()
+        trained = {key: value for key, value in trained.items() if key not in decided or key == "episodes"}
         show_decision(result.name, result.decision, **trained | {"run_id": result.run_id})
     else:
         _show(result)
@@ -123,15 +129,18 @@ def resume(
 
 def _show(result: "TrainingResult") -> None:
     champion = "the champion" if result.champion_uri == result.model_uri else f"the champion is {result.champion_uri}"
-    rows = [
-        ("Score", score(result.return_mean, result.return_interval, result.episodes)),
-        ("Trained", f"{result.steps:,} steps in {result.train_seconds:.1f} s; best at {result.best_steps:,}"),
-        ("Model", f"{result.model_uri} ({champion})" if result.champion_uri else result.model_uri),
+    rows, above = show_evidence(result.evidence) if result.evidence else ([], [])
+    early = f". It stopped gaining, and `rlcore resume {result.run_id}` goes on" if result.stopped_early else ""
+    rows += [
+        ("Trained", f"{result.steps:,} steps in {result.train_seconds:.1f} s; best at {result.best_steps:,}{early}"),
+        ("Model", f"{result.model_uri} ({champion if result.champion_uri else 'there is no champion yet'})"),
+        *([("Verdict", f"{_VERDICTS.get(result.verdict, result.verdict)}. {result.why}")] if result.verdict else []),
+        *([("Evidence", result.evidence_url)] if result.evidence_url else []),
         ("Run", result.run_url),
     ]
     if result.flow_run_url:
         rows.append(("Flow run", result.flow_run_url))
-    output.result(asdict(result), rows + view_rows(result.view_url, not result.ui_command))
+    output.result(result.to_json(), rows + view_rows(result.view_url, not result.ui_command), above)
 
 
 def _show_group(group: "GroupResult", listed: bool) -> None:
@@ -139,7 +148,7 @@ def _show_group(group: "GroupResult", listed: bool) -> None:
     runs, missing = group.runs, [*group.failed, *group.stopped]
     if runs and not listed:
         return _show(*runs.values())
-    data = asdict(group) | {"runs": [{"seed": seed} | asdict(run) for seed, run in runs.items()]}
+    data = asdict(replace(group, runs={})) | {"runs": [{"seed": seed} | run.to_json() for seed, run in runs.items()]}
     rows, lines = [(f"Seed {each.seed}", f"rlcore resume {each.run_id}") for each in missing if each.run_id], []
     for seed, run in runs.items():
         lines.append(
@@ -147,11 +156,16 @@ def _show_group(group: "GroupResult", listed: bool) -> None:
                 "Seed": str(seed),
                 "Model": run.model_uri + " (the champion)" * (run.model_uri == run.champion_uri),
                 "Score": number(run.return_mean),
+                **_evidence_cells(run, next(iter(runs.values()))),
                 "Steps": f"{run.steps:,}",
                 "Seconds": number(run.train_seconds),
             }
         )
+    for each in (each for each in runs.values() if each.verdict):
+        rows.append(("Verdict", f"{each.model_uri}: {_VERDICTS.get(str(each.verdict), each.verdict)}. {each.why}"))
     if runs:
+        if run.evidence and run.evidence.caveat:
+            output.notice(run.evidence.caveat)
         rows += [("Next", f"rlcore compare {shlex.quote(run.name)}"), *view_rows(run.view_url, not run.ui_command)]
     above = [table(lines, text_columns=2)] if lines else []
     if not missing:
@@ -161,3 +175,15 @@ def _show_group(group: "GroupResult", listed: bool) -> None:
     problems = [f"seed {each.seed}: {each.error}" for each in group.failed]
     problems += [f"the run was interrupted, with {len(group.stopped)} seeds unfinished"] * bool(group.stopped)
     raise Failure("\n".join(problems), data=data)
+
+
+def _evidence_cells(run: "TrainingResult", first: "TrainingResult") -> dict[str, str]:
+    """A seed's cells in the table. The `first` seed decides the columns."""
+    if not (run.evidence and first.evidence):
+        return {}
+    own, shown = run.evidence, first.evidence
+    gains = {name: each.difference for name, each in own.baselines.items() if each.difference is not None}
+    names = [name for name, each in shown.baselines.items() if each.role == "baseline"]
+    cells = {"On": own.split} | {f"Minus {name}": number(gains[name]) if name in gains else "" for name in names}
+    cells |= {f"{name} ": number(own.policy.metrics.get(name, math.nan)) for name in list(shown.policy.metrics)[:4]}
+    return cells | {"Limits": ("kept" if own.limits_met else "broken") if own.limits else ""}

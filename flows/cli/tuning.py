@@ -77,6 +77,7 @@ def _show(result: "TuningResult", file: Path) -> None:
             "On fresh seeds": number(statistics.fmean(each.returns)) if each.returns else "",
             "Range": f"{number(min(each.returns))} to {number(max(each.returns))}" if each.returns else "",
             "Failed": str(each.failed or ""),
+            "Limits": "broken" if each.broken_limits else "",
         }
         for each in result.finalists
     ]

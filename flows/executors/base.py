@@ -26,7 +26,7 @@ class RunRequest:
     is_trial: bool = False
     """A trial of a search is only scored. It registers no model."""
     prune_below: float | None = None
-    """A trial is pruned half way through its steps unless an evaluation has reached this return."""
+    """A trial is pruned half way through its steps unless an evaluation has reached this score."""
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,13 @@ class Outcome:
     """`refused` means that the request was invalid, so no MLflow run was created."""
     run_id: str | None = None
     score: float | None = None
+    """The return. For a trial, the value that its search maximises."""
     halfway: float | None = None
     """A trial's best evaluation in the first half of its run."""
     result: TrainingResult | None = None
     error: str = ""
+    metrics: dict[str, float] = field(default_factory=dict)
+    """A trial's means of the metrics that have a limit."""
 
 
 class RunUnfinished(Exception):

@@ -107,7 +107,8 @@ class RayExecutor:
 
     def execute(self, request: RunRequest, on_progress: Callable[[float], None]) -> Outcome:
         variables = {name: value for name, value in os.environ.items() if name.startswith("MLFLOW_TRACKING_")}
-        variables |= as_variables(request.experiment["environment"]) | {"MLFLOW_TRACKING_URI": open_store().uri}
+        sections = [request.experiment[name] for name in ("environment", "evaluation")]
+        variables |= as_variables(sections) | {"MLFLOW_TRACKING_URI": open_store().uri}
         with remote_options(num_cpus=self._needs["CPU"], num_gpus=self._needs["GPU"], max_retries=0):
             future = self._runner.submit(_run, {"request": request, "variables": variables})
         try:

@@ -1,6 +1,5 @@
 """Trains one experiment on several seeds, in parallel."""
 
-import math
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,13 +15,14 @@ from flows.experiment.sections import ResourceSettings
 from flows.services import record
 from flows.tasks.base import Scope
 from flows.tasks.checkpoint import prune_checkpoints
-from flows.tasks.registration import find_champion
+from flows.tasks.registration import find_champion, link_evidence
+from flows.tracking.evidence import stored_evidence
 from flows.tracking.registry import resolve_model, version_of
 from flows.tracking.store import open_store
 from rlcore.config import changed
 from rlcore.envs import Inspection
+from rlcore.envs.splits import Splits
 from rlcore.errors import InputError
-from rlcore.training.settings import inspect_run
 
 MAX_SEEDS = 1000
 
@@ -44,7 +44,7 @@ def with_seed(experiment: Experiment, seed: int, video: bool = False) -> dict[st
 
 def train_seeds(experiment: Experiment, count: int, scope: Scope) -> GroupResult:
     """Train on `count` consecutive seeds, starting with the experiment's own. Only the first run records a video."""
-    experiment, first = prepare_for_runs(experiment, inspect_run(experiment)), experiment.training.seed
+    experiment, first = prepare_for_runs(experiment, Splits(experiment).training), experiment.training.seed
     if not 1 <= count <= MAX_SEEDS or first + count > 2**63:
         raise InputError(f"seeds must be from 1 to {MAX_SEEDS:,}, and end below 2**63, not {count}")
     seeds = {f"{flow_run.id}/{seed}": seed for seed in range(first, first + count)}
@@ -68,12 +68,14 @@ def _group_result(experiment: Experiment, ended: dict[int, Outcome]) -> GroupRes
     missing = {seed: UnfinishedSeed(seed, each.run_id, each.error) for seed, each in ended.items() if not each.result}
     stopped = [each for seed, each in missing.items() if ended[seed].status == "stopped"]
     if runs:
-        best = sorted((run for run in runs.values() if math.isfinite(run.return_mean)), key=lambda r: -r.return_mean)
-        champion = find_champion(experiment.name, [version_of(open_store(), run.model_uri) for run in best])
-        links: dict[str, Any] = {
-            "champion_uri": champion.uri if champion else None,
-            "flow_run_url": record.flow_run_url(flow_run.id),
-        }
-        runs = {seed: replace(run, **links) for seed, run in runs.items()}
+        store, url = open_store(), record.flow_run_url(flow_run.id)
+        results = [
+            replace(
+                run, flow_run_url=url, evidence=run.evidence or stored_evidence(store, version_of(store, run.model_uri))
+            )
+            for run in runs.values()
+        ]
+        runs = dict(zip(runs, find_champion(experiment, results), strict=True))
+        link_evidence(results)
         prune_checkpoints(experiment, len(ended))
     return GroupResult(runs, [each for each in missing.values() if each not in stopped], stopped)

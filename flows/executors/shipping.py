@@ -21,13 +21,17 @@ def portable(experiment: Experiment) -> Experiment:
     if environment.path is None and where.endswith(".py"):
         file = Path(where).expanduser()
         environment = environment.model_copy(update={"id": f"{file.name}:{name}", "path": str(file.parent)})
-    for code in (environment.id, *(wrapper.id for wrapper in environment.wrappers), *experiment.agent.code):
+    experiment = experiment.model_copy(update={"environment": environment})
+    if any(each.path != environment.path for each in experiment.environments.values()):
+        raise InputError("Ray's workers get only the folder environment.path, so validation and test cannot set a path")
+    names = [name for x in experiment.environments.values() for name in (x.id, *(wrapper.id for wrapper in x.wrappers))]
+    for code in (*names, *experiment.agent.code, *experiment.baseline_code):
         where = code.rpartition(":")[0]
         if where.endswith(".py") and (Path(where).expanduser().is_absolute() or ".." in Path(where).parts):
             raise InputError(
                 f"Ray's workers get only the folder environment.path, so name {where} from a folder that holds it"
             )
-    return experiment.model_copy(update={"environment": environment})
+    return experiment
 
 
 def copy_project(project: Path, copy: Path, home: Path) -> None:

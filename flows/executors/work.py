@@ -4,14 +4,16 @@ import json
 import math
 import threading
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
+from flows.analysis.space import objective
 from flows.executors.base import OUTCOME_TAG, Outcome, RunRequest, find_run
 from flows.experiment import Experiment
 from flows.tasks.base import Job, Scope, as_one_task
 from flows.tasks.environment import restore, set_up
 from flows.tasks.evaluation import score_best
 from flows.tasks.rounds import ending_on_error, score_and_register, train_in_rounds
+from flows.tracking.metrics import valid_key
 from flows.tracking.pruning import drop_checkpoint
 from flows.tracking.runs import REQUEST_TAG, is_resumable
 from flows.tracking.store import open_store
@@ -34,7 +36,8 @@ def work(request: RunRequest, stop: threading.Event) -> Outcome:
             with ending_on_error(job):
                 outcome = _run_trial(job, request.prune_below) if request.is_trial else _train(job)
             if outcome.status != "stopped":
-                job.run.set_tag(OUTCOME_TAG, json.dumps(asdict(outcome)))
+                result = outcome.result and replace(outcome.result, evidence=None)  # That is too large for a tag.
+                job.run.set_tag(OUTCOME_TAG, json.dumps(asdict(replace(outcome, result=result))))
             job.run.end("FINISHED" if outcome.status == "finished" else "KILLED")
     except Exception as error:
         text = str(error) if isinstance(error, RlcoreError) else f"{type(error).__name__}: {error}"
@@ -60,14 +63,23 @@ def _run_trial(job: Job, prune_below: float | None) -> Outcome:
     train_in_rounds(job, middle)
     if stop.is_set():
         return Outcome("stopped", run.id)
-    early = [value for step, value in run.metrics.history.get("evaluation/return", {}).items() if step <= middle]
+    aim, history = objective(job.experiment), run.metrics.history
+    curve = history.get(valid_key(f"evaluation/info/{aim.metric}") if aim.metric else "evaluation/return", {})
+    early = [aim.sign * value for step, value in curve.items() if step <= middle and math.isfinite(value)]
     halfway = max(early, default=None)  # With long episodes and few steps, there may be no evaluation yet.
     if prune_below is not None and halfway is not None and halfway < prune_below and trainer.next_round:
-        run.set_tag("pruned", f"Its best return in {middle:,} steps, {halfway:.6g}, is below {prune_below:.6g}.")
+        ours, median = aim.sign * halfway, aim.sign * prune_below
+        run.set_tag(
+            "pruned", f"Its best {aim.name} in {middle:,} steps was {ours:.6g}, and the median is {median:.6g}."
+        )
         outcome = Outcome("pruned", run.id, halfway=halfway)
     elif train_in_rounds(job).scope.stop.is_set():
         return Outcome("stopped", run.id)
     else:
-        outcome = Outcome("finished", run.id, score_best(job).mean, halfway)
+        score, declared = score_best(job), job.experiment.metrics
+        means = score.checked_metrics(declared)
+        limited = {name: means[name] for name, metric in declared.items() if metric.has_limit}
+        value = means.get(aim.metric, math.nan) if aim.metric else score.mean
+        outcome = Outcome("finished", run.id, aim.sign * value, halfway, metrics=limited)
     run.flush(give_up=stop.is_set)
     return outcome

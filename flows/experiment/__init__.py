@@ -19,13 +19,16 @@ from flows.experiment.sections import (
     TrackingSettings,
     TuningSettings,
 )
-from rlcore.config import AGENTS, Settings, resolve
+from rlcore.config import AGENTS, Settings, changed, resolve
 from rlcore.config.base import lower
 from rlcore.config.fields import alternatives, brief, is_model, keys
+from rlcore.config.resolve import upgraded
 from rlcore.errors import InputError
 from rlcore.secrets.redaction import remember
 from rlcore.secrets.store import resolved
 
+MAX_BASELINES = 10
+_KWARGS = r"(environment|evaluation\.(validation|test))(\.wrappers\[\d+\])?\.kwargs"
 _KEYS_WITH_FLAGS = (
     "name agent.type training.steps training.seed evaluation.episodes tuning.trials tuning.seeds "
     "resources.ray resources.parallel"
@@ -44,6 +47,8 @@ class Experiment(Settings):
     """The MLflow experiment and the registered model. By default the environment's name."""
     warm_start: Annotated[str, Field(min_length=1)] | None = None
     """A model to start from: `NAME`, `NAME@alias`, `NAME/3` or an MLflow model URI."""
+    baselines: dict[str, str] = Field(default_factory=dict)
+    """Controllers that a champion must beat, by name: `file.py:function`, `file.py:Class`, `module:name` or a model."""
     tracking: TrackingSettings = TrackingSettings()
     promotion: PromotionSettings = PromotionSettings()
     monitor: MonitorSettings = MonitorSettings()
@@ -51,12 +56,39 @@ class Experiment(Settings):
     resources: ResourceSettings = ResourceSettings()
 
     def model_post_init(self, context: Any) -> None:
-        remember(self.environment.arguments)
+        remember([each.arguments for each in self.environments.values()])
 
     @property
     def is_named(self) -> bool:
         """Whether the user gave the name. A stored experiment always counts as named."""
         return "name" in self.model_fields_set
+
+    @property
+    def baseline_code(self) -> list[str]:
+        """Those of the baselines that are code, and not registered models."""
+        return [each for each in self.baselines.values() if ":" in each and not each.startswith(("models:/", "runs:/"))]
+
+    @property
+    def needs_gate(self) -> bool:
+        """Whether even the first champion must pass the gate."""
+        return bool(self.baselines) or self.has_limits
+
+    @field_validator("baselines", mode="before")
+    @classmethod
+    def _by_name(cls, given: Any) -> Any:
+        """A baseline without a name is named after its function. null removes one."""
+        if isinstance(given, str | list):
+            given = {str(each).rpartition(":")[2]: each for each in ([given] if isinstance(given, str) else given)}
+        return {name: each for name, each in given.items() if each is not None} if isinstance(given, dict) else given
+
+    @field_validator("baselines")
+    @classmethod
+    def _name_a_function(cls, baselines: dict[str, str]) -> dict[str, str]:
+        if len(baselines) > MAX_BASELINES or any(not 0 < len(name) <= 60 for name in baselines):
+            raise ValueError(f"takes at most {MAX_BASELINES} baselines, with names of at most 60 characters")
+        if file := next((each for each in baselines.values() if each.endswith(".py")), None):
+            raise ValueError(f"name the function or class too, as in {file}:rule")
+        return baselines
 
     @field_validator("name")
     @classmethod
@@ -78,6 +110,11 @@ def load_experiment(target: str, overrides: Sequence[Mapping[str, Any]] = ()) ->
         problem = "is empty" if data is None else "must hold `key: value` lines"
         raise InputError(f"{file}: the file {problem}; the shortest experiment is `environment: CartPole-v1`")
     return _build(data, overrides, file)
+
+
+def load_stored(file: str | Path) -> Experiment:
+    """The experiment file of a run or a model."""
+    return upgraded(load_experiment(str(file)))
 
 
 def from_sections(sections: Mapping[str, Any], overrides: Sequence[Mapping[str, Any]] = ()) -> Experiment:
@@ -132,7 +169,7 @@ def with_absolute_files(experiment: Experiment, assignments: Sequence[str]) -> l
     found = []
     for assignment in assignments:
         key, _, value = (part.strip() for part in assignment.partition("="))
-        is_file = is_elsewhere and key.startswith("environment.kwargs.") and os.path.isfile(value)  # noqa: PTH113
+        is_file = is_elsewhere and re.match(_KWARGS, key) and os.path.isfile(value)  # noqa: PTH113
         found.append(f"{key}={json.dumps(str(Path(value).absolute()))}" if is_file else assignment)
     return found
 
@@ -207,7 +244,7 @@ def _without_empty_sections(source: Mapping[str, Any]) -> dict[str, Any]:
 
 def _with_variables(value: Any, key: str = "") -> Any:
     """Replace each `${env:NAME}` by its value, except in `kwargs`, where it is read when an environment is built."""
-    if re.fullmatch(r"environment(\.wrappers\[\d+\])?\.kwargs", key):
+    if re.fullmatch(_KWARGS, key):
         return value
     if isinstance(value, Mapping):
         return {name: _with_variables(part, f"{key}.{name}".lstrip(".")) for name, part in value.items()}
@@ -240,24 +277,26 @@ def _build(
         raise InputError("\n".join(lines)) from None
 
     # Imported late, so that a bad file is refused without importing Gymnasium.
-    from rlcore.envs.folders import locate
+    from rlcore.envs.folders import locate_run
 
     def absolute(key: str, path: str) -> str:
         base = Path.cwd() if any(_sets(override, key) for override in overrides) else folder
         return str((base / Path(path).expanduser()).resolve())
 
-    environment = experiment.environment
-    for key in ("path", "working_folder"):
-        if (given := getattr(environment, key)) is not None:
-            environment = environment.model_copy(update={key: absolute(f"environment.{key}", given)})
-    folders = {}
-    for key in ("demonstrations", "recorder"):
-        if section := getattr(experiment.training, key):
-            folders[key] = section.model_copy(update={"folder": absolute(f"training.{key}.folder", section.folder)})
-    located = locate(environment, [folder, Path.cwd()], experiment.agent.code)
-    return experiment.model_copy(
-        update={"environment": located, "training": experiment.training.model_copy(update=folders)}
+    def paths(section: Any, prefix: str, *keys: str) -> dict[str, str]:
+        return {key: absolute(f"{prefix}.{key}", given) for key in keys if (given := getattr(section, key)) is not None}
+
+    def parts(name: str, keys: tuple[str, ...], *paths_in_part: str) -> dict[str, Any]:
+        found = {key: part for key in keys if (part := getattr(getattr(experiment, name), key))}
+        return {key: x.model_copy(update=paths(x, f"{name}.{key}", *paths_in_part)) for key, x in found.items()}
+
+    experiment = changed(
+        experiment,
+        environment=paths(experiment.environment, "environment", "path", "working_folder"),
+        evaluation=parts("evaluation", ("validation", "test"), "path", "working_folder"),
+        training=parts("training", ("demonstrations", "recorder"), "folder"),
     )
+    return locate_run(experiment, [folder, Path.cwd()], experiment.baseline_code)
 
 
 def _with_origin(problem: str, overrides: Sequence[Mapping[str, Any]], origin: str) -> str:

@@ -3,15 +3,16 @@
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import BaseModel
 from pydantic_core import to_json
 
 from flows.experiment import Experiment
-from rlcore.config import Settings, changed, resolve
+from rlcore.config import EnvironmentSettings, Settings, changed, resolve
 from rlcore.config.fields import brief
+from rlcore.config.run import Split
 from rlcore.envs import EnvFactory
 from rlcore.envs.fingerprint import Fingerprint
 from rlcore.secrets.redaction import redact
@@ -22,7 +23,7 @@ _SHORT_NAME_LENGTH = 40
 _IGNORED: dict[str, dict[str, Any]] = {
     "environment": {"path": None, "working_folder": None, "workers": 0, "worker_timeout": 1.0},
     "training": {"seed": 0, "device": "auto", "recorder": None},
-    "evaluation": {"count": 1},
+    "evaluation": {"count": 1, "seed": 0},
 }
 """The seed, and settings that do not change what a run learns. They get these values before runs are grouped."""
 _NEWER_DEFAULTS: dict[str, tuple[Any, ...]] = {
@@ -31,6 +32,10 @@ _NEWER_DEFAULTS: dict[str, tuple[Any, ...]] = {
     "environment.max_error_rate": (0.01,),
     "evaluation.selection_share": (0.5, None),
     "evaluation.sample": (False,),
+    "evaluation.seed": (0,),
+    "evaluation.validation": (None,),
+    "evaluation.test": (None,),
+    "training.patience": (None,),
 }
 """Settings that runs of format version 1 lack. Left out at these values, so that old and new runs share a group."""
 _TASK = {"id", "kwargs", "wrappers", "max_episode_steps", "empty_mask"}
@@ -47,19 +52,23 @@ class Group:
     """The agent's type, and the settings that are not its preset's, by dotted key."""
     environment: str
     environment_digest: str
-    """Equal for groups whose environment settings define the same task."""
+    """Equal for groups that are scored on the same task, whatever they were trained on."""
     fingerprint: str = ""
     """The digest of the environment's code and data, which comparable groups must share too. Empty if unknown."""
     modified: float = 0.0
     """When the latest of those files was written."""
+    metrics: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The settings of the declared metrics."""
 
     def key(self, settings_digest: str) -> str:
         """One of the group's two digests of settings, combined with its fingerprint."""
         return digest([settings_digest, self.fingerprint]) if self.fingerprint else settings_digest
 
 
-def group_of(experiment: Experiment, fingerprint: Fingerprint | None = None) -> Group:
+def group_of(experiment: Experiment, fingerprints: Mapping[Split, Fingerprint] | None = None) -> Group:
     """The group of a run. Secrets are left out, so a new password does not start a new group."""
+    split, others = experiment.scoring_split, dict(fingerprints or {})
+    fingerprint, scored = others.pop(split, None), experiment.environment_for(split)
     experiment = changed(experiment, **_IGNORED)
     settings = effective(experiment, EnvFactory(experiment.environment))
     data = redact(settings.model_dump(mode="json", include={"environment", "agent", "training", "evaluation"}))
@@ -67,19 +76,28 @@ def group_of(experiment: Experiment, fingerprint: Fingerprint | None = None) -> 
         section, name = key.split(".")
         if data[section][name] in usual:
             del data[section][name]
-    task = {key: value for key, value in data["environment"].items() if key in _TASK}
+    metrics = {name: metric.model_dump(exclude_none=True) for name, metric in experiment.metrics.items()}
+    newer = {"metrics": metrics, "fingerprints": [each.digest for each in others.values()]}
+    data |= {key: value for key, value in newer.items() if value}
+    task = redact(scored.model_dump(mode="json", include=_TASK)) | ({} if split == "train" else {"split": split})
     agent, start = experiment.agent.type, experiment.warm_start
     changes = _changes(experiment, settings) | ({"warm_start": start} if start else {})
-    particulars = {key: value for key, value in task.items() if value and key != "id" and value != "error"}
     return Group(
         _name(agent, changes),
         digest(data | {"warm_start": start}),
         {"agent.type": agent} | changes,
-        _truncate(" ".join([task["id"], *(f"{key}={text(value)}" for key, value in particulars.items())])),
+        environment_label(scored) + ("" if split == "train" else f" ({split})"),
         digest([task, settings.evaluation.max_steps]),
         fingerprint.digest if fingerprint else "",
         fingerprint.modified if fingerprint else 0.0,
+        metrics,
     )
+
+
+def environment_label(environment: EnvironmentSettings) -> str:
+    task = redact(environment.model_dump(mode="json", include=_TASK))
+    particulars = {key: value for key, value in task.items() if value and key != "id" and value != "error"}
+    return _truncate(" ".join([task["id"], *(f"{key}={text(value)}" for key, value in particulars.items())]))
 
 
 def environment_digest(experiment: Experiment, with_secrets: bool = False) -> str:
@@ -88,7 +106,7 @@ def environment_digest(experiment: Experiment, with_secrets: bool = False) -> st
     A group's `environment_digest` leaves `action_range` out, since that is a choice to compare groups by. Digests that
     format version 1 stored are `with_secrets`.
     """
-    data = experiment.environment.model_dump(include=_TASK | {"action_range"})
+    data = experiment.environment_for(experiment.scoring_split).model_dump(include=_TASK | {"action_range"})
     dumped = to_json(data if with_secrets else redact(data)).decode()
     return hashlib.sha256(f"{dumped} {experiment.evaluation.max_steps}".encode()).hexdigest()[:16]
 

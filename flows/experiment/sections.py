@@ -24,11 +24,11 @@ class PromotionSettings(Section):
     """The gate that a challenger must pass to become champion."""
 
     episodes: Annotated[Episodes, Field(ge=2)] = 100
-    """Fresh episodes that both play."""
+    """Fresh episodes that the challenger, the champion and the baselines all play."""
     margin: Number = 0.0
-    """The whole confidence interval of challenger minus champion must lie above this, in units of the return."""
+    """The whole confidence interval of challenger minus champion, or minus a baseline, must lie above this return."""
     confidence: Annotated[Number, Field(ge=0.5, lt=1)] = 0.95
-    """The level of that two-sided interval."""
+    """The level of that two-sided interval, and of the one that must lie within each limit."""
 
 
 class MonitorSettings(Section):
@@ -111,6 +111,10 @@ class TuningSettings(Section):
 
     space: dict[str, Dimension] = Field(default_factory=dict)
     """By dotted key, such as `agent.discount`. By default the numbers that matter most to the algorithm."""
+    metric: str | None = None
+    """A number in the environment's `info` to aim at, in place of the return."""
+    direction: Annotated[Literal["maximize", "minimize"] | None, AnyCase] = None
+    """Which way is better for `metric`. By default the way that its limit points. The return is always maximised."""
     sampler: Annotated[Literal["tpe", "random", "grid"], AnyCase] = "tpe"
     """`tpe` learns from earlier trials. `grid` takes every combination of the choices."""
     trials: Annotated[Count, Field(le=2000)] | None = None

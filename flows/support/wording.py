@@ -1,11 +1,21 @@
 """Formats numbers, times and names for display."""
 
 import re
+from collections.abc import Mapping, Sequence
 
 
 def number(value: float) -> str:
     """One decimal from 10 upwards, and three significant digits below that."""
     return f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
+
+
+def span(interval: Sequence[float] | None) -> str:
+    return " to ".join(map(number, interval or ()))
+
+
+def figures(metrics: Mapping[str, float], most: int = 6) -> str:
+    """The first metrics on one line."""
+    return ", ".join(f"{name[:40]} {number(value)}" for name, value in list(metrics.items())[:most])
 
 
 def minute(time: str) -> str:

@@ -13,17 +13,19 @@ from prefect.states import Completed
 from flows import promotion
 from flows.events import RetrainingResult, announce
 from flows.experiment import Experiment
-from flows.scoring import score_on_new_episodes
-from flows.support.wording import escaped
+from flows.scoring import Episodes
+from flows.support.wording import escaped, figures
 from flows.tasks.base import Job, step
 from flows.tasks.locks import RetrainingLock
 from flows.tasks.rounds import run_job, stopped
 from flows.tracking import decisions
 from flows.tracking.decisions import Decision
+from flows.tracking.evidence import page_url
 from flows.tracking.model import LoadedModel
 from flows.tracking.registry import Version, model_name, version_of
 from flows.tracking.runs import StoredRun
 from flows.tracking.store import Store, open_store, retry_through_outage
+from rlcore.envs.splits import Splits
 from rlcore.errors import InputError, RlcoreError
 from rlcore.secrets.redaction import redact_text
 
@@ -43,9 +45,10 @@ def awaits_verdict(store: Store, run: StoredRun) -> bool:
 
 @step("evaluate champion")
 def evaluate_champion(champion: LoadedModel, experiment: Experiment, number: int) -> Experiment:
-    """Log the champion's return before training. Returning the experiment links the tasks in Prefect's graph."""
+    """Log the champion's return on the validation environment. Returning the experiment links Prefect's tasks."""
     try:
-        result = score_on_new_episodes(champion.policy, experiment, experiment.evaluation.episodes, f"before {number}")
+        episodes = Episodes.fresh(experiment, experiment.evaluation.episodes, f"before {number}")
+        result = episodes.play(champion.policy, Splits(experiment).selection)
         get_run_logger().info("The champion, %s, earns %.6g today.", champion.version.uri, result.mean)
     except RlcoreError as error:
         if experiment.warm_start == champion.version.uri and isinstance(error, InputError):
@@ -99,6 +102,10 @@ def _create_artifact(name: str, decision: Decision) -> None:
         *(f"## {headline}", "", escaped(decision.why), "", "| | Version | Return |", "|---|---|---|"),
         row("Champion", decision.previous_version, decision.champion_return),
         row("Challenger", decision.challenger_version, decision.challenger_return),
+        *(f"| {escaped(key)} | | {each['return_mean']:.6g} |" for key, each in decision.baselines.items()),
+        *(["", f"Metrics: {escaped(figures(decision.metrics))}"] if decision.metrics else []),
+        *(["", f"Since the champion: {escaped(decision.changes)}"] if decision.changes else []),
+        *("", f"[Page of evidence]({page_url(open_store(), Version(name, decision.challenger_version or 0))})"),
         *(["", f"Reason: {escaped(decision.reason)}"] if decision.reason else []),
     ]
     key = "-".join(["verdict", *re.findall("[a-z0-9]+", name.lower())])

@@ -7,11 +7,12 @@ from prefect.runtime import flow_run
 
 import rlcore
 from flows.experiment import Experiment
+from flows.scoring import load_baseline
 from flows.tasks.base import FLOW_RUN_TAG, Job, Scope, is_deployed, step
 from flows.tracking import provenance
 from flows.tracking.labels import label_run
+from flows.tracking.lineage import log_traces
 from flows.tracking.model import download_model
-from flows.tracking.provenance import log_traces
 from flows.tracking.registry import resolve_model
 from flows.tracking.runs import REQUEST_TAG, StoredRun, TrackedRun, create_run, find_run
 from flows.tracking.store import Store, open_store
@@ -33,7 +34,7 @@ def set_up(experiment: Experiment, scope: Scope, run_id: str | None = None) -> J
     trainer = _new_trainer(experiment, scope)
     tags = provenance.origin(Path(experiment.environment.path or ".")) | scope.tags
     tags[_FIRST_FLOW_RUN_TAG] = scope.tags[FLOW_RUN_TAG]
-    run_id = create_run(store, experiment, provenance.parameters(trainer.settings, experiment.warm_start), tags, run_id)
+    run_id = create_run(store, experiment, provenance.parameters(trainer.settings, experiment), tags, run_id)
     return _start_job(experiment, trainer, _claim_run(store, run_id, scope), scope)
 
 
@@ -41,12 +42,15 @@ def set_up(experiment: Experiment, scope: Scope, run_id: str | None = None) -> J
 def restore(run_id: str, steps: int | None, scope: Scope) -> Job:
     """Rebuild the trainer from the latest checkpoint. A run that never reached one starts again."""
     store = open_store()
-    experiment = experiment_to_resume(find_run(store, run_id), steps)
+    stored = find_run(store, run_id)
+    experiment = experiment_to_resume(stored, steps)
     run = _claim_run(store, run_id, scope)
     if checkpoint := run.latest_checkpoint():
         training = experiment.training
         trainer = rlcore.Trainer.load(checkpoint, steps=training.steps, device=training.device, trust=True)
         scope.enter_context(trainer)
+        if stored.finished:
+            trainer.renew_patience()
     else:
         trainer = _new_trainer(experiment, scope)
     job = _start_job(experiment, trainer, run, scope)
@@ -78,7 +82,7 @@ def experiment_to_resume(run: StoredRun, steps: int | None) -> Experiment:
     budget = run.experiment.training.steps
     if run.pruned:
         raise InputError(f"the checkpoint of run {run.id} was pruned; a model of it can still be a warm_start")
-    if run.finished and (steps or 0) <= budget:
+    if run.finished and not run.stopped_early and (steps or 0) <= budget:
         raise InputError(f"run {run.id} has finished its {budget:,} steps; give --steps above that to train on")
     if steps is not None and steps < budget:
         raise InputError(f"--steps is the whole budget, and cannot go below this run's {budget:,}")
@@ -86,7 +90,8 @@ def experiment_to_resume(run: StoredRun, steps: int | None) -> Experiment:
 
 
 def _new_trainer(experiment: Experiment, scope: Scope) -> "rlcore.Trainer":
-    trainer = scope.enter_context(rlcore.Trainer.from_settings(experiment))
+    baselines = {name: load_baseline(experiment, name)[1] for name in experiment.baselines}
+    trainer = scope.enter_context(rlcore.Trainer.from_settings(experiment, baselines))
     if experiment.warm_start:
         with tempfile.TemporaryDirectory() as folder:
             try:
@@ -108,6 +113,6 @@ def _start_job(experiment: Experiment, trainer: "rlcore.Trainer", run: TrackedRu
     experiment = changed(experiment, training={"steps": trainer.budget})
     tags = {"training.steps": str(trainer.budget), "device": trainer.device, "driver": trainer.driver}
     run.start(experiment, tags | scope.tags)
-    label_run(run.store, run.id, experiment, trainer.inspection.fingerprint)
+    label_run(run.store, run.id, experiment, trainer.splits.by_name)
     log_traces(run.store, run.id, trainer.traces)
     return Job(experiment, trainer, run, scope)

@@ -17,9 +17,10 @@ from flows.recovery import INTERRUPTED
 from flows.services import record
 from flows.tasks.base import Job, as_one_task, is_deployed, step
 from flows.tasks.checkpoint import prune_checkpoints, save_checkpoint
-from flows.tasks.evaluation import evaluate_round, score_best
+from flows.tasks.evaluation import evaluate_round, play_baselines, score_best
 from flows.tasks.media import log_pictures, start_recording
-from flows.tasks.registration import find_champion, register_best
+from flows.tasks.registration import find_champion, link_evidence, register_best
+from flows.tracking.evidence import page_path
 from rlcore.errors import InputError, TrainingError
 from rlcore.progress import Progress
 
@@ -43,6 +44,7 @@ def run_job(job: Job) -> TrainingResult | None:
     job.run.end("FINISHED" if result else "KILLED")
     if result:
         announce(result)
+        link_evidence([result])
         prune_checkpoints(job.experiment)
     return result
 
@@ -108,25 +110,26 @@ def score_and_register(job: Job, alone: bool) -> TrainingResult | None:
     if stop.is_set():
         return None
     is_single = trainer.inspection.behavior.copies == "only one"
+    if is_single:
+        trainer.close()  # The baselines, the video and the gate then take turns with the environment.
     recording = None if is_single else start_recording(job)
     try:
         score = score_best(job)
+        trainer.close()
+        evidence = play_baselines(job, score)
     except TrainingError:
         if not stop.is_set():
             raise
         return None  # The stop signal has also killed a simulator's process.
-    trainer.close()  # Frees a single-instance environment for the video and the gate.
     recording = start_recording(job) if is_single else recording
     if stop.is_set():
         return None
-    version = register_best(job, score)
-    champion = find_champion(name, ()) if alone else None
-    log_pictures(job, recording)
-    return TrainingResult(
+    version = register_best(job, score, evidence)
+    result = TrainingResult(
         run_id=run.id,
         name=name,
         model_uri=version.uri,
-        champion_uri=champion.uri if champion else None,
+        champion_uri=None,
         steps=trainer.steps,
         best_steps=trainer.best_steps,
         return_mean=score.mean,
@@ -139,4 +142,15 @@ def score_and_register(job: Job, alone: bool) -> TrainingResult | None:
         view_url=run.store.view_url(run.experiment_id),
         ui_command=run.store.ui_command(),
         flow_run_url=record.flow_run_url(flow_run.id),
+        agent=job.experiment.agent.type,
+        stopped_early=trainer.stopped_early,
+        validation_return=trainer.best_return,
+        evidence=evidence,
+        evidence_url=run.store.run_url(run.experiment_id, run.id, page_path(version)),
     )
+    if is_single:
+        log_pictures(job, recording)
+    (result,) = find_champion(job.experiment, [result]) if alone else (result,)
+    if not is_single:
+        log_pictures(job, recording)
+    return result

@@ -30,7 +30,7 @@ class Recording:
         (self._folder / "environment.json").write_bytes(settings.environment.model_dump_json().encode())
         with (self._folder / "log").open("wb") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(self._folder), str(settings.training.seed)],
+                [sys.executable, "-P", "-m", __name__, str(self._folder), str(settings.evaluation.seed)],
                 env=os.environ | {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,

@@ -7,9 +7,9 @@ If its process is killed in between, the decision counts exactly if the champion
 import json
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from filelock import FileLock, Timeout
@@ -19,10 +19,14 @@ from pydantic import TypeAdapter
 from flows.analysis.statistics import Sample
 from flows.support.failures import Failure
 from flows.support.home import home_folder, short_hash
+from flows.support.wording import figures
 from flows.tracking.registry import CHAMPION, Version
 from flows.tracking.store import Store, if_exists
 
 _DECISION = "mlflow.rlcore.decision."
+_FIGURES = "mlflow.rlcore.figures."
+"""A decision's metrics and baselines, in as many tags as they need. They are written before the decision."""
+_TAG_LENGTH = 5000
 _BASELINE = "mlflow.rlcore.baseline"
 _FAILURE = "mlflow.rlcore.failure."
 _MOST_FAILURES = 100
@@ -66,6 +70,13 @@ class Decision:
     began: float | None = None
     """When that retraining began, in seconds since 1970."""
     flow_run_id: str | None = None
+    split: str | None = None
+    limits_met: bool | None = None
+    changes: str | None = None
+    """What differs between the champion and the challenger, in words."""
+    metrics: dict[str, float] = field(default_factory=dict)
+    baselines: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The challenger's metrics and baselines, as `Evidence.to_json` gives them."""
 
     @property
     def promoted(self) -> bool:
@@ -89,7 +100,7 @@ def _read(store: Store, name: str) -> list[tuple[Decision, bool]]:
     registered = if_exists(lambda: store.client.get_registered_model(name))
     tags, alias = (registered.tags, registered.aliases.get(CHAMPION)) if registered else ({}, None)
     records = [json.loads(text) for key, text in sorted(tags.items()) if key.startswith(_DECISION)]
-    written = [TypeAdapter(Decision).validate_python(record) for record in records]
+    written = [TypeAdapter(Decision).validate_python(record | _figures(tags, record)) for record in records]
     champions_after = [*(decision.previous_version for decision in written[1:]), alias and int(alias)]
     found = []
     for index, (record, decision, champion) in enumerate(zip(records, written, champions_after, strict=False)):
@@ -101,6 +112,20 @@ def _read(store: Store, name: str) -> list[tuple[Decision, bool]]:
             decision = _not_carried_out(decision) if is_pending else decision
         found.append((decision, is_pending and decision.was_carried_out))
     return found
+
+
+def _figures(tags: Mapping[str, str], record: Mapping[str, Any]) -> dict[str, Any]:
+    keys = (f"{_FIGURES}{record['number']:08d}.{part}" for part in range(record.get("figure_tags", 0)))
+    with suppress(ValueError):
+        return json.loads("".join(tags.get(key, "") for key in keys))
+    return {}
+
+
+def _figure_tags(decision: Decision) -> dict[str, str]:
+    own = {"metrics": decision.metrics, "baselines": decision.baselines}
+    text = json.dumps(own) if any(own.values()) else ""
+    parts = [text[start : start + _TAG_LENGTH] for start in range(0, len(text), _TAG_LENGTH)]
+    return {f"{_FIGURES}{decision.number:08d}.{index}": part for index, part in enumerate(parts)}
 
 
 def _subject(decision: Decision) -> str:
@@ -147,12 +172,15 @@ def settle(store: Store, name: str) -> None:
 
 
 def write(store: Store, name: str, decision: Decision, pending: bool = False) -> None:
-    text = json.dumps(asdict(decision) | {"pending": pending})
+    record = asdict(replace(decision, metrics={}, baselines={}))
+    text = json.dumps(record | {"pending": pending, "figure_tags": len(_figure_tags(decision))}, ensure_ascii=False)
     store.client.set_registered_model_tag(name, f"{_DECISION}{decision.number:08d}", text)
 
 
 def enact(store: Store, name: str, decision: Decision) -> None:
     """Record a decision, move the champion alias, and tag the version concerned with the verdict."""
+    for key, part in _figure_tags(decision).items():
+        store.client.set_registered_model_tag(name, key, part)
     write(store, name, decision, pending=True)
     if decision.champion_version != decision.previous_version:
         store.client.set_registered_model_alias(name, CHAMPION, str(decision.champion_version))
@@ -161,12 +189,19 @@ def enact(store: Store, name: str, decision: Decision) -> None:
 
 def _finish(store: Store, name: str, decision: Decision) -> None:
     shown: dict[str, Any] = {"verdict": decision.verdict, "verdict_why": decision.why}
+    shown |= {"verdict_metrics": figures(decision.metrics)} if decision.metrics else {}
     for key in ("champion_return", "challenger_return"):
         if (value := getattr(decision, key)) is not None and math.isfinite(value):
             shown[key] = f"{value:.6g}"
     for key, value in shown.items():
         if_exists(lambda: store.client.set_model_version_tag(name, _subject(decision), key, value))  # noqa: B023
     write(store, name, decision)
+
+
+def latest_on(store: Store, version: Version) -> Decision | None:
+    """The latest decision in which the version was the challenger."""
+    own = [each for each in history(store, version.name) if each.challenger_version == version.number]
+    return own[-1] if own else None
 
 
 def failures(store: Store, name: str) -> list[Failure]:

@@ -1,7 +1,7 @@
 """What makes a run readable in MLflow: its group, its name, its note, and the columns of the run table."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
 
@@ -10,16 +10,19 @@ from mlflow.entities import Run, RunTag
 from flows.experiment import Experiment
 from flows.experiment.groups import Group, group_of, saw_the_same_files, short_name
 from flows.support.wording import escaped
-from flows.tracking import fingerprints
+from flows.tracking import fingerprints, lineage
 from flows.tracking.links import VIEW_KEY
+from flows.tracking.metrics import SCORE_METRIC, valid_key
 from flows.tracking.store import Store, store_lock
-from rlcore.envs.fingerprint import Fingerprint
+from rlcore.config.run import Split
+from rlcore.envs import Inspection
+from rlcore.envs.fingerprint import combined
 
 GROUP_TAG = "group"
 _VIEW_TAG = f"mlflow.sharedViewState.{VIEW_KEY}"
 _SCORE = "metrics.`score/return`"
 _ALWAYS = (_SCORE, "metrics.`score/train_seconds`", "params.`training.seed`")
-_MOST_COLUMNS = 12
+_MOST_COLUMNS, _MOST_METRICS = 20, 8
 _NOT_SHOWN = ("training.seed", "environment.path", "evaluation.every")
 GROUP_DETAILS_TAG = "mlflow.rlcore.group"
 """A `Group` as JSON. The UI hides tags that begin with `mlflow.`."""
@@ -29,19 +32,22 @@ _NOTE_TAG = "mlflow.note.content"
 _MOST_CHANGES = 25
 
 
-def label_run(store: Store, run_id: str, experiment: Experiment, fingerprint: Fingerprint | None) -> None:
-    """Set the run's group, name and note, and keep a name or note that the user has edited.
+def label_run(store: Store, run_id: str, experiment: Experiment, splits: Mapping[Split, Inspection]) -> None:
+    """Set the run's group, name, note and lineage, and keep a name or note that the user has edited.
 
     A run that is resumed with a larger budget, or on a changed environment, moves to another group.
     """
-    client, group, seed = store.client, group_of(experiment, fingerprint), experiment.training.seed
+    own = {split: each.fingerprint for split, each in splits.items()}
+    client, group, seed = store.client, group_of(experiment, own), experiment.training.seed
     key = group.key(group.digest)
     run = client.get_run(run_id)
     tags = run.data.tags
     if tags.get(_DIGEST_TAG) == key:
         return
-    if fingerprint:
-        fingerprints.log(store, run_id, fingerprint)
+    if splits:
+        fingerprints.log(store, run_id, combined(own.values()))
+        lineage.log_data_files(store, run_id, splits)
+        lineage.log_code(store, run_id, experiment, splits)
     changes = dict(list(group.changes.items())[:_MOST_CHANGES])
     others = f"tags.`{_DIGEST_TAG}` != '{key}' and attributes.run_id != '{run_id}'"
 
@@ -61,7 +67,7 @@ def label_run(store: Store, run_id: str, experiment: Experiment, fingerprint: Fi
         elif oldest(f"{others} and tags.{GROUP_TAG} LIKE '{_pattern(name)}'"):
             name = f"{name} #{key[:4]}"
         details = json.dumps(asdict(group) | {"name": name, "changes": changes}, ensure_ascii=False)
-        new = {GROUP_TAG: name, GROUP_DETAILS_TAG: details, _DIGEST_TAG: key}
+        new = {GROUP_TAG: name, GROUP_DETAILS_TAG: details, _DIGEST_TAG: key, "split": experiment.scoring_split}
         if GROUP_TAG not in tags or run.info.run_name == f"{tags[GROUP_TAG]} seed {seed}":
             new["mlflow.runName"] = f"{name} seed {seed}"
         if _NOTE_TAG not in tags:
@@ -69,10 +75,12 @@ def label_run(store: Store, run_id: str, experiment: Experiment, fingerprint: Fi
             new[_NOTE_TAG] = (
                 f"**{escaped(experiment.agent.type)}** on {escaped(group.environment)}, seed {seed}. "
                 f"Changed from the preset: {escaped(listed) or 'nothing'}.\n\n"
-                "`score/return` is the best policy's mean on fresh episodes. Compare groups of seeds, not single runs."
+                "`score/return` is the best policy's mean on the environment in the tag `split`. "
+                "Compare groups of seeds, not single runs."
             )
         client.log_batch(run_id, tags=[RunTag(*tag) for tag in new.items()])
-        _write_view(store, run, [each for each in (oldest(others), sibling) if each])
+        columns = [column for other in (oldest(others), sibling) if other for column in _differing(run, other)]
+        _add_columns(store, run.info.experiment_id, columns)
 
 
 def _pattern(value: str) -> str:
@@ -93,15 +101,22 @@ def _differing(run: Run, other: Run) -> list[str]:
     return columns if same_budget else [*columns, "tags.`training.steps`"]
 
 
-def _write_view(store: Store, run: Run, others: Iterable[Run]) -> None:
-    """Add the columns in which the run differs from `others` to the saved view, whose format is internal to MLflow."""
-    experiment_id = run.info.experiment_id
+def show_metrics(store: Store, experiment_id: str, experiment: Experiment, names: Iterable[str]) -> None:
+    """Give the first few of a score's metrics a column in the run table. The declared ones come first."""
+    keys = ["score/limits_met"] * experiment.has_limits + [valid_key(SCORE_METRIC + name) for name in names]
+    if keys:
+        with store_lock():
+            _add_columns(store, experiment_id, [f"metrics.`{key}`" for key in keys[:_MOST_METRICS]])
+
+
+def _add_columns(store: Store, experiment_id: str, columns: list[str]) -> None:
+    """Extend the experiment's saved view, whose format is internal to MLflow."""
     before, known = store.client.get_experiment(experiment_id).tags.get(_VIEW_TAG, "{}"), []
     with suppress(ValueError, KeyError, TypeError):
         known = list(json.loads(before)["selectedColumns"])
-    selected = dict.fromkeys([*_ALWAYS, *known, *(column for other in others for column in _differing(run, other))])
+    selected = sorted(dict.fromkeys([*_ALWAYS, *known, *columns]), key=lambda column: not column.startswith("metrics."))
     state = {
-        "selectedColumns": list(selected)[:_MOST_COLUMNS],
+        "selectedColumns": selected[:_MOST_COLUMNS],
         "searchFilter": f"tags.{GROUP_TAG} != ''",
         "orderByKey": _SCORE,
         "orderByAsc": False,

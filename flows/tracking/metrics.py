@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import psutil
 from mlflow.entities import Metric
@@ -17,10 +16,12 @@ from mlflow.system_metrics.metrics.cpu_monitor import CPUMonitor
 from mlflow.system_metrics.metrics.disk_monitor import DiskMonitor
 from mlflow.system_metrics.metrics.gpu_monitor import GPUMonitor
 
+from flows.analysis.evidence import Evidence
 from flows.tracking.store import Store
+from rlcore.config.metrics import MetricSettings
+from rlcore.evaluation.result import Evaluation
 
-if TYPE_CHECKING:
-    from rlcore.evaluation.episodes import Evaluation
+SCORE_METRIC, SCORE_BASELINE = "score/info/", "score/baseline/"
 
 
 def valid_key(name: str) -> str:
@@ -29,12 +30,18 @@ def valid_key(name: str) -> str:
     return "/".join(part if part.strip(".") else "_" for part in parts)[:250]
 
 
-def score_metrics(score: "Evaluation") -> dict[str, float]:
+def score_metrics(score: Evaluation, declared: Mapping[str, MetricSettings]) -> dict[str, float]:
     """The metrics for a run's final score. The interval is left out if there was only one episode."""
     low, high = score.interval
     values = {"return": score.mean, "return_std": score.std, "return_low": low, "return_high": high}
     values |= {"dropped_episodes": score.dropped} if score.dropped else {}
-    return {f"score/{name}": value for name, value in values.items() if not math.isinf(value)}
+    values |= {"limits_met": score.keeps_limits(declared)} if any(x.has_limit for x in declared.values()) else {}
+    found = {f"score/{name}": value for name, value in values.items() if not math.isinf(value)}
+    return found | {SCORE_METRIC + name: value for name, value in score.checked_metrics(declared).items()}
+
+
+def baseline_metrics(evidence: Evidence) -> dict[str, float]:
+    return {SCORE_BASELINE + name: each.return_mean for name, each in evidence.baselines.items() if not each.error}
 
 
 class MetricLog:

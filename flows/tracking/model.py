@@ -14,7 +14,7 @@ from mlflow.models import Model, ModelSignature
 from mlflow.types import Schema, TensorSpec
 
 import rlcore.policy
-from flows.experiment import Experiment, dump_experiment, load_experiment
+from flows.experiment import Experiment, dump_experiment, load_stored
 from flows.tracking import fingerprints
 from flows.tracking.registry import Version
 from flows.tracking.runs import EXPERIMENT_FILE
@@ -42,11 +42,11 @@ class ModelFiles:
         return self.root / "learner"
 
     def fingerprint(self) -> Fingerprint | None:
-        """The fingerprint of the environment on which the model was scored."""
+        """The fingerprint of the environments on which the model was trained, chosen and scored."""
         return fingerprints.read(self.root / fingerprints.FILE)
 
     def experiment(self) -> Experiment:
-        return load_experiment(str(self.root / EXPERIMENT_FILE))
+        return load_stored(self.root / EXPERIMENT_FILE)
 
 
 def download_model(uri: str, folder: Path) -> ModelFiles:
@@ -66,12 +66,18 @@ class LoadedModel:
     version: Version
     policy: Policy
     experiment: Experiment
+    fingerprint: Fingerprint | None
 
 
 def fetch(version: Version) -> LoadedModel:
     with tempfile.TemporaryDirectory() as folder:
         files = download_model(version.uri, Path(folder))
-        return LoadedModel(version, Policy.load(files.policy), files.experiment())
+        return LoadedModel(version, Policy.load(files.policy), files.experiment(), files.fingerprint())
+
+
+def fetch_policy(uri: str) -> Policy:
+    with tempfile.TemporaryDirectory() as folder:
+        return Policy.load(download_model(uri, Path(folder)).policy)
 
 
 def log_model(

@@ -9,8 +9,8 @@ from flows.tracking import fingerprints
 from flows.tracking.store import Store
 from rlcore.config import EnvironmentSettings
 from rlcore.envs.folders import code_files
+from rlcore.envs.splits import Splits
 from rlcore.errors import InputError
-from rlcore.training.settings import inspect_run
 
 _RUNS = 200
 
@@ -23,7 +23,7 @@ def require_own_name(store: Store, experiment: Experiment) -> None:
     if not others or any(_is_same(experiment.environment, each) for each in others):
         return
     digests = {run.data.tags.get(fingerprints.TAG) for run in runs}
-    if _origin(experiment.environment)[0] and inspect_run(experiment).fingerprint.digest in digests:
+    if _origin(experiment.environment)[0] and Splits(experiment).fingerprint.digest in digests:
         return  # The project has been moved or copied.
     raise InputError(
         f"the name {experiment.name!r} belongs to another environment, {others[0].id}"

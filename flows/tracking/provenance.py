@@ -1,32 +1,28 @@
-"""Records what ran: its parameters, the versions of the code, and the data that it learned from."""
+"""The parameters and tags that say what ran, and with which versions."""
 
 import getpass
-import hashlib
 import json
 import platform
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import asdict
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-from mlflow.entities import Dataset, DatasetInput, InputTag, Run
+from mlflow.entities import Run
 
+from flows.experiment import Experiment
 from flows.tracking.metrics import valid_key
-from flows.tracking.store import Store
 from rlcore.config import Settings
 from rlcore.secrets.redaction import redact
-from rlcore.traces import TraceFile
 
-_TRACES_FILE = "demonstrations.json"
 _PACKAGES = ("rlcore", "tensorflow", "numpy", "gymnasium", "mlflow", "prefect")
 _VALUE_LENGTH = 6000
 _USER_TAG = "mlflow.user"
 
 
-def parameters(effective: Settings, warm_start: str | None) -> dict[str, str]:
+def parameters(effective: Settings, experiment: Experiment) -> dict[str, str]:
     """Every setting by its dotted key, without secrets.
 
     The budget and the device are logged as tags instead: a resumed run may change them, and parameters cannot change.
@@ -34,7 +30,7 @@ def parameters(effective: Settings, warm_start: str | None) -> dict[str, str]:
     data = effective.model_dump(
         mode="json", include=set(Settings.model_fields), exclude={"training": {"steps", "device"}}
     )
-    return dict(_flatten(redact(data | {"warm_start": warm_start})))
+    return dict(_flatten(redact(data | experiment.model_dump(include={"warm_start", "baselines"}))))
 
 
 def _flatten(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
@@ -73,18 +69,3 @@ def _git(folder: Path, *arguments: str) -> str:
     command = ["git", "--no-optional-locks", *arguments]
     done = subprocess.run(command, cwd=folder, capture_output=True, check=True, timeout=5)
     return done.stdout.decode(errors="replace").strip()
-
-
-def log_traces(store: Store, run_id: str, files: Sequence[TraceFile]) -> None:
-    """Each folder becomes an input dataset, whose digest follows its content. An artifact lists the files."""
-    inputs = []
-    for folder in dict.fromkeys(Path(file.path).parent for file in files):
-        own = [file for file in files if Path(file.path).parent == folder]
-        digest = hashlib.sha256("".join(sorted({file.sha256 for file in own})).encode()).hexdigest()[:32]
-        profile = {"files": len(own), "episodes": sum(f.episodes for f in own), "steps": sum(f.steps for f in own)}
-        source = json.dumps({"uri": str(folder)})
-        dataset = Dataset(folder.name[:250] or "traces", digest, "local", source, profile=json.dumps(profile))
-        inputs.append(DatasetInput(dataset, [InputTag("mlflow.data.context", "demonstrations")]))
-    if inputs:
-        store.client.log_inputs(run_id, inputs)
-        store.client.log_dict(run_id, {"files": [asdict(file) for file in files]}, _TRACES_FILE)

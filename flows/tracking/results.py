@@ -9,9 +9,10 @@ from mlflow.entities import Run
 from flows.analysis.ranking import Result, State
 from flows.experiment.groups import Group
 from flows.tracking.labels import GROUP_DETAILS_TAG, GROUP_TAG
+from flows.tracking.metrics import SCORE_BASELINE, SCORE_METRIC, valid_key
 from flows.tracking.provenance import is_own, owner_tags
 from flows.tracking.registry import model_name
-from flows.tracking.runs import CURVE_TAG, KIND_TAG
+from flows.tracking.runs import CURVE_TAG, EARLY_STOP_TAG, KIND_TAG
 from flows.tracking.store import Store, store_lock
 from rlcore.errors import InputError
 
@@ -52,18 +53,26 @@ def _result(run: Run) -> Result:
     state = states.get(run.info.status, "running")
     if state == "finished" and not abs(score) < 1e308:  # MLflow stores infinity as the largest float.
         state = "unscored" if tags.get("driver") == "interactive" and "score/return" not in metrics else "failed"
+    group, figures = Group(**details | {"name": tags.get(GROUP_TAG, details["name"])}), _under(SCORE_METRIC, metrics)
+    declared = {name: figures.pop(key) for name in group.metrics if (key := valid_key(name)) in figures}
     return Result(
         run.info.run_id,
-        Group(**details | {"name": tags.get(GROUP_TAG, details["name"])}),
+        group,
         int(params["training.seed"]),
         state,
         score,
-        int(tags.get("training.steps", 0)),
+        int(tags.get(EARLY_STOP_TAG) or tags.get("training.steps", "0")),
         metrics.get("score/train_seconds"),
         tags.get(CURVE_TAG, "[]"),
         params,
         run.info.start_time,
+        declared | dict(sorted(figures.items())),
+        _under(SCORE_BASELINE, metrics),
     )
+
+
+def _under(prefix: str, metrics: dict[str, float]) -> dict[str, float]:
+    return {key.removeprefix(prefix): value for key, value in metrics.items() if key.startswith(prefix)}
 
 
 def known_baseline(store: Store, experiment_id: str, environment: str) -> float | None:

@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 from mlflow.entities import Param, RunTag
 
-from flows.experiment import Experiment, dump_experiment, load_experiment
+from flows.experiment import Experiment, dump_experiment, load_stored
 from flows.support import pid_files
 from flows.tracking.checkpoints import PRUNED_TAG, STEPS_TAG, Checkpoints
 from flows.tracking.claim import Claim
@@ -29,6 +29,7 @@ KIND_TAG = "rlcore.kind"
 """Marks the runs that train nothing, as a `search` or a `comparison`."""
 REQUEST_TAG = "rlcore.order"
 """On a run of `--seeds` or `tune`: the key of its run request, by which the flow finds it again."""
+EARLY_STOP_TAG = "stopped_early_at"
 RETRAINING_TAG = "mlflow.rlcore.retraining"
 CURVE_TAG = "mlflow.rlcore.curve"
 """A finished run's learning curve, which saves a comparison one query for each run."""
@@ -54,6 +55,7 @@ class StoredRun:
     pruned: bool
     retraining: dict[str, Any] | None
     """For a challenger, the fields of its future `Decision` that say what asked for the retraining."""
+    stopped_early: bool
 
 
 def find_run(store: Store, run_id: str, driver: str | None = None) -> StoredRun:
@@ -72,12 +74,13 @@ def find_run(store: Store, run_id: str, driver: str | None = None) -> StoredRun:
         raise InputError(f"run {run_id} has no {EXPERIMENT_FILE}, so it is not one that rlcore can resume")
     experiment, tags = stored_experiment(store, run_id), run.data.tags
     finished, retraining = run.info.status == "FINISHED", json.loads(tags.get(RETRAINING_TAG, "null"))
-    return StoredRun(run_id, finished, experiment, tags.get("model_uri", ""), PRUNED_TAG in tags, retraining)
+    model_uri, stopped_early = tags.get("model_uri", ""), finished and EARLY_STOP_TAG in tags
+    return StoredRun(run_id, finished, experiment, model_uri, PRUNED_TAG in tags, retraining, stopped_early)
 
 
 def stored_experiment(store: Store, run_id: str) -> Experiment:
     with tempfile.TemporaryDirectory() as folder:
-        return load_experiment(store.client.download_artifacts(run_id, EXPERIMENT_FILE, folder))
+        return load_stored(store.client.download_artifacts(run_id, EXPERIMENT_FILE, folder))
 
 
 def create_run(
@@ -124,14 +127,15 @@ class TrackedRun:
         client, replay = self.store.client, self._claim.was_here
         self._claim.publish()
         self._process_record = pid_files.write("mlflow", self.id, self.store.digest)
-        info = client.get_run(self.id).info
-        self.experiment_id = str(info.experiment_id)
+        run = client.get_run(self.id)
+        self.experiment_id = str(run.info.experiment_id)
         self._uploader = Uploader(self.store, self.id, self._claim.publish)
         self.metrics = MetricLog(self.folder / "metrics.jsonl", self._uploader.add_metrics)
         self.metrics.restore(self.store, self.id, replay)
         client.log_text(self.id, dump_experiment(experiment), EXPERIMENT_FILE)
         client.log_batch(self.id, tags=[RunTag(key, value) for key, value in tags.items()])
-        if_exists(lambda: client.delete_tag(self.id, "error"))
+        for outdated in {"error", EARLY_STOP_TAG} & run.data.tags.keys():
+            if_exists(partial(client.delete_tag, self.id, outdated))
         client.update_run(self.id, "RUNNING")
         self._sampler = SystemSampler() if experiment.tracking.system_metrics else None
 
@@ -151,6 +155,10 @@ class TrackedRun:
     def log_text(self, name: str, text: str) -> None:
         """Store an artifact before returning, waiting through an outage if need be."""
         retry_through_outage(partial(self.store.client.log_text, self.id, text, name))
+
+    def add_job(self, what: str, job: Callable[[], object]) -> None:
+        """Write to the store in the background. `what` names the job in a warning if the store refuses it."""
+        self._uploader.add_job(what, job)
 
     def set_tag(self, key: str, value: object) -> None:
         self._uploader.add_job(f"the tag {key}", partial(self.store.client.set_tag, self.id, key, value))

@@ -46,6 +46,8 @@ class Episodes:
         self.total = np.zeros(count)
         self.internals = {name: np.zeros((count, *shape), np.float32) for name, shape in internals.items()}
         self.actions: deque[Arrays] = deque(maxlen=MAX_REPLAY)
+        self.ended_metrics: list[dict[str, float]] = []
+        """The metrics of the episodes that have ended, until the caller empties the list."""
         self.envs = make_vector_env(self.number)
         try:
             self.observations = self._reset(self.copies)
@@ -82,6 +84,7 @@ class Episodes:
         if ended := np.flatnonzero(result.terminated | result.truncated).tolist():
             completed = [copy for copy in ended if not result.failed[copy]]
             sums += len(completed), self.total[completed].sum(), self.length[completed].sum()
+            self.ended_metrics += self.envs.episode_metrics(completed) if completed else []
             self.restart(ended)
         return result
 
@@ -119,11 +122,11 @@ class Episodes:
         self.actions.clear()
         self.actions.extend(dict(zip(actions, step, strict=True)) for step in zip(*actions.values(), strict=True))
         if self._in_order:
-            self._reopen(self.number)
+            self.reopen(self.number)
         try:
             exact = self._replay()
         except Exception:  # an environment that has diverged may refuse the old actions, and end its worker
-            self._reopen(self.number + 1)
+            self.reopen(self.number + 1)
             exact = np.zeros(len(self.copies), bool)
         for part, values in zip(("states/", "masks/"), self.observations, strict=True):
             for name, value in values.items():
@@ -135,7 +138,7 @@ class Episodes:
             )
             self.restart(np.flatnonzero(~exact).tolist())
 
-    def _reopen(self, played: np.ndarray) -> None:
+    def reopen(self, played: np.ndarray) -> None:
         self.envs.close()
         self.envs = self._make_vector_env(played)
 

@@ -13,13 +13,14 @@ from rlcore.collectors.faults import FaultReporter, fault_error, find_faults
 from rlcore.collectors.recorder import RecordingVectorEnv, TraceWriter
 from rlcore.config import Settings
 from rlcore.envs import EnvFactory, make_vector_env
+from rlcore.envs.info import MetricNames
 from rlcore.envs.vector import Columns, Observations, SequentialEpisodes, StepResult, VectorEnv, VectorEnvWrapper, stack
 from rlcore.memory.batch import Batch
 from rlcore.ops import Hyperparameters, State, tf
 from rlcore.policy import NUMPY, Arrays, ForwardPass, NumpyRandom
 from rlcore.policy.faults import first_fault
 from rlcore.policy.preprocessing import Preprocessing
-from rlcore.progress import ENVIRONMENT_ERRORS, EPISODE_SUMS
+from rlcore.progress import ENVIRONMENT_ERRORS, EPISODE_SUMS, INFO_COUNTS, INFO_SUMS
 
 _TRUNCATED = Batch._fields.index("truncated")
 
@@ -38,6 +39,7 @@ class HostCollector(Collector):
         self._behavior, self._count, self._rollout_steps, self._seed = behavior, count, settings.rollout_steps, seed
         self._faults, self._needs_reset = FaultReporter(settings.rollout_steps, count), False
         self._restarts, self._errors = factory.settings.on_error == "restart", 0
+        self._metric_names, self._is_released = MetricNames(factory.reductions), False
         in_order = factory.behavior.episodes == "by reset"
 
         def make_envs(played: np.ndarray) -> VectorEnv:
@@ -53,6 +55,8 @@ class HostCollector(Collector):
         self._episodes = Episodes(make_envs, count, behavior.internals, seed, in_order)
 
     def collect(self, state: State, hyper: Hyperparameters, index: int) -> Rollout:
+        self._reopen_if_released()
+        self._episodes.ended_metrics.clear()
         if self._needs_reset:
             self._episodes.restart(self._episodes.copies)
             self._needs_reset = False
@@ -78,6 +82,10 @@ class HostCollector(Collector):
         faults = find_faults(NUMPY, self._behavior.preprocessing.stored, batch)
         self._faults.check({label: value[None] for label, value in faults.items()}, index)
         metrics = dict(zip(EPISODE_SUMS, sums[:, None], strict=True))
+        for episode in self._episodes.ended_metrics:
+            for name, value in self._metric_names.select(episode).items():
+                for key, amount in (INFO_SUMS + name, value), (INFO_COUNTS + name, 1):
+                    metrics[key] = np.array([(metrics[key].item() if key in metrics else 0) + amount])
         if self._restarts:
             before, self._errors = self._errors, self._unwrapped.errors()
             metrics[ENVIRONMENT_ERRORS] = np.array([self._errors - before])
@@ -116,8 +124,20 @@ class HostCollector(Collector):
 
     def lend_envs(self) -> VectorEnv:
         """The training copies, for an evaluation that cannot build its own. The next rollout starts new episodes."""
+        self._reopen_if_released()
         self._needs_reset = True
         return self._unwrapped
+
+    def release_envs(self) -> None:
+        """Close the training copies, so that an environment of which only one copy can exist may be built with other
+        arguments. The next rollout builds them again."""
+        self._needs_reset = self._is_released = True
+        self._episodes.envs.close()
+
+    def _reopen_if_released(self) -> None:
+        if self._is_released:
+            self._episodes.reopen(self._episodes.number + 1)
+            self._is_released = False
 
     def discard_rollout(self) -> None:
         self._needs_reset = True

@@ -1,6 +1,7 @@
-"""The base class of the settings models, and the value types that they share."""
+"""The base class of the settings models, the value types that they share, and how their sources merge."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated, Any
@@ -59,6 +60,18 @@ def named_type(value: Any) -> Any:
     if isinstance(value, str):
         return {"type": lower(value)}
     return value | {"type": lower(value["type"])} if isinstance(value, dict) and "type" in value else value
+
+
+def merge(base: Mapping[str, Any], override: Mapping[str, Any], in_kwargs: bool = False) -> dict[str, Any]:
+    """Merge mappings recursively. A mapping with a `type`, such as a schedule, replaces the old one as a whole."""
+    merged = dict(base)
+    for key, value in override.items():
+        old = merged.get(key)
+        both = isinstance(old, Mapping) and isinstance(value, Mapping)
+        is_kwargs = in_kwargs or key == "kwargs"  # In `kwargs`, `type` is an ordinary argument.
+        by_key = both and (is_kwargs or key == "agent" or "type" not in value)
+        merged[key] = merge(base[key], value, is_kwargs) if by_key else value
+    return merged
 
 
 Number = Annotated[float, BeforeValidator(read_number)]

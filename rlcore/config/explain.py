@@ -59,8 +59,10 @@ FOREIGN_NAMES: dict[str, tuple[str, ...]] = {
     "agent.line_search_steps": ("line_search_max_iter",),
     "agent.critic_steps": ("n_critic_updates",),
 }
-"""What Stable-Baselines3, RL Baselines3 Zoo and CleanRL call these settings."""
-"""Where a foreign name appears under several keys, the hint gives the first of them that the agent has."""
+"""What Stable-Baselines3, RL Baselines3 Zoo and CleanRL call these settings.
+
+Where a foreign name appears under several keys, the hint gives the first of them that the agent has.
+"""
 _MAX_LINES = 20
 
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from rlcore.config.base import lower
+from rlcore.config.base import lower, merge
 from rlcore.config.explain import explain
 from rlcore.config.networks import long_form
 from rlcore.config.run import Settings
@@ -14,18 +14,6 @@ from rlcore.errors import InputError
 from rlcore.presets import preset
 
 S = TypeVar("S", bound=Settings)
-
-
-def merge(base: Mapping[str, Any], override: Mapping[str, Any], in_kwargs: bool = False) -> dict[str, Any]:
-    """Merge mappings recursively. A mapping with a `type`, such as a schedule, replaces the old one as a whole."""
-    merged = dict(base)
-    for key, value in override.items():
-        old = merged.get(key)
-        both = isinstance(old, Mapping) and isinstance(value, Mapping)
-        is_kwargs = in_kwargs or key == "kwargs"  # In `kwargs`, `type` is an ordinary argument.
-        by_key = both and (is_kwargs or key == "agent" or "type" not in value)
-        merged[key] = merge(base[key], value, is_kwargs) if by_key else value
-    return merged
 
 
 def _expand(source: Mapping[str, Any]) -> dict[str, Any]:
@@ -37,6 +25,11 @@ def _expand(source: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(training := source.get("training"), Mapping):
         folders = {k: {"folder": v} for k in ("demonstrations", "recorder") if isinstance(v := training.get(k), str)}
         source["training"] = {**training, **folders}
+    if isinstance(evaluation := source.get("evaluation"), Mapping):
+        ids = {k: {"id": v} for k in ("validation", "test") if isinstance(v := evaluation.get(k), str)}
+        source["evaluation"] = {**evaluation, **ids}
+    if isinstance(metrics := source.get("metrics"), Mapping):
+        source["metrics"] = {k: {"reduce": v} if isinstance(v, str) else v for k, v in metrics.items()}
     return source
 
 
@@ -58,6 +51,12 @@ def resolve(model: type[S], *sources: Mapping[str, Any]) -> S:
         return model.model_validate(merged)
     except ValidationError as error:
         raise InputError(explain(error, model, merged)) from None
+
+
+def upgraded(stored: S) -> S:
+    """Settings from a run's own files. Those of format version 1 were evaluated under the training seed."""
+    has_seed = "seed" in stored.evaluation.model_fields_set
+    return stored if has_seed else changed(stored, evaluation={"seed": stored.training.seed})
 
 
 def changed(settings: S, **sections: dict) -> S:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
     AfterValidator,
@@ -15,8 +15,9 @@ from pydantic import (
 )
 
 from rlcore.config.agents import AgentSettings, ConstantSettings, CustomSettings, RandomSettings
-from rlcore.config.base import AnyCase, Count, Episodes, Natural, Number, Positive, Section, lower
+from rlcore.config.base import AnyCase, Count, Episodes, Natural, Number, Positive, Section, lower, merge
 from rlcore.config.continuous import DDPGSettings, NAFSettings, SACSettings, TD3Settings
+from rlcore.config.metrics import MAX_METRICS, MetricSettings
 from rlcore.config.off_policy import C51Settings, DQNSettings, RainbowSettings
 from rlcore.config.on_policy import A2CSettings, PPOSettings, TRPOSettings, VPGSettings
 from rlcore.secrets.store import with_references
@@ -51,6 +52,7 @@ def _device(name: str) -> str:
     return name
 
 
+Split = Literal["train", "validation", "test"]
 Range = Annotated[tuple[Number, Number], AfterValidator(_ordered)]
 
 
@@ -113,6 +115,49 @@ class EnvironmentSettings(Section):
         return [self.kwargs, *(wrapper.kwargs for wrapper in self.wrappers)]
 
 
+class SplitSettings(Section):
+    """What the validation or the test environment changes in `environment`. A plain string is short for `id`."""
+
+    id: Annotated[str, Field(min_length=1)] | None = None
+    """Another environment with the same spaces."""
+    kwargs: dict[str, JsonValue] = Field(default_factory=dict)
+    """Keyword arguments, which are merged into `environment.kwargs` key by key."""
+    omit_kwargs: tuple[str, ...] = ()
+    """Keys of `environment.kwargs` that apply to training only, and are not passed to this environment."""
+    wrappers: tuple[WrapperSettings, ...] | None = None
+    """Replaces `environment.wrappers`."""
+    path: str | None = None
+    """Replaces `environment.path`."""
+    working_folder: str | None = None
+    """Replaces `environment.working_folder`."""
+    max_episode_steps: Count | None = None
+    """Replaces `environment.max_episode_steps`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"id": value} if isinstance(value, str) else value
+
+    @field_serializer("kwargs", when_used="json")
+    def _without_secrets(self, kwargs: dict[str, Any]) -> Any:
+        return with_references(kwargs)
+
+    def over(self, environment: EnvironmentSettings) -> EnvironmentSettings:
+        replaced = {key: value for key, value in self if value is not None and key != "omit_kwargs"}
+        kwargs = merge(_without(environment.kwargs, self.omit_kwargs), self.kwargs, in_kwargs=True)
+        return environment.model_copy(update=replaced | {"kwargs": kwargs})
+
+
+def _without(kwargs: dict[str, Any], dotted: tuple[str, ...], prefix: str = "") -> dict[str, Any]:
+    """A mapping that loses all its keys is left out too."""
+    kept = {}
+    for key, value in kwargs.items():
+        inner = _without(value, dotted, f"{prefix}{key}.") if isinstance(value, dict) else value
+        if prefix + key not in dotted and (inner or not value):
+            kept[key] = inner
+    return kept
+
+
 class _FolderSettings(Section):
     folder: Annotated[str, Field(min_length=1)]
     """The folder of traces (recorded episodes). In an experiment file, a relative path starts at the file's folder."""
@@ -154,7 +199,7 @@ class TrainingSettings(Section):
     steps: Count = 100_000
     """Environment steps to train for, over all copies. This budget is rounded up to whole rollouts."""
     seed: Natural = 0
-    """Seeds the initial weights, the actions, the environments and evaluation."""
+    """Seeds the initial weights, the actions and the training episodes."""
     device: Annotated[str, AnyCase, AfterValidator(_device)] = "auto"
     """`auto`, `cpu`, `gpu` or `gpu:N`. `auto` takes the first GPU if there is one."""
     driver: Annotated[Literal["auto", "compiled", "host"], AnyCase] = "auto"
@@ -162,6 +207,8 @@ class TrainingSettings(Section):
 
     `auto` is `compiled` if the environment is written in TensorFlow, or if rlcore has a TensorFlow version of it.
     """
+    patience: Count | None = None
+    """End the run once this many evaluations in a row have not improved on the best policy. It can be resumed."""
     demonstrations: DemonstrationSettings | None = None
     """Recorded episodes to clone before training. They also fill an off-policy agent's replay buffer."""
     recorder: RecorderSettings | None = None
@@ -171,6 +218,12 @@ class TrainingSettings(Section):
 class EvaluationSettings(Section):
     """How the best policy is selected and scored. Training runs in rounds, each followed by an evaluation."""
 
+    validation: SplitSettings | None = None
+    """The environment that selects the best policy, stops early and guides `tune`. By default the training one."""
+    test: SplitSettings | None = None
+    """The environment of the score, `compare`, the gate and the monitor. By default that of `validation`."""
+    seed: Natural = 0
+    """Seeds the evaluation episodes. Runs with different training seeds are scored on the same episodes."""
     episodes: Episodes = 20
     """Episodes for the final score. They are separate from those that select the best policy."""
     selection_episodes: Episodes = 10
@@ -204,6 +257,8 @@ class Settings(Section):
     agent: SerializeAsAny[AgentSettings] = PPOSettings()
     training: TrainingSettings = TrainingSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
+    metrics: dict[str, MetricSettings] = Field(default_factory=dict)
+    """By their keys in the environment's `info`. Other numbers there are logged by their last value in an episode."""
     preset: Annotated[bool, Field(strict=True)] = True
     """Start from the tuned settings for this agent and environment, if there are any."""
 
@@ -218,6 +273,47 @@ class Settings(Section):
         if not isinstance(kind, str) or kind not in AGENTS:
             raise ValueError(f"unknown agent type {kind!r}; the types are {', '.join(AGENTS)}")
         return AGENTS[kind].model_validate(value)
+
+    @field_validator("metrics")
+    @classmethod
+    def _are_few(cls, metrics: dict[str, MetricSettings]) -> dict[str, MetricSettings]:
+        if len(metrics) > MAX_METRICS or any(not 0 < len(name) <= 100 for name in metrics):
+            raise ValueError(f"takes at most {MAX_METRICS} metrics, with names of at most 100 characters")
+        return metrics
+
+    def environment_for(self, split: Split) -> EnvironmentSettings:
+        changes = None if split == "train" else getattr(self.evaluation, split)
+        return changes.over(self.environment) if changes else self.environment
+
+    @property
+    def environments(self) -> dict[Split, EnvironmentSettings]:
+        """The training environment, and those of the other two that differ from the earlier ones."""
+        found: dict[Split, EnvironmentSettings] = {}
+        for split in get_args(Split):
+            if dict(environment := self.environment_for(split)) not in map(dict, found.values()):
+                found[split] = environment
+        return found
+
+    @property
+    def selection_split(self) -> Split:
+        """The environment that chooses the best policy."""
+        return "validation" if "validation" in self.environments else "train"
+
+    @property
+    def scoring_split(self) -> Split:
+        """The environment that gives the score. A `test` that only repeats another environment counts as that one."""
+        if self.evaluation.test is None:
+            return self.selection_split
+        test = dict(self.environment_for("test"))
+        return next(split for split, environment in self.environments.items() if dict(environment) == test)
+
+    @property
+    def reductions(self) -> dict[str, str]:
+        return {name: metric.reduce or "last" for name, metric in self.metrics.items()}
+
+    @property
+    def has_limits(self) -> bool:
+        return any(metric.has_limit for metric in self.metrics.values())
 
     @property
     def count(self) -> int:

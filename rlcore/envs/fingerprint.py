@@ -10,13 +10,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib import metadata
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
-from rlcore.envs.copies import SandboxedEnv
 from rlcore.envs.file_access import OpenedFiles, opened_on_import
 from rlcore.envs.folders import argument_strings, code_files
 from rlcore.envs.importing import file_version
+from rlcore.envs.sandboxed import SandboxedEnv
 from rlcore.envs.source_files import SourceFile, defining_file, is_installed, names_in, read_with_imports, user_file
 from rlcore.envs.wrappers import wrapper_chain
 from rlcore.secrets.redaction import redact
@@ -47,6 +48,16 @@ class Fingerprint:
         pairs = sorted((name.rpartition("/")[2], value) for name, value in self.parts.items())
         return hashlib.sha256(json.dumps(pairs).encode()).hexdigest()[:16]
 
+    @property
+    def code_files(self) -> list[str]:
+        return [name for name in self.parts if name.endswith(".py")]
+
+    @property
+    def data_files(self) -> dict[str, str]:
+        """The hash of each data file, by its name."""
+        is_data = [not name.endswith(".py") and not name.startswith(("package ", "variable ")) for name in self.parts]
+        return dict(compress(self.parts.items(), is_data))
+
     def changes_since(self, earlier: "Fingerprint") -> str | None:
         """A description of what has changed, or None if nothing has."""
         if self.digest == earlier.digest:
@@ -61,6 +72,13 @@ class Fingerprint:
                 found.append(f"{name} {change}")
         more = f", and {len(found) - _MAX_LISTED} more" if len(found) > _MAX_LISTED else ""
         return ", ".join(found[:_MAX_LISTED]) + more
+
+
+def combined(fingerprints: Iterable[Fingerprint]) -> Fingerprint:
+    """One fingerprint for several environments."""
+    own = list(fingerprints)
+    parts = dict(sorted(part for each in own for part in each.parts.items()))
+    return Fingerprint(parts, max(each.modified for each in own), all(each.has_code for each in own))
 
 
 @dataclass(frozen=True)

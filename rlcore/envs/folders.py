@@ -3,12 +3,14 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from rlcore.config.run import EnvironmentSettings
+from rlcore.config.run import EnvironmentSettings, Settings
 from rlcore.envs.importing import COPY_VARIABLE, is_found_in, project_folder
 from rlcore.envs.source_files import defining_file, is_installed, is_pathlike, module_files, names_in, read_with_imports
 from rlcore.secrets.store import resolved
+
+S = TypeVar("S", bound=Settings)
 
 
 def locate(
@@ -28,6 +30,18 @@ def locate(
         chosen = _default_working_folder(environment, folders, given)
         environment = environment.model_copy(update={"working_folder": str(chosen)})
     return environment
+
+
+def locate_run(settings: S, folders: Sequence[Path], also: Sequence[str] = (), given: Any = None) -> S:
+    """`locate` for a whole run. Where only the validation or the test environment names files, those decide."""
+    _, *others = settings.environments.values()
+    names = [name for each in others for name in (each.id, *(wrapper.id for wrapper in each.wrappers))]
+    located = locate(settings.environment, folders, [*settings.agent.code, *names, *also], given)
+    for other in others:
+        if located.working_folder is None:
+            folder = locate(other.model_copy(update={"path": located.path}), folders).working_folder
+            located = located.model_copy(update={"working_folder": folder})
+    return settings.model_copy(update={"environment": located})
 
 
 def working_folder(environment: EnvironmentSettings, given: Any = None) -> Path:

@@ -5,17 +5,18 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+import gymnasium as gym
 import numpy as np
 
-from rlcore.config.run import EnvironmentSettings
+from rlcore.config.run import EnvironmentSettings, Split
 from rlcore.envs.behavior import Behavior
 from rlcore.envs.compilable import TENSOR_VERSIONS, Compilable, compilable
-from rlcore.envs.copies import SandboxedEnv
 from rlcore.envs.file_access import recording_files
 from rlcore.envs.fingerprint import Fingerprint, code_of, fingerprint
 from rlcore.envs.importing import forget_edited_modules
 from rlcore.envs.loading import EnvFactory, Source, factory_for
 from rlcore.envs.probe import ProbeResult, probe
+from rlcore.envs.sandboxed import SandboxedEnv
 from rlcore.envs.workers import run_in_worker
 from rlcore.envs.wrappers import refuse_running_statistics
 from rlcore.errors import TrainingError
@@ -46,6 +47,8 @@ class Inspection:
     """The names of the normalising wrappers that are removed, under the keys `observations` and `rewards`."""
     can_render: bool
     """Whether the environment claims that it can render `rgb_array` frames."""
+    action_space: gym.Space
+    split: Split = "train"
 
     @property
     def behavior(self) -> Behavior:
@@ -64,10 +67,11 @@ class Inspection:
         return notes
 
 
-def inspect(factory: EnvFactory, driver: str = "host", may_block: bool = False) -> Inspection:
+def inspect(factory: EnvFactory, driver: str = "host", may_block: bool = False, probes: bool = True) -> Inspection:
     """Build one copy to read the interface and the code, and then run the probe.
 
-    Set `may_block` if the user has asked for a single copy, since building a second one might then hang.
+    Set `may_block` if the user has asked for a single copy, since building a second one might then hang. Without
+    `probes`, no step is taken, and the behaviour stays unknown.
     """
     forget_edited_modules()
     factory = replace(factory, drops_normalizers=True)
@@ -79,7 +83,7 @@ def inspect(factory: EnvFactory, driver: str = "host", may_block: bool = False) 
             is_tensor_env = "tensor_env" in vars(built.env.unwrapped)
             if not factory.is_instance:
                 built.call(refuse_running_statistics, built.env)
-            can_render = built.can_render
+            can_render, action_space = built.can_render, built.env.action_space
     finally:
         with recording_files(built.build_files):
             built.close()
@@ -89,7 +93,11 @@ def inspect(factory: EnvFactory, driver: str = "host", may_block: bool = False) 
     is_benchmark = env_class.__module__.startswith(("gymnasium.", "ale_py.")) and not code.sources
     found = ProbeResult()
     run_probe = partial(probe, factory, interface, may_block, is_tensor_env)
-    if factory.settings.workers and not (factory.is_instance or is_tensor_env or is_classic_control):
+    if not probes:
+        if built.build_files.written:  # A second copy shows which of those files are caches that later copies read.
+            with closing(SandboxedEnv(factory)) as second:
+                found.while_building.add(second.build_files)
+    elif factory.settings.workers and not (factory.is_instance or is_tensor_env or is_classic_control):
         with suppress(TrainingError):  # The environment hung or crashed. The run's own workers will report where.
             found = run_in_worker(factory, run_probe)
     elif not is_classic_control:
@@ -106,6 +114,7 @@ def inspect(factory: EnvFactory, driver: str = "host", may_block: bool = False) 
         {} if is_benchmark else _units_for(found.states),
         built.normalizers,
         can_render,
+        action_space,
     )
 
 

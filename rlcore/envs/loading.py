@@ -36,6 +36,8 @@ class EnvFactory:
 
     settings: EnvironmentSettings
     given: Any = None
+    reductions: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """The `reduce` of each declared metric."""
     behavior: Behavior = field(default_factory=Behavior)
     drops_normalizers: bool = False
     """Whether to remove Gymnasium's normalising wrappers. They stay when the user's own loop does the stepping."""

@@ -86,6 +86,35 @@ def probe(
     return result
 
 
+def shares_data(training: EnvFactory, other: EnvFactory, interface: Interface, other_interface: Interface) -> bool:
+    """Whether two environments with different arguments may get each other's data if they are in one process.
+
+    That happens if the constructor keeps its data in a global or class variable. Either the later constructor replaces
+    it, or it finds the earlier one's and loads nothing. Noisy environments cannot be tested, so it is assumed of them.
+    """
+    if training.behavior.copies == "one per process" or "noisy" in (
+        training.behavior.episodes,
+        other.behavior.episodes,
+    ):
+        return training.behavior.copies != "only one"
+    with suppress(TrainingError), ExitStack() as cleanup:
+        ours = _Prober(training, interface, ProbeResult(), cleanup, lambda seconds: None, 0)
+        theirs = replace(ours, factory=other, interface=other_interface)
+        alone = ours.trajectory(first := ours.build(), _SEED)
+        _close(first)
+        beside = None if training.behavior.copies == "only one" else ours.build()
+        second = theirs.build()
+        if beside and ours.trajectory(beside, _SEED) != alone:
+            return True
+        if theirs.trajectory(second, _SEED) != alone:
+            return False
+        _close(second)
+        fresh = SubprocessVectorEnv(other, other_interface, 1, 0, 1, float64=True)
+        cleanup.callback(fresh.close)
+        return theirs.trajectory(fresh, _SEED) != alone
+    return True
+
+
 @dataclass(frozen=True)
 class _Prober:
     """One attempt at the probe. Each copy that it builds is a vector env with a single slot."""

@@ -7,13 +7,15 @@ import contextlib
 import logging
 import warnings
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from rlcore.envs.copies import SandboxedEnv
+from rlcore.envs.info import EpisodeMetrics
 from rlcore.envs.loading import EnvFactory, folder_hint
 from rlcore.envs.sandbox import working_in
+from rlcore.envs.sandboxed import SandboxedEnv
 from rlcore.errors import InputError, RlcoreError, RlcoreWarning, TrainingError
 from rlcore.policy import Arrays
 from rlcore.policy.interface import Interface, follow
@@ -61,6 +63,12 @@ class VectorEnv(Protocol):
     def step(self, slots: Sequence[int], actions: Arrays) -> StepResult:
         """Step each of `slots` with its row of `actions`, which are in the environment's units."""
 
+    def episode_metrics(self, slots: Sequence[int]) -> list[dict[str, float]]:
+        """For each slot, the numbers in `info`, reduced over the steps since its last reset."""
+
+    def latest_observations(self, slots: Sequence[int], with_info: bool) -> list[tuple[Any, Any]]:
+        """For each slot, a copy of the latest observation as the environment gave it, and its `info` or None."""
+
     def errors(self) -> int:
         """How many times a copy has been rebuilt after an error."""
 
@@ -99,6 +107,8 @@ class SyncVectorEnv:
         self.copies: list[SandboxedEnv] = []
         self._seeds, self._episode_steps, self._resets = [0] * count, [0] * count, [0] * count
         self._steps, self._errors = 0, 0
+        self._metrics: dict[int, EpisodeMetrics] = {}
+        self._latest: dict[int, tuple[Any, Any]] = {}
         try:
             self.copies.extend(SandboxedEnv(factory, self._build_seed + slot, render) for slot in range(count))
             if len({id(copy.env.unwrapped) for copy in self.copies}) < count:
@@ -127,6 +137,7 @@ class SyncVectorEnv:
 
     def _read(self, slot: int, observation: Any, info: Any, states: Columns, row: int) -> Columns:
         """Write an observation into one `row` of `states`, and return its masks."""
+        self._latest[slot] = observation, info
         for name, path, shape, trusted_codes in self._readers:
             value = follow(observation, path) if path else observation
             fits = type(value) is np.ndarray and value.shape == shape and value.dtype.char in trusted_codes
@@ -152,7 +163,9 @@ class SyncVectorEnv:
             self._seeds[slot], self._episode_steps[slot] = seed, 0
             self._resets[slot] += 1
             try:
-                return self.copies[slot].reset(seed)
+                observation, info = self.copies[slot].reset(seed)
+                self._metrics[slot] = EpisodeMetrics(self.factory.reductions, info)
+                return observation, info
             except (Exception, SystemExit) as error:
                 self._recover(slot, error, IN_RESET)
                 seed = (seed + 4) % 2**31  # The two lowest bits name the seed's stream, and must not change.
@@ -175,6 +188,8 @@ class SyncVectorEnv:
                     continue
                 observation, reward, terminated, truncated, info = _checked_step(result)
                 masks = self._read(slot, observation, info, states, row)
+                if isinstance(info, dict) and info:
+                    self._metrics[slot].add(info)
                 if self._terminates_on_empty_mask and not all(mask.any(-1).all() for mask in masks.values()):
                     terminated = True
                 rows.append((masks, reward, terminated, truncated, False))
@@ -203,17 +218,27 @@ class SyncVectorEnv:
             logger.warning(f"{problem}. Such episodes are dropped, and their copies are rebuilt.")
         if self.factory.is_instance:
             return
+        self._latest.pop(slot, None)
+        self._metrics[slot] = EpisodeMetrics({}, {})
         self.copies[slot].close()
         self.copies[slot] = new = SandboxedEnv(self.factory, self._build_seed + slot, self._render)
         for _ in range(self._resets[slot] if self.factory.behavior.episodes == "by reset" else 0):
             with contextlib.suppress(Exception):  # Skip ahead to the episode where the old copy failed.
                 new.reset(self._seeds[slot])
 
+    def episode_metrics(self, slots: Sequence[int]) -> list[dict[str, float]]:
+        return [self._metrics[slot].values() for slot in slots]
+
+    def latest_observations(self, slots: Sequence[int], with_info: bool) -> list[tuple[Any, Any]]:
+        return [(deepcopy(self._latest[slot][0]), self._latest[slot][1] if with_info else None) for slot in slots]
+
     def errors(self) -> int:
         return self._errors
 
     def close(self, quietly: bool = False) -> None:
         """Errors are logged, except with `quietly` and for unused copies, whose `close` may expect an episode."""
+        self._latest.clear()  # An `info` may refer to its environment, which may hold a licence until it is collected.
+        self._metrics.clear()
         while self.copies:
             copy = self.copies.pop()
             copy.close(warn=copy.has_stepped and not quietly)
@@ -255,6 +280,12 @@ class VectorEnvWrapper:
 
     def step(self, slots: Sequence[int], actions: Arrays) -> StepResult:
         return self.envs.step(slots, actions)
+
+    def episode_metrics(self, slots: Sequence[int]) -> list[dict[str, float]]:
+        return self.envs.episode_metrics(slots)
+
+    def latest_observations(self, slots: Sequence[int], with_info: bool) -> list[tuple[Any, Any]]:
+        return self.envs.latest_observations(slots, with_info)
 
     def errors(self) -> int:
         return self.envs.errors()

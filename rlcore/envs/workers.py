@@ -209,7 +209,7 @@ class SubprocessVectorEnv:
             self.close()
             raise
 
-    def _call(self, method: str, slots: Sequence[int], select: Callable[[slice], Any]) -> Any:
+    def _call(self, method: str, slots: Sequence[int], select: Callable[[slice], Any] | None = None) -> Any:
         """Call a method in the workers that hold `slots`. `select` gives its second argument for a range of rows."""
         if not self._workers:
             raise TrainingError("The environment's workers have stopped.")
@@ -219,7 +219,7 @@ class SubprocessVectorEnv:
                 start, stop = np.searchsorted(wanted, (worker.slots.start, worker.slots.stop))
                 if start < stop:
                     local_slots = (wanted[start:stop] - worker.slots.start).tolist()
-                    worker.send((method, local_slots, select(slice(start, stop))))
+                    worker.send((method, local_slots, *([select(slice(start, stop))] if select else [])))
                     called.append(worker)
             return _concatenated(_gather(called, self._timeout))
 
@@ -228,6 +228,12 @@ class SubprocessVectorEnv:
 
     def step(self, slots: Sequence[int], actions: Arrays) -> StepResult:
         return self._call("step", slots, partial(row_of, actions))
+
+    def episode_metrics(self, slots: Sequence[int]) -> list[dict[str, float]]:
+        return self._call("episode_metrics", slots)
+
+    def latest_observations(self, slots: Sequence[int], with_info: bool) -> list[tuple[Any, Any]]:
+        return self._call("latest_observations", slots, lambda _: with_info)
 
     def errors(self) -> int:
         with self._closing_on_error():
@@ -241,6 +247,8 @@ class SubprocessVectorEnv:
 
 def _concatenated(parts: Sequence[Any]) -> Any:
     first = parts[0]
+    if isinstance(first, list):
+        return [item for part in parts for item in part]
     if isinstance(first, dict):
         return {name: _concatenated([part[name] for part in parts]) for name in first}
     if isinstance(first, tuple):

@@ -7,17 +7,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from rlcore import seeds
 from rlcore.config import EnvironmentSettings, EvaluationSettings, Settings, resolve
 from rlcore.envs import Inspection, Source, factory_for, inspect
 from rlcore.envs.behavior import Behavior
-from rlcore.envs.probe import random_actions
-from rlcore.envs.vector import Columns
-from rlcore.evaluation.episodes import DIFFERING_COPIES, Act, Evaluator
-from rlcore.policy import NUMPY, Interface, Spec
-from rlcore.policy.distributions import Fixed
+from rlcore.evaluation.episodes import DIFFERING_COPIES, Evaluator
+from rlcore.evaluation.players import constant_players, random_player
 from rlcore.training.settings import units_note
 
 MAX_STEPS = 2_000
@@ -46,40 +41,6 @@ class Report:
     notes: tuple[str, ...]
 
 
-def _random_policy(interface: Interface, rng: np.random.Generator) -> Act:
-    return lambda states, masks, internals: (random_actions(interface, masks, rng), internals)
-
-
-def _constant_policy(interface: Interface, level: float) -> Act:
-    """A policy that sets every action element to the fraction `level` of its range."""
-
-    def value(spec: Spec) -> np.ndarray:
-        wanted = np.rint(level * (spec.possible.sum(-1) - 1)) if spec.choices else 2 * level - 1
-        return np.full(spec.shape, wanted, np.float32)
-
-    def act(states: Columns, masks: Columns, internals: Columns) -> tuple[Columns, Columns]:
-        actions = {
-            n: Fixed(NUMPY, spec, (1,), value(spec), masks.get(n)).mode() for n, spec in interface.actions.items()
-        }
-        return interface.to_environment(NUMPY, actions), internals
-
-    return act
-
-
-def _constant_policies(interface: Interface) -> dict[str, Act]:
-    """The distinct constant policies across the action range, keyed by a description such as `action=1`."""
-
-    def text(value: np.ndarray) -> str:
-        numbers = [f"{number:g}" for number in value.ravel().astype(float)]
-        return numbers[0] if len(set(numbers)) == 1 else f"[{', '.join(numbers)}]"
-
-    found = {}
-    for level in np.linspace(0, 1, _CONSTANT_LEVELS):
-        act = _constant_policy(interface, level)
-        found[", ".join(f"{name}={text(value)}" for name, value in act({}, {}, {})[0].items())] = act
-    return found
-
-
 def _seeding_note(behavior: Behavior) -> str | None:
     """A note on seeding problems that `Behavior.notes` does not cover."""
     if behavior.episodes == "noisy":
@@ -96,17 +57,16 @@ def _seeding_note(behavior: Behavior) -> str | None:
 
 def check(environment: Source | Mapping[str, Any] | EnvironmentSettings, episodes: int = 10, seed: int = 0) -> Report:
     """Play `episodes` with random actions, and as many with each of a few constant ones."""
-    given = {"training": {"seed": seed}, "evaluation": {"episodes": episodes, "count": 1}}
-    settings = resolve(Settings, {"environment": "-"}, given)
-    episodes, seed = settings.evaluation.episodes, settings.training.seed
+    given = {"seed": seed, "episodes": episodes, "count": 1, "max_steps": MAX_STEPS}
+    evaluation = resolve(Settings, {"environment": "-", "evaluation": given}).evaluation
     factory = factory_for(environment)
     inspection = inspect(factory, "auto", may_block=factory.settings.count == 1)
     interface, behavior, units = inspection.interface, inspection.behavior, inspection.units
-    with closing(Evaluator(inspection, interface, settings.evaluation, seed)) as evaluator:
-        play = partial(evaluator.play_function, internals={}, stream=_SCORED, episodes=episodes, one_at_a_time=True)
-        constant = {name: play(act, max_steps=MAX_STEPS) for name, act in _constant_policies(interface).items()}
+    with closing(Evaluator(inspection, evaluation)) as evaluator:
+        play = partial(evaluator.play_player, stream=_SCORED, episodes=evaluation.episodes)
+        constant = {name: play(player) for name, player in constant_players(interface, _CONSTANT_LEVELS).items()}
         started, steps = time.perf_counter(), evaluator.steps
-        random = play(_random_policy(interface, seeds.generator(seed, seeds.Stream.BASELINE)), max_steps=MAX_STEPS)
+        random = play(random_player(interface))
         speed = (evaluator.steps - steps) / (time.perf_counter() - started)
     seeding_note = _seeding_note(behavior)
     notes = [*inspection.notes, *filter(None, [seeding_note, units_note(units) if units else None])]
@@ -135,10 +95,8 @@ def check(environment: Source | Mapping[str, Any] | EnvironmentSettings, episode
 
 def random_return(inspection: Inspection, max_steps: int, episodes: int, seconds: float) -> float:
     """The mean return of random allowed actions. It plays as many of `episodes` as fit in about `seconds`."""
-    evaluation = EvaluationSettings(max_steps=max_steps, count=1)
-    act = _random_policy(inspection.interface, seeds.generator(0, seeds.Stream.BASELINE))
-    with closing(Evaluator(inspection, inspection.interface, evaluation, 0)) as evaluator:
-        play = partial(evaluator.play_function, act, {}, _SCORED, one_at_a_time=True)
+    with closing(Evaluator(inspection, EvaluationSettings(max_steps=max_steps, count=1))) as evaluator:
+        play = partial(evaluator.play_player, random_player(inspection.interface), _SCORED)
         started, first = time.monotonic(), play(1)
         affordable = min(episodes, int(seconds / (time.monotonic() - started)))
         return (play(affordable) if affordable > 1 else first).mean

@@ -1,11 +1,10 @@
 """Scores a policy on the real environment, without TensorFlow."""
 
 import logging
-import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,83 +14,50 @@ from rlcore import seeds
 from rlcore.backend.threads import one_blas_thread
 from rlcore.config import EnvironmentSettings, EvaluationSettings, Settings, resolve
 from rlcore.envs import Inspection, Source, factory_for, inspect, make_vector_env
-from rlcore.envs.vector import Columns, Observations, SequentialEpisodes, VectorEnv, row_of
+from rlcore.envs.info import MetricNames
+from rlcore.envs.vector import Observations, SequentialEpisodes, VectorEnv, row_of
 from rlcore.errors import InputError, TrainingError
+from rlcore.evaluation.players import Player, controller_player, policy_player
+from rlcore.evaluation.result import Evaluation
 from rlcore.policy import Interface, Policy
 from rlcore.policy.faults import EMPTY_MASK_HINT, first_fault
 from rlcore.seeds import Stream
 
 logger = logging.getLogger("rlcore")
 
-Act = Callable[[Columns, Columns, Columns], tuple[Columns, Columns]]
-"""Maps a batch of (states, masks, recurrent internals) to (actions in the environment's units, next internals)."""
-
 DIFFERING_COPIES = 10
 """If copies differ because their constructor is random, this many are evaluated, whatever `count` says."""
 _MAX_ATTEMPTS = 20
 
 
-@dataclass(frozen=True)
-class Evaluation:
-    """The undiscounted return and the length of each episode."""
-
-    returns: tuple[float, ...]
-    lengths: tuple[int, ...]
-    cut_off: int = 0
-    """How many episodes were stopped at `max_steps`."""
-    repeats: int = field(default=0, compare=False)
-    """How many of the last episodes repeat earlier ones because the environment ran out. Statistics omit them."""
-    dropped: int = field(default=0, compare=False)
-    """How many episodes ended in an error and were replaced, under `environment.on_error: restart`."""
-
-    @property
-    def distinct_returns(self) -> tuple[float, ...]:
-        """The returns without the repeated episodes."""
-        return self.returns[: len(self.returns) - self.repeats]
-
-    @property
-    def mean(self) -> float:
-        return float(np.mean(self.distinct_returns))
-
-    @property
-    def std(self) -> float:
-        """The sample standard deviation across episodes, or 0 for one episode."""
-        return float(np.std(self.distinct_returns, ddof=1)) if len(self.distinct_returns) > 1 else 0.0
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        """Student's 95% confidence interval of the mean. It covers the noise of episodes, not of training."""
-        from scipy.special import stdtrit
-
-        count = len(self.distinct_returns)
-        half = float(stdtrit(count - 1, 0.975)) * self.std / math.sqrt(count) if count > 1 else math.inf
-        return self.mean - half, self.mean + half
-
-
 def evaluate(
-    policy: Policy,
+    policy: Policy | Callable[..., Any],
     environment: Source | Mapping[str, Any] | EnvironmentSettings,
     episodes: int = 20,
     *,
     seed: int = 0,
     max_steps: int = 30_000,
     count: int = 10,
+    metrics: Mapping[str, Any] | None = None,
 ) -> Evaluation:
     """Play `episodes` with the policy's most likely actions, on `count` copies at a time.
 
-    Each episode has its own seed, so the result does not depend on `count`. These seeds are never used in training or
-    in selecting the best policy.
+    In place of a policy it takes a function from observation to action, or a class whose instance is one. `metrics` is
+    the section of an experiment file. Each episode has its own seed, so the result does not depend on `count`. These
+    seeds are never used in training or in selecting the best policy.
     """
-    evaluation = {"episodes": episodes, "max_steps": max_steps, "count": count}
-    settings = resolve(Settings, {"environment": "-", "training": {"seed": seed}, "evaluation": evaluation})
-    if not hasattr(policy, "act_batch"):
+    evaluation = {"episodes": episodes, "max_steps": max_steps, "count": count, "seed": seed}
+    settings = resolve(Settings, {"environment": "-", "evaluation": evaluation, "metrics": metrics or {}})
+    if not (isinstance(policy, Policy) or callable(policy)):
         raise InputError(
-            f"This needs a Policy, such as trainer.policy() or Policy.load(folder), not a {type(policy).__name__}."
+            "This needs a Policy, such as trainer.policy() or Policy.load(folder), or a function from observation to "
+            f"action, not a {type(policy).__name__}."
         )
-    inspection = inspect(factory_for(environment))
+    inspection = inspect(replace(factory_for(environment), reductions=settings.reductions))
     for note in inspection.notes:
         logger.warning(note)
-    return play_policy(policy, inspection, settings.evaluation, settings.training.seed)
+    with closing(Evaluator(inspection, settings.evaluation)) as evaluator:
+        return evaluator.play(policy, Stream.SCORED_EPISODES, settings.evaluation.episodes)
 
 
 def fitting_interface(policy: Policy, interface: Interface, name: str) -> Interface:
@@ -101,20 +67,6 @@ def fitting_interface(policy: Policy, interface: Interface, name: str) -> Interf
     return interface.with_units(policy.interface.units)
 
 
-def play_policy(
-    policy: Policy,
-    inspection: Inspection,
-    settings: EvaluationSettings,
-    seed: int,
-    stream: Stream = Stream.SCORED_EPISODES,
-    episodes: int | None = None,
-) -> Evaluation:
-    """Evaluate a policy on new copies of the environment. `stream` selects the set of episode seeds."""
-    interface = fitting_interface(policy, inspection.interface, inspection.factory.settings.id)
-    with closing(Evaluator(inspection, interface, settings, seed)) as evaluator:
-        return evaluator.play(policy, stream, episodes or settings.episodes)
-
-
 class _Episode(NamedTuple):
     total_reward: float
     length: int
@@ -122,6 +74,7 @@ class _Episode(NamedTuple):
     has_failed: bool
     identity: int
     """A hash of the first and last observation, the return and the length, by which repeated episodes are found."""
+    metrics: dict[str, float]
 
 
 class Evaluator:
@@ -129,29 +82,38 @@ class Evaluator:
 
     If seeds reproduce episodes, one vector env stays open across evaluations. Otherwise each evaluation builds a new
     one and plays the environment's episodes in order: selection uses the first ones, scoring the next, and the
-    promotion gate those after that. If only one copy can exist, `get_training_env` supplies the trainer's.
+    promotion gate those after that. A test environment starts at its first episode.
+    If only one copy can exist, `get_training_env` supplies the trainer's.
     """
 
     def __init__(
         self,
         inspection: Inspection,
-        interface: Interface,
         settings: EvaluationSettings,
-        seed: int,
         get_training_env: Callable[[], VectorEnv | None] = lambda: None,
     ) -> None:
-        self._factory, self._behavior, self._interface = inspection.factory, inspection.behavior, interface
-        self._settings, self._seed, self._get_training_env = settings, seed, get_training_env
+        self._inspection, self._factory, self._behavior = inspection, inspection.factory, inspection.behavior
+        self._settings, self._seed, self._get_training_env = settings, settings.seed, get_training_env
+        self.interface, self.max_steps = inspection.interface, settings.max_steps
+        self._names = MetricNames(self._factory.reductions)
         self._open_envs: VectorEnv | None = None
         self._open_count = 0
         self.steps = 0
         """The number of environment steps played so far."""
 
-    def play(self, policy: Policy, stream: Stream, episodes: int, max_steps: int | None = None) -> Evaluation:
-        """Evaluate a policy. Episodes that are cut off cause a warning, unless the caller has set `max_steps`."""
-        rng = seeds.generator(self._seed, stream) if policy.actor.samples else None
-        act, internals = partial(policy.act_batch, rng=rng), policy.initial_internals()
-        result = self.play_function(act, internals, stream, episodes, max_steps, one_at_a_time=policy.actor.samples)
+    def play(
+        self, policy: Policy | str | Callable[..., Any], stream: Stream, episodes: int, max_steps: int | None = None
+    ) -> Evaluation:
+        """Evaluate a policy or a controller. Episodes that are cut off cause a warning, unless `max_steps` is set."""
+        if isinstance(policy, Policy):
+            interface = fitting_interface(policy, self._inspection.interface, self._factory.settings.id)
+            if interface.units != self.interface.units:
+                self.close()
+                self.interface = interface
+            player = policy_player(policy, seeds.generator(self._seed, stream) if policy.actor.samples else None)
+        else:
+            player = controller_player(policy, self._inspection)
+        result = self.play_player(player, stream, episodes, max_steps)
         if result.cut_off and max_steps is None:
             logger.warning(
                 f"{result.cut_off} of {episodes} evaluation episodes had not ended after {self._settings.max_steps:,} "
@@ -165,18 +127,10 @@ class Evaluator:
             )
         return result
 
-    def play_function(
-        self,
-        act: Act,
-        internals: Columns,
-        stream: Stream,
-        episodes: int,
-        max_steps: int | None = None,
-        one_at_a_time: bool = False,
-    ) -> Evaluation:
-        """Play `act` from the initial `internals`. If it samples, `one_at_a_time` keeps `count` from mattering."""
-        play_batch = partial(_play_batch, act, internals, max_steps or self._settings.max_steps)
-        play, behavior = partial(self._play, play_batch, stream, episodes, one_at_a_time), self._behavior
+    def play_player(self, player: Player, stream: Stream, episodes: int, max_steps: int | None = None) -> Evaluation:
+        """Every player gets the same episodes for the same `stream`."""
+        play_batch = partial(_play_batch, player, min(max_steps or self.max_steps, self.max_steps))
+        play, behavior = partial(self._play, play_batch, stream, episodes, player.one_at_a_time), self._behavior
         with one_blas_thread():
             played, dropped, size = play(in_order=not behavior.is_reproducible)
             batches = [{each.identity for each in played[i : i + size]} for i in range(0, episodes, size)]
@@ -186,9 +140,15 @@ class Evaluator:
                 self._behavior = replace(behavior, episodes="by step")
                 self.close()
                 played, dropped, _ = play(in_order=True)
-        returns, lengths, cut_off, _, identities = zip(*played, strict=True)
+        returns, lengths, cut_off, _, identities, metrics = zip(*played, strict=True)
         repeats = 0 if behavior.episodes == "seeded" else _count_repeats(identities, behavior.episodes == "noisy")
-        return Evaluation(returns, lengths, sum(cut_off), repeats, dropped)
+        names = dict.fromkeys([*self._factory.reductions, *(n for each in metrics for n in self._names.select(each))])
+        columns = {name: tuple(each.get(name) for each in metrics) for name in names}
+        split = self._inspection.split
+        is_held_out = split != "train" and self._inspection.fingerprint.data_files
+        return Evaluation(
+            returns, lengths, sum(cut_off), repeats, dropped, columns, split, identities if is_held_out else ()
+        )
 
     def _play(
         self, play_batch: Callable[..., list[_Episode]], stream: Stream, episodes: int, singly: bool, in_order: bool
@@ -234,7 +194,7 @@ class Evaluator:
         elif in_order or behavior.copies == "one per process":
             count = min(count, factory.settings.workers or 1)
         build_seed = seeds.key(self._seed, Stream.BUILDING, "evaluation")
-        build = partial(make_vector_env, factory, self._interface, seed=build_seed, alone=True)
+        build = partial(make_vector_env, factory, self.interface, seed=build_seed, alone=True)
         if not in_order and behavior.copies == "independent":
             if self._open_envs is None or self._open_count < count:
                 self.close()
@@ -251,7 +211,7 @@ class Evaluator:
         first_episode = {
             Stream.SCORED_EPISODES: settings.selection_episodes,
             Stream.GATE_EPISODES: settings.selection_episodes + settings.episodes,
-        }.get(stream, 0) * (in_order and not factory.is_instance)
+        }.get(stream, 0) * (in_order and not factory.is_instance and self._inspection.split != "test")
         with closing(build(count)) as envs:
             if in_order and can_skip_by_reset:
                 yield SequentialEpisodes(envs, count, first_episode), count, 0
@@ -278,14 +238,14 @@ def _count_repeats(identities: Sequence[int], is_noisy: bool) -> int:
 
 
 def _play_batch(
-    act: Act, internals: Columns, max_steps: int, envs: VectorEnv, numbers: dict[int, int], reset_seeds: list[int]
+    player: Player, max_steps: int, envs: VectorEnv, numbers: dict[int, int], reset_seeds: list[int]
 ) -> list[_Episode]:
     """Play one episode in each of some env slots. `numbers` maps each slot to its episode's number, for messages."""
     slots, size = list(numbers), len(numbers)
     running = np.arange(size)
     returns, lengths, failures = np.zeros(size), np.zeros(size, np.int64), np.zeros(size, bool)
-    internals = {name: np.repeat(value[None], size, 0) for name, value in internals.items()}
     observations = envs.reset(slots, reset_seeds)
+    act, internals = player.start(envs, slots, reset_seeds)
     first_and_last = [[_bytes(observations, row)] for row in running]
     for step in range(max_steps):
         if fault := first_fault(*observations):
@@ -306,8 +266,11 @@ def _play_batch(
             observations, internals = observations.rows(~done), row_of(internals, ~done)
             if not slots:
                 break
-    rows = zip(returns.tolist(), lengths.tolist(), failures.tolist(), first_and_last, strict=True)
-    return [_Episode(total, n, len(ends) == 1, failed, hash((total, n, *ends))) for total, n, failed, ends in rows]
+    metrics = envs.episode_metrics(list(numbers))
+    rows = zip(returns.tolist(), lengths.tolist(), failures.tolist(), first_and_last, metrics, strict=True)
+    return [
+        _Episode(total, n, len(ends) == 1, failed, hash((total, n, *ends)), own) for total, n, failed, ends, own in rows
+    ]
 
 
 def _bytes(observations: Observations, row: Any) -> bytes:

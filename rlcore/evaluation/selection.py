@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -10,9 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlcore.collectors.base import MetricTable
-from rlcore.envs import Inspection
+from rlcore.collectors.host import HostCollector
+from rlcore.config.metrics import MetricSettings
+from rlcore.envs.splits import Splits
 from rlcore.envs.vector import VectorEnv
-from rlcore.evaluation.episodes import Evaluation, Evaluator
+from rlcore.evaluation.episodes import Evaluator
+from rlcore.evaluation.result import Evaluation
 from rlcore.policy import Policy
 from rlcore.progress import EPISODE_SUMS
 from rlcore.seeds import Stream
@@ -42,6 +45,9 @@ class Selection:
     train_return: float | None = None
     train_length: float | None = None
     """The mean return and length of training episodes, from the latest round in which any ended."""
+    best_safety: int = 2
+    """The best policy's `safety` on the selection episodes."""
+    evaluations_without_gain: int = 0
 
     def after_round(self) -> "Selection":
         count, total, length = self.sums
@@ -66,11 +72,26 @@ def allowance(steps_left: int, rounds_left: int, length: float, max_episodes: in
     return Allowance(episodes, steps_left // min(rounds_left, 2) // episodes)
 
 
-def is_as_good(result: Evaluation, best_returns: tuple[float, ...], best_return: float) -> bool:
+def safety(result: Evaluation, declared: Mapping[str, MetricSettings]) -> int:
+    """0 if a limit is broken, 1 if a mean is less than a standard error away from its limit, and otherwise 2.
+
+    Choosing the highest return that only just keeps a limit would often deliver a policy that breaks it on new data.
+    """
+    if not result.keeps_limits(declared):
+        return 0
+    for name, metric in declared.items():
+        if metric.has_limit and len(set(values := result.values(name))) > 1:
+            error = float(np.std(values, ddof=1)) / math.sqrt(len(values))
+            if not all(metric.allows(result.metrics[name] + side * error) for side in (-1, 1)):
+                return 1
+    return 2
+
+
+def gain(result: Evaluation, best_returns: tuple[float, ...], best_return: float) -> float:
     """Compare on the episodes that both policies have played. Format version 1 may have stored only the best mean."""
     if not (shared := min(len(result.distinct_returns), len(best_returns))):
-        return result.mean >= best_return
-    return bool(np.mean(result.distinct_returns[:shared]) >= np.mean(best_returns[:shared]))
+        return result.mean - best_return
+    return float(np.mean(result.distinct_returns[:shared]) - np.mean(best_returns[:shared]))
 
 
 @dataclass
@@ -84,17 +105,27 @@ class History:
 
 
 class PolicySelector:
-    """Policies are compared on the selection episodes, and the best one is scored on other episodes."""
+    """Policies are compared on the validation environment, and the best one is scored on the test environment.
 
-    def __init__(self, core: TrainingCore, inspection: Inspection, lend_envs: Callable[[], VectorEnv | None]) -> None:
-        self._core, self._inspection, self._settings = core, inspection, core.settings.evaluation
+    The limits of `metrics` come first, as `safety` ranks them. Among equally safe policies, the return decides.
+    """
+
+    def __init__(self, core: TrainingCore, splits: Splits) -> None:
+        self._core, self._splits, self._settings = core, splits, core.settings.evaluation
         self._actor, self._closed = core.algorithm.actor, False
         if self._settings.sample:
             self._actor = self.policy().sampling().actor
-        self._evaluator = Evaluator(inspection, core.interface, self._settings, core.settings.training.seed, lend_envs)
+        self._evaluator = Evaluator(splits.selection, self._settings, self._training_env)
         self.history, self.best = History(), NamedArrays()
         self.best_is_stale = False
         """Whether the environment may have changed since the best policy was evaluated."""
+
+    @property
+    def is_out_of_patience(self) -> bool:
+        return self.history.selection.evaluations_without_gain >= (self._core.settings.training.patience or math.inf)
+
+    def renew_patience(self) -> None:
+        self._update_selection(evaluations_without_gain=0)
 
     def policy(self) -> Policy:
         return Policy(self._core.interface, self._actor, self._core.arrays(self._actor.shapes))
@@ -137,7 +168,14 @@ class PolicySelector:
         return None
 
     def score(self) -> Evaluation:
-        score = self._play(self.best_policy(), Stream.SCORED_EPISODES, self._settings.episodes)
+        policy, episodes = self.best_policy(), self._settings.episodes
+        if self._core.settings.scoring_split == self._splits.selection.split:
+            score = self._play(policy, Stream.SCORED_EPISODES, episodes)
+        else:
+            self._evaluator.close()
+            self._release_training_env()
+            with closing(Evaluator(self._splits.scoring, self._settings)) as evaluator:
+                score = evaluator.play(policy, Stream.SCORED_EPISODES, episodes)
         self._warn_if_sampling_is_better(score)
         return score
 
@@ -147,7 +185,8 @@ class PolicySelector:
             episodes = len(self.history.selection.best_returns) or self._settings.selection_episodes
             result = self._play(self.best_policy(), Stream.SELECTION_EPISODES, episodes)
             self.history.best_return = result.mean
-            self._update_selection(best_returns=result.distinct_returns)
+            level = safety(result, self._core.settings.metrics)
+            self._update_selection(best_returns=result.distinct_returns, best_safety=level)
         self.best_is_stale = False
 
     def _begin_evaluation(self) -> None:
@@ -157,9 +196,15 @@ class PolicySelector:
         self.history.selection = self.history.selection.after_round()
 
     def _keep_if_best(self, result: Evaluation) -> None:
-        best_return = self.history.best_return
-        if best_return is None or is_as_good(result, self.history.selection.best_returns, best_return):
+        best_return, so_far = self.history.best_return, self.history.selection
+        level = safety(result, self._core.settings.metrics)
+        lead = (1, 0.0)
+        if best_return is not None:
+            lead = level - so_far.best_safety, gain(result, so_far.best_returns, best_return)
+        self._update_selection(evaluations_without_gain=0 if lead > (0, 0) else so_far.evaluations_without_gain + 1)
+        if lead >= (0, 0):
             self._keep(result)
+            self._update_selection(best_safety=level)
 
     def _keep(self, result: Evaluation | None) -> None:
         self.best = self._core.learned()
@@ -173,26 +218,41 @@ class PolicySelector:
     def _warn_if_sampling_is_better(self, score: Evaluation) -> None:
         """Training samples its actions, and scoring does not. That may be why training earned more than the score."""
         settings, so_far = self._settings, self.history.selection.after_round()
+        if score.split != "train":  # Only the selection episodes can be compared, as the others are on other data.
+            score = Evaluation(so_far.best_returns or (math.inf,), (), split=score.split)
         threshold = score.interval[1] if len(score.distinct_returns) > 1 else score.mean
         if self._actor.samples or not self._actor.is_stochastic or so_far.train_return is None:
             return
         share, episodes = settings.selection_share, max(settings.selection_episodes, 2)
         left = share * self._core.settings.training.steps - so_far.steps if share else episodes * settings.max_steps
         episodes = min(episodes, int(left / max(so_far.train_length or 1, 1)))
-        if so_far.train_return > threshold and episodes > 1:
+        if (so_far.train_return > threshold or score.split != "train") and episodes > 1 and threshold < math.inf:
             sampled = self._play_within(self.best_policy().sampling(), episodes, int(left // episodes))
             if not sampled.cut_off and sampled.interval[0] > threshold:
                 logger.warning(
                     f"This policy does clearly better when it samples its actions: it earns {sampled.mean:.4g} on the "
-                    f"selection episodes, against a score of {score.mean:.4g}. Set evaluation.sample to true."
+                    f"selection episodes, against {score.mean:.4g}. Set evaluation.sample to true."
                 )
 
     def _play(self, policy: Policy, stream: Stream, episodes: int, max_steps: int | None = None) -> Evaluation:
         if not self._closed:
             return self._evaluator.play(policy, stream, episodes, max_steps)
-        seed = self._core.settings.training.seed
-        with closing(Evaluator(self._inspection, self._core.interface, self._settings, seed)) as own:
+        with closing(Evaluator(self._splits.selection, self._settings)) as own:
             return own.play(policy, stream, episodes, max_steps)
+
+    def _training_env(self) -> VectorEnv | None:
+        """Asked for if only one copy can exist. The training copy is lent, or closed to make way for another split."""
+        collector = self._core.collector
+        if isinstance(collector, HostCollector) and self._splits.selection.split == "train":
+            return collector.lend_envs()
+        self._release_training_env()
+        return None
+
+    def _release_training_env(self) -> None:
+        collector, training = self._core.collector, self._splits.training
+        is_single = training.behavior.copies == "only one" and not training.factory.is_instance
+        if is_single and isinstance(collector, HostCollector):
+            collector.release_envs()
 
     def _play_within(self, policy: Policy, episodes: int, max_steps: int) -> Evaluation:
         """Selection episodes that count towards `evaluation.selection_share`."""

@@ -12,7 +12,7 @@ from PIL import Image
 from rlcore import seeds
 from rlcore.config import EnvironmentSettings
 from rlcore.envs import Source, factory_for
-from rlcore.envs.copies import SandboxedEnv
+from rlcore.envs.sandboxed import SandboxedEnv
 from rlcore.envs.vector import SyncVectorEnv
 from rlcore.errors import InputError
 from rlcore.evaluation.episodes import fitting_interface

@@ -72,11 +72,12 @@ def follow(value: Any, path: Path) -> Any:
     return value
 
 
-def flattened(nested: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
-    """The leaves of nested mappings, by their keys joined with `/`."""
+def flattened(nested: Mapping[Any, Any], prefix: str = "", separator: str = "/") -> dict[str, Any]:
+    """The leaves of nested mappings, by their keys joined with `separator`."""
     flat: dict[str, Any] = {}
     for key, value in nested.items():
-        flat |= flattened(value, f"{prefix}{key}/") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+        name = f"{prefix}{key}"
+        flat |= flattened(value, name + separator, separator) if isinstance(value, Mapping) else {name: value}
     return flat
 
 

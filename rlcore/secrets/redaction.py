@@ -13,7 +13,7 @@ _SECRET_NAME = (
     r"|(?:db|user|admin|login)[_-]?pass|(?:api|app|access|private|secret|licen[cs]e)[_-]?keys?)(?![a-z])"
 )
 _HARMLESS_NAME = r"[_-](?:file|path|dir|folder|mode|type)$|(?:pad|eos|bos|unk|sep|cls|mask)_token"
-_GENERATED_KEY = re.compile(r"(?=(?:.*\d){3})(?=.*[a-zA-Z])[\w+=-]{20,}")
+GENERATED_KEY = re.compile(r"(?=(?:.*\d){3})(?=.*[a-zA-Z])[\w+=-]{20,}")
 _URI_PASSWORD = re.compile(r"(://(?!\$\{)[^\s:/@]*:|://\$\{[\w:.]+\}:)[^\s/]+(?=@)")
 _URI_TOKEN = re.compile(r"(https?://)(?:\$\{[\w:.]+\}|[^\s:/@]+)(?=@)")
 _ASSIGNMENT = re.compile(
@@ -25,7 +25,7 @@ _IN_BRACES = re.compile(
     re.IGNORECASE,
 )
 _OVERRIDE = re.compile(
-    rf"^(\s*environment\.[^=]{{0,200}}{_SECRET_NAME}[^=\s]{{0,200}}\s*=).+", re.IGNORECASE | re.DOTALL
+    rf"^(\s*(?:environment|evaluation)\.[^=]{{0,200}}{_SECRET_NAME}[^=\s]{{0,200}}\s*=).+", re.IGNORECASE | re.DOTALL
 )
 _PATTERNS = _OVERRIDE, _URI_PASSWORD, _URI_TOKEN, _ASSIGNMENT, _IN_BRACES
 _MIN_SECRET_LENGTH = 6
@@ -38,7 +38,7 @@ def is_secret(key: str, value: Any) -> bool:
     """Whether a setting looks like a secret. Ordinary ones such as `token_dim: 16` or `sort_key: price` must not."""
     if isinstance(value, int | float):
         return isinstance(value, int) and value >= 1000 and bool(re.search(f"{_SECRET_NAME}$", key, re.IGNORECASE))
-    is_key = isinstance(value, str) and key.lower().endswith("key") and _GENERATED_KEY.fullmatch(value)
+    is_key = isinstance(value, str) and key.lower().endswith("key") and GENERATED_KEY.fullmatch(value)
     has_secret_name = re.search(_SECRET_NAME, key, re.IGNORECASE) and not re.search(_HARMLESS_NAME, key, re.IGNORECASE)
     return bool(is_key or has_secret_name)
 

@@ -11,9 +11,9 @@ from rlcore.config.run import EnvironmentSettings
 from rlcore.envs import EnvFactory
 from rlcore.envs.adapters import apply_time_limit, is_tensorforce, read_execution, require_current_interface
 from rlcore.envs.arguments import agent_actions
-from rlcore.envs.copies import inspect_copy, mask_method
 from rlcore.envs.importing import import_code
 from rlcore.envs.loading import factory_for
+from rlcore.envs.sandboxed import inspect_copy, mask_method
 from rlcore.envs.spec_dicts import spec_dict
 from rlcore.errors import InputError
 from rlcore.policy import NUMPY

@@ -5,8 +5,8 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from rlcore.config import AgentSettings, Settings, changed, resolve
-from rlcore.envs import EnvFactory, Inspection, Source, inspect
+from rlcore.config import AgentSettings, EnvironmentSettings, Settings, changed, resolve
+from rlcore.envs import EnvFactory, Inspection, Source
 from rlcore.envs.loading import source_name, untrusted_id
 from rlcore.errors import CheckpointError, InputError
 from rlcore.policy import Folder
@@ -61,12 +61,6 @@ def effective(settings: S, factory: EnvFactory) -> S:
     )
 
 
-def inspect_run(settings: Settings, given: Any = None, driver: str = "host") -> Inspection:
-    """Inspect a run's environment. `given` is a class, a factory or an instance in place of its id."""
-    asks_for_one_copy = settings.environment.count == settings.evaluation.count == 1
-    return inspect(EnvFactory(settings.environment, given), driver, may_block=asks_for_one_copy)
-
-
 def adapted(settings: S, inspection: Inspection, is_new: bool) -> S:
     """Runs one copy where several would give a wrong result. In a new run, takes over the environment's normalisers."""
     behavior, environment = inspection.behavior, settings.environment
@@ -111,10 +105,16 @@ def trusted_settings(folder: Folder, saved: Settings, trust: bool) -> Settings:
         raise CheckpointError(
             f"{folder} names code to import, {saved.agent.code[0]}. Pass trust=True if it is your own."
         )
-    if variables := list(named_variables(saved.environment.arguments)):
+    if variables := list(named_variables([each.arguments for each in saved.environments.values()])):
         raise CheckpointError(
             f"{folder} names an environment variable to read, {variables[0]}. Pass trust=True if it is your own."
         )
+    splits = {split: own for split in ("validation", "test") if (own := getattr(saved.evaluation, split))}
+    for split, own in splits.items():
+        if named := untrusted_id(own.over(EnvironmentSettings(id="-"))):
+            raise CheckpointError(f"{folder} names code to import, {named}. Pass trust=True if it is your own.")
+        splits[split] = own.model_copy(update={"path": None, "working_folder": None})
+    saved = changed(saved, evaluation=splits)
     if saved.training.recorder:
         logger.warning(f"{folder} names a folder to record in. Nothing is recorded there unless you pass trust=True.")
     return changed(saved, environment={"path": None, "working_folder": None}, training={"recorder": None})

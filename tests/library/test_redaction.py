@@ -1,6 +1,7 @@
 import pytest
 
 from rlcore.secrets.redaction import redact, redact_error, redact_text, remember
+from rlcore.secrets.source_code import without_secrets
 
 pytestmark = pytest.mark.quick
 
@@ -44,3 +45,25 @@ def test_a_known_secret_is_hidden_in_any_message_and_in_an_errors_causes():
     error.__cause__ = FileNotFoundError(2, "No such file", "/keys/opensesame")
     redact_error(error)
     assert (str(error), str(error.__cause__)) == ("no ***", "[Errno 2] No such file: '/keys/***'")
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        'API_KEY = "hunter2"',
+        'self.password: str = "hunter2"',
+        'def connect(host="plant", *, token="hunter2"): ...',
+        'connect(host="plant", password="hunter2")',
+        'SETTINGS = {"host": "plant", "secret": b"hunter2"}',
+        'key = os.getenv("PLANT_API_KEY", "hunter2")',
+        'URL = "postgresql://plant:hunter2@db.invalid/x"',
+        'URL = f"https://{host}/prices?token=hunter2"',
+        'ftp.login("plant", "hunter2")',
+        "x = 1  # password: hunter2",
+    ],
+)
+def test_a_copy_of_source_code_has_no_secrets_and_is_otherwise_the_same(code):
+    rest = '\nLIMIT, name = 1000, "boiler"  # the token count\n'
+    cleaned = without_secrets(code + rest)
+    assert "hunter2" not in cleaned and cleaned.endswith(rest)
+    compile(cleaned, "copy", "exec")

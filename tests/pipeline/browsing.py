@@ -54,3 +54,13 @@ def find_the_promotion(printed, login, name, flow_run_id, version, screenshots):
         for text in ("@ champion", "verdict: promoted"):
             expect(row).to_contain_text(text)
         page.screenshot(path=screenshots / "mlflow.png")
+
+
+def read_the_evidence(url, login):
+    """The text of a page of evidence, and the cells of its tables by their row's first."""
+    with new_page(login) as page:
+        open_mlflow(page, url)
+        shown = page.frame_locator("iframe").locator("body")
+        expect(shown.get_by_role("heading", name="Worst episodes")).to_be_visible()
+        rows = [row.locator("th, td").all_inner_texts() for row in shown.get_by_role("row").all()]
+        return shown.inner_text(), {first: cells for first, *cells in reversed(rows)}

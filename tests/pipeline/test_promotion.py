@@ -149,7 +149,7 @@ def test_a_kill_after_any_write_leaves_a_history_that_agrees_with_the_alias(user
     register(user, "killed", (1, None), (2, None), (3, None))
     user.run("promote", "killed/2", "--force")
     seen = list(map(json.loads, user.python(KILLS).splitlines()))
-    assert [each[0] for each in seen] == [3] * 7 + [2] * 6
+    assert [each[0] for each in seen] == [3] * 8 + [2] * 6
     for wanted, writes, alias, recorded, verdict, shown in seen:
         assert alias == recorded and (alias == wanted) == (writes > 0)
         assert verdict == (shown if writes else "not carried out")

@@ -35,6 +35,6 @@ def test_the_wheel_holds_both_packages_with_their_data(tmp_path):
     with zipfile.ZipFile(tmp_path / f"rlcore-{rlcore.__version__}-py3-none-any.whl") as wheel:
         names = set(wheel.namelist())
     presets = {f"rlcore/presets/{file.name}" for file in ROOT.glob("rlcore/presets/*.yaml")}
-    assert names >= presets | {"rlcore/presets/ppo.yaml", "rlcore/py.typed", "flows/analysis/report.html"}
+    assert names >= presets | {"rlcore/presets/ppo.yaml", "rlcore/py.typed", "flows/analysis/templates/evidence.html"}
     assert "flows/operations/supervisord.conf" in names
     assert {name.split("/")[0] for name in names if ".dist-info/" not in name} == {"rlcore", "flows"}

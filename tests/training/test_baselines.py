@@ -22,7 +22,8 @@ class Echo(environments.Probe):
 
 def test_a_random_agent_scores_by_chance_and_repeats_by_seed():
     def scores(seed):
-        trainer = make_probe("Probe", "random", steps=3 * ROLLOUT, seed=seed, evaluation={"episodes": 100})
+        evaluation = {"episodes": 100, "seed": seed}
+        trainer = make_probe("Probe", "random", steps=3 * ROLLOUT, seed=seed, evaluation=evaluation)
         training = [report.metrics["train/return"] for report in reports(trainer)]
         assert trainer.score().returns == trainer.score().returns
         return training, trainer.score().returns

@@ -1,0 +1,15 @@
+"""Renders the HTML pages, which are self-contained and have no scripts. Users' text is escaped."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from flows.support.wording import number, span
+
+
+def render_page(template: str, **values: Any) -> str:
+    loader = PackageLoader("flows.analysis", "templates")
+    pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    pages.filters |= {"number": number, "span": span}
+    return pages.get_template(template).render(now=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"), **values)
