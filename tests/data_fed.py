@@ -87,6 +87,18 @@ class GlobalBoiler(Boiler):
         GlobalBoiler.price, GlobalBoiler.level = self.read(file)
 
 
+class LicensedBoiler(Boiler):
+    """Only one copy can exist on the machine."""
+
+    def __init__(self, file):
+        super().__init__(file)
+        self.licence = Path("licence").absolute()
+        self.licence.touch(exist_ok=False)
+
+    def close(self):
+        self.licence.unlink(missing_ok=True)
+
+
 def one_unit(observation):
     return 1
 

@@ -51,20 +51,22 @@ def log_evidence(store: Store, version: Version, evidence: Evidence) -> None:
     client.update_model_version(version.name, str(version.number), f"[Page of evidence]({link.removeprefix('/')})")
 
 
-def stored_evidence(store: Store, version: Version) -> Evidence | None:
-    """The evidence from the version's score. None for a version that was registered without any."""
-    if not store.has_artifact(run_id := _run_of(store, version), page_path(version, "json")):
+def stored_evidence(store: Store, version: Version, suffix: str = "json") -> Evidence | None:
+    """The evidence from the version's score, or with `gate.json` from its latest verdict. None if there is none."""
+    if not store.has_artifact(run_id := _run_of(store, version), page_path(version, suffix)):
         return None
     with tempfile.TemporaryDirectory() as folder:
-        file = Path(store.client.download_artifacts(run_id, page_path(version, "json"), folder))
+        file = Path(store.client.download_artifacts(run_id, page_path(version, suffix), folder))
         return TypeAdapter(Evidence).validate_python(json.loads(file.read_bytes()))
 
 
 def show_verdict(store: Store, version: Version, decision: Decision, evidence: Evidence | None = None) -> None:
     """Rewrite the page with a verdict, and with the gate's `evidence` if given. The decision holds without it."""
     try:
-        store.require_writable(store.client.get_run(_run_of(store, version)))
-        if evidence := evidence or stored_evidence(store, version):
+        store.require_writable(store.client.get_run(run_id := _run_of(store, version)))
+        if evidence:
+            store.client.log_text(run_id, json.dumps(asdict(evidence)), page_path(version, "gate.json"))
+        if evidence := evidence or stored_evidence(store, version, "gate.json") or stored_evidence(store, version):
             verdict = {"headline": _HEADLINES[decision.verdict], "why": decision.why, "promoted": decision.promoted}
             _log_page(store, version, evidence, **verdict, changes=decision.changes)
     except Exception as error:

@@ -20,6 +20,7 @@ from rlcore.envs.importing import file_version
 from rlcore.envs.sandboxed import SandboxedEnv
 from rlcore.envs.source_files import SourceFile, defining_file, is_installed, names_in, read_with_imports, user_file
 from rlcore.envs.wrappers import wrapper_chain
+from rlcore.home import home
 from rlcore.secrets.redaction import redact
 from rlcore.secrets.store import named_variables
 
@@ -157,9 +158,10 @@ def _with_similar_files(files: Iterable[Path], code_folders: set[Path]) -> set[P
 
 
 def _is_data(path: Path) -> bool:
-    """Hidden files such as `.env` hold settings and secrets, so they do not count as data."""
+    """Hidden files such as `.env` hold settings and secrets, so they are no data. Nor are the home's secrets."""
     with suppress(OSError):
-        return path.is_file() and not path.name.startswith(".") and not is_installed(path)
+        is_secret = path.name.startswith(".") or path.parent == (home() / "secrets").resolve()
+        return path.is_file() and not is_secret and not is_installed(path)
     return False
 
 

@@ -5,11 +5,12 @@ import math
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlcore.collectors.base import MetricTable
+from rlcore.collectors.base import Collector, MetricTable
 from rlcore.collectors.host import HostCollector
 from rlcore.config.metrics import MetricSettings
 from rlcore.envs.splits import Splits
@@ -94,6 +95,20 @@ def gain(result: Evaluation, best_returns: tuple[float, ...], best_return: float
     return float(np.mean(result.distinct_returns[:shared]) - np.mean(best_returns[:shared]))
 
 
+def _training_env(collector: Collector, splits: Splits) -> VectorEnv | None:
+    """Asked for if only one copy can exist. The training copy is lent, or closed to make way for another split."""
+    if isinstance(collector, HostCollector) and splits.selection.split == "train":
+        return collector.lend_envs()
+    _release_training_env(collector, splits)
+    return None
+
+
+def _release_training_env(collector: Collector, splits: Splits) -> None:
+    is_single = splits.training.behavior.copies == "only one" and not splits.training.factory.is_instance
+    if is_single and isinstance(collector, HostCollector):
+        collector.release_envs()
+
+
 @dataclass
 class History:
     """What a checkpoint keeps of the evaluations so far."""
@@ -115,7 +130,7 @@ class PolicySelector:
         self._actor, self._closed = core.algorithm.actor, False
         if self._settings.sample:
             self._actor = self.policy().sampling().actor
-        self._evaluator = Evaluator(splits.selection, self._settings, self._training_env)
+        self._evaluator = Evaluator(splits.selection, self._settings, partial(_training_env, core.collector, splits))
         self.history, self.best = History(), NamedArrays()
         self.best_is_stale = False
         """Whether the environment may have changed since the best policy was evaluated."""
@@ -173,7 +188,7 @@ class PolicySelector:
             score = self._play(policy, Stream.SCORED_EPISODES, episodes)
         else:
             self._evaluator.close()
-            self._release_training_env()
+            _release_training_env(self._core.collector, self._splits)
             with closing(Evaluator(self._splits.scoring, self._settings)) as evaluator:
                 score = evaluator.play(policy, Stream.SCORED_EPISODES, episodes)
         self._warn_if_sampling_is_better(score)
@@ -239,20 +254,6 @@ class PolicySelector:
             return self._evaluator.play(policy, stream, episodes, max_steps)
         with closing(Evaluator(self._splits.selection, self._settings)) as own:
             return own.play(policy, stream, episodes, max_steps)
-
-    def _training_env(self) -> VectorEnv | None:
-        """Asked for if only one copy can exist. The training copy is lent, or closed to make way for another split."""
-        collector = self._core.collector
-        if isinstance(collector, HostCollector) and self._splits.selection.split == "train":
-            return collector.lend_envs()
-        self._release_training_env()
-        return None
-
-    def _release_training_env(self) -> None:
-        collector, training = self._core.collector, self._splits.training
-        is_single = training.behavior.copies == "only one" and not training.factory.is_instance
-        if is_single and isinstance(collector, HostCollector):
-            collector.release_envs()
 
     def _play_within(self, policy: Policy, episodes: int, max_steps: int) -> Evaluation:
         """Selection episodes that count towards `evaluation.selection_share`."""

@@ -77,6 +77,7 @@ def test_a_run_records_its_figures_its_data_and_its_code_without_secrets(user):
     assert gains == {RULE: pytest.approx(12), "random": pytest.approx(6, abs=4), "constant": pytest.approx(-12)}
     assert result["baselines"][RULE]["difference_interval"] == pytest.approx([12, 12]), "paired, so the noise cancels"
     again = user.run("evaluate", "recorded", "--json").json
+    assert again["changes"] is None
     assert all(again[key] == result[key] for key in ("return_mean", "split", "metrics", "baselines", "limits_met"))
 
     run = user.mlflow.get_run(result["run_id"])
@@ -94,7 +95,7 @@ def test_a_run_records_its_figures_its_data_and_its_code_without_secrets(user):
 def test_limits_decide_promotions_the_monitor_and_comparisons(user):
     assert train(user, "boiler", 1)["champion_uri"] is None, "it only equals the rule"
     assert train(user, "boiler", 2, "--seeds", 3)["runs"][0]["champion_uri"]
-    greedy = train(user, "boiler", 3, *options("metrics.smoke.at_most=null", "baselines=null"))
+    greedy = train(user, "boiler", 3, *options("metrics.smoke.at_most=null", f"baselines.{RULE}=null"))
     refused = user.run("promote", greedy["model_uri"], "--json").json
     assert refused["challenger_return"] > refused["champion_return"] and "breaks a limit: smoke is 4" in refused["why"]
     assert (refused["promoted"], refused["limits_met"], refused["metrics"]["smoke"]) == (False, False, 4)
@@ -112,7 +113,7 @@ def test_limits_decide_promotions_the_monitor_and_comparisons(user):
 
 
 def test_a_champion_that_breaks_a_limit_on_todays_data_gives_way_to_one_that_earns_less(user):
-    train(user, "aging", 2, *options("baselines=null"))
+    train(user, "aging", 2, *options(f"baselines.{RULE}=null"))
     assert not user.run("monitor", "aging", "--json").json["shifted"]
     (user.project / "new.txt").write_text("3 1")
     watched = user.run("monitor", "aging", "--json").json

@@ -36,8 +36,8 @@ def kwargs(**values):
 
 def test_a_shared_simulator_gets_a_process_for_each_copy(user):
     trained = train(user, "habits.py:SharedWorld", *LEARNING)
-    assert trained.json["return_mean"] == 7 and trained.stderr.count("so each gets its own") == 1
-    assert "so each gets its own" in user.run("check", "habits.py:SharedWorld", "--episodes", 1).stdout
+    assert trained.json["return_mean"] == 7 and trained.stderr.count("so each runs in its own process") == 1
+    assert "so each runs in its own process" in user.run("check", "habits.py:SharedWorld", "--episodes", 1).stdout
 
 
 def test_repeated_days_count_once_in_the_score_and_in_the_gate(user):

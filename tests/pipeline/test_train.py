@@ -49,7 +49,7 @@ def test_prefect_has_every_task_run_in_order(first_runs):
         flow_run,
     )
     rounds = [f"{task} {steps}" for steps in (512, 1024) for task in ("train to", "evaluate at", "checkpoint at")]
-    names = ["set up environment", *rounds, "score", "register", "find champion", "log pictures"]
+    names = ["set up environment", *rounds, "score", "play baselines", "register", "find champion", "log pictures"]
     assert tasks == [(name, "COMPLETED") for name in names]
 
 
@@ -123,6 +123,7 @@ def test_video_and_system_metrics_can_be_turned_off(first_runs):
     client, run_id = first_runs.user.mlflow, re.search(r"run (\w{32})", first_runs.rival.stderr)[1]
     assert {file.path for file in client.list_artifacts(run_id)} == {
         "checkpoint",
+        "evidence",
         "experiment.yaml",
         "fingerprint.json",
         "learning_curve.png",

@@ -34,9 +34,7 @@ def test_the_tutorial_leads_from_an_environment_to_a_served_champion_and_back(ne
     printed = (tmp_path / "printed").read_text()
 
     assert len(re.findall(r"^Score .* on the test environment", printed, re.MULTILINE)) == 3
-    assert re.search(
-        r"thermostat.*\n.*\n return.*\n policy minus it.*\n +its interval.*\n energy_kwh.*\n cold_", printed
-    )
+    assert re.search(r"\n policy minus it.*\n +its interval.*\n energy_kwh.*\n cold_hours", printed)
     assert re.search(r"Verdict +refused. It breaks a limit: cold_hours is 4", printed)
     assert re.search(r"Verdict: winner\. .* is the only group that keeps the limits", printed)
     assert re.search(r"monitor/heating +0 5 \* \* \* \(Europe/Paris\)", printed)
@@ -48,16 +46,9 @@ def test_the_tutorial_leads_from_an_environment_to_a_served_champion_and_back(ne
     assert "does not clearly beat thermostat" in weak["why"]
     assert cold["challenger_return"] > good["challenger_return"] and (cold["limits_met"], good["limits_met"]) == (0, 1)
 
-    assert (
-        "heating, version 6" in text and "has been rolled back" in text and "episodes of the test environment" in text
-    )
-    assert [each.splitlines()[0] for each in rows[""]] == [
-        "This version",
-        "The champion",
-        "thermostat",
-        "random",
-        "constant",
-    ]
+    assert "heating, version 6" in text and "has been rolled back" in text and "100 episodes of the test" in text
+    columns = [each.splitlines()[0] for each in rows[""]]
+    assert columns == ["This version", "The champion", "thermostat", "random", "constant"]
     gain = [float(each) for each in re.split(r"\n| to ", rows["This version's gain over it"][2])]
     thermostat = retrained["baselines"]["thermostat"]
     assert gain == pytest.approx([thermostat["difference"], *thermostat["difference_interval"]], rel=0.01)

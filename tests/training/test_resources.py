@@ -58,7 +58,7 @@ def test_a_dropped_trainer_frees_its_replay_memory_though_its_program_is_kept():
     gc.disable()  # a sweep cannot wait for the collector, which does not know how large a memory is
     try:
         for _ in range(8):
-            assert [variable() for variable in train_and_drop()] == [None] * 6
+            assert [variable() is None for variable in train_and_drop()] == [True] * 6
         assert psutil.Process().memory_info().rss - resident < 250 * MEGABYTE, "each of the eight takes 68 MB"
     finally:
         gc.enable()

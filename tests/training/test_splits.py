@@ -23,10 +23,10 @@ def boiler(environment=data_fed.Boiler, evaluation=SPLITS, **sections):
     return rlcore.Trainer(environment, "constant", 40, action_values=1, rollout_steps=8, settings=settings)
 
 
-@pytest.mark.parametrize("environment", [data_fed.Boiler, data_fed.GlobalBoiler, data_fed.CachingBoiler])
-def test_each_environment_plays_its_own_data_also_if_they_share_a_global_variable(environment, monkeypatch):
+@pytest.mark.parametrize("environment", ["Boiler", "GlobalBoiler", "CachingBoiler", "LicensedBoiler"])
+def test_each_environment_plays_its_own_data_whatever_they_share(environment, monkeypatch):
     monkeypatch.setattr(data_fed.CachingBoiler, "cache", None)
-    with boiler(environment) as trainer:
+    with boiler(getattr(data_fed, environment)) as trainer:
         validation = trainer.evaluate()
         training = reports(trainer)[-1].metrics["train/return"]
         score = trainer.score()
