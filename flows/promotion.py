@@ -61,8 +61,8 @@ def _decide(
 ) -> tuple[Decision, Evidence | None]:
     settings, inspect = experiment.promotion, cache(partial(inspect_for_scoring, experiment))
     episodes, evidence = Episodes.fresh(experiment, settings.episodes, number), None
-    old = play_version(champion, episodes, inspect) if champion else "there is none"
-    new = unfit or play_version(challenger, episodes, inspect)
+    play = partial(play_version, play=lambda policy: episodes.play(policy, inspect()))
+    old, new = play(champion) if champion else "there is none", unfit or play(challenger)
     if isinstance(new, str):
         result = GateResult(False, unfit or f"The challenger cannot play: {new}")
     else:

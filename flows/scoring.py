@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from typing import Self
 
@@ -56,10 +56,10 @@ def load_baseline(experiment: Experiment, name: str) -> tuple[str, Baseline]:
         raise InputError(f"baselines.{name} is no file.py:function or module:function, and {error}") from None
 
 
-def play_version(version: Version, episodes: Episodes, inspect: Callable[[], Inspection]) -> Evaluation | str:
+def play_version(version: Version, play: Callable[[Baseline], Evaluation]) -> Evaluation | str:
     """The version's returns, or the reason why it cannot play."""
     try:
-        score = episodes.play(fetch_policy(version.uri), inspect())
+        score = play(fetch_policy(version.uri))
         return score if math.isfinite(score.std) else "its returns are not finite"
     except RlcoreError as error:
         return redact_text(str(error))[:500]
@@ -72,10 +72,14 @@ def gather_evidence(
     episodes: Episodes,
     champion: tuple[Version, Evaluation | str] | None = None,
     confidence: float = 0.95,
+    built: Evaluator | None = None,
 ) -> Evidence:
-    """Let the baselines play the `episodes` of a policy's `score`. The `champion` has played them already."""
+    """Let the baselines play the `episodes` of a policy's `score`. The `champion` has played them already.
+
+    `built` is an evaluator of that environment, whose copies then need not be built again.
+    """
     played: dict[str, Played] = {}
-    with closing(Evaluator(inspection, episodes.settings)) as evaluator:
+    with nullcontext(built) if built else closing(Evaluator(inspection, episodes.settings)) as evaluator:
         for name, description in experiment.baselines.items():
             try:
                 description, baseline = load_baseline(experiment, name)

@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -27,6 +28,7 @@ from rlcore.envs.folders import locate_run
 from rlcore.envs.splits import Splits
 from rlcore.errors import InputError
 from rlcore.evaluation.baselines import Baseline, require_playable
+from rlcore.evaluation.episodes import Evaluator
 from rlcore.evaluation.result import Evaluation
 from rlcore.evaluation.selection import History, PolicySelector
 from rlcore.policy import Policy
@@ -303,6 +305,10 @@ class Trainer:
     def score(self) -> Evaluation:
         """The best policy on the test environment, or without one on episodes that neither trained nor chose it."""
         return self._selector.score()
+
+    def scoring(self) -> AbstractContextManager[Evaluator]:
+        """An evaluator with which others can play the episodes of the score."""
+        return self._selector.scoring()
 
     def save_best(self, folder: Folder) -> None:
         """Write what had been learned at the best evaluation, for `warm_start`."""

@@ -53,7 +53,9 @@ def play_baselines(job: Job, score: Evaluation) -> Evidence:
     experiment, inspection, store = job.experiment, job.trainer.splits.scoring, job.run.store
     episodes, find = Episodes.of_score(experiment), partial(champion_of, store, model_name(experiment.name))
     champion = retry_through_outage(partial(if_exists, find), job.scope.stop.is_set)
-    played = (champion, play_version(champion, episodes, lambda: inspection)) if champion else None
-    evidence = gather_evidence(score, experiment, inspection, episodes, played)
+    with job.trainer.scoring() as evaluator:
+        play = partial(evaluator.play, stream=episodes.stream, episodes=episodes.count)
+        played = (champion, play_version(champion, play)) if champion else None
+        evidence = gather_evidence(score, experiment, inspection, episodes, played, built=evaluator)
     job.run.log_metrics(baseline_metrics(evidence), job.trainer.steps)
     return evidence

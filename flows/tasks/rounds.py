@@ -115,8 +115,8 @@ def score_and_register(job: Job, alone: bool) -> TrainingResult | None:
     recording = None if is_single else start_recording(job)
     try:
         score = score_best(job)
-        trainer.close()
         evidence = play_baselines(job, score)
+        trainer.close()
     except TrainingError:
         if not stop.is_set():
             raise

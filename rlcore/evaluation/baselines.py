@@ -10,7 +10,7 @@ from rlcore.config import Settings
 from rlcore.envs import Inspection
 from rlcore.errors import InputError, RlcoreError, TrainingError
 from rlcore.evaluation.episodes import Evaluator
-from rlcore.evaluation.players import constant_players, random_player
+from rlcore.evaluation.players import Player, constant_players, random_player
 from rlcore.evaluation.result import Evaluation
 from rlcore.policy import Policy
 from rlcore.seeds import Stream
@@ -19,35 +19,42 @@ Baseline = Policy | str | Callable[..., Any]
 """A policy, or what `controller_player` takes."""
 
 CONSTANT_LEVELS = 11
-_CHEAP_STEPS = 10_000
-"""So many steps cost too little to be worth saving."""
-_MIN_EPISODES, _MIN_MAX_STEPS = 20, 1000
+_REFERENCE_STEPS = 5000
+"""About the most steps that random actions play, and the best constant one."""
+_MIN_EPISODES, _MIN_MAX_STEPS = 3, 1000
 _TRIAL_EPISODES, _TRIAL_STEPS = 2, 2000
 
 
 def play_references(evaluator: Evaluator, stream: Stream, score: Evaluation) -> dict[str, tuple[str, Evaluation]]:
     """`random` and `constant` on the episodes of `score`, each with a description of its actions.
 
-    They are only shown, so their cost is kept near that of the score. They may never end an episode, and are cut off
+    They are only shown, so they play fewer episodes if those are long. They may never end an episode, and are cut off
     at twice the policy's longest. One that makes the environment fail is left out.
     """
-    length, interface = fmean(score.lengths), evaluator.interface
-    episodes = min(len(score.returns), max(_MIN_EPISODES, int(2 * _CHEAP_STEPS / length)))
+    total, length, interface = len(score.returns), fmean(score.lengths), evaluator.interface
     max_steps = min(evaluator.max_steps, max(_MIN_MAX_STEPS, 2 * max(score.lengths)))
     play, found = partial(evaluator.play_player, stream=stream, max_steps=max_steps), {}
+
+    def affordable(player: Player, length: float) -> Evaluation:
+        """`length` is a guess. If the episodes turn out short, it plays them all."""
+        result = play(player, episodes=min(total, max(_MIN_EPISODES, int(_REFERENCE_STEPS / length))))
+        is_cheap = len(result.returns) < total <= _REFERENCE_STEPS / fmean(result.lengths)
+        return play(player, episodes=total) if is_cheap else result
+
     with suppress(RlcoreError):
-        found["random"] = "random actions", play(random_player(interface), episodes=episodes)
+        found["random"] = "random actions", affordable(random_player(interface), length)
+        length = fmean(found["random"][1].lengths)
 
     players, tried = constant_players(interface, CONSTANT_LEVELS), {}
-    each = min(episodes, max(1, int(max(episodes, _CHEAP_STEPS / length) / len(players))))
+    each = min(total, max(1, int(_REFERENCE_STEPS / length / len(players))))
     for name, player in players.items():
         with suppress(RlcoreError):
             tried[name] = play(player, episodes=each)
     if tried:
-        best = max(tried, key=lambda name: tried[name].mean)
+        name, best = max(tried.items(), key=lambda pair: pair[1].mean)
         with suppress(RlcoreError):
-            result = tried[best] if each == episodes else play(players[best], episodes=episodes)
-            found["constant"] = f"always {best}", result
+            is_enough = each == total or (each >= _MIN_EPISODES and total * fmean(best.lengths) > _REFERENCE_STEPS)
+            found["constant"] = f"always {name}", best if is_enough else affordable(players[name], fmean(best.lengths))
     return found
 
 

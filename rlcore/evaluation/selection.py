@@ -2,8 +2,8 @@
 
 import logging
 import math
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -182,15 +182,21 @@ class PolicySelector:
             self._keep(None)
         return None
 
-    def score(self) -> Evaluation:
-        policy, episodes = self.best_policy(), self._settings.episodes
-        if self._core.settings.scoring_split == self._splits.selection.split:
-            score = self._play(policy, Stream.SCORED_EPISODES, episodes)
-        else:
-            self._evaluator.close()
+    @contextmanager
+    def scoring(self) -> Iterator[Evaluator]:
+        """An evaluator of the environment that gives the score. If possible, it is the one whose copies are built."""
+        if self._core.settings.scoring_split == self._splits.selection.split and not self._closed:
+            yield self._evaluator
+            return
+        self._evaluator.close()
+        if not self._closed:
             _release_training_env(self._core.collector, self._splits)
-            with closing(Evaluator(self._splits.scoring, self._settings)) as evaluator:
-                score = evaluator.play(policy, Stream.SCORED_EPISODES, episodes)
+        with closing(Evaluator(self._splits.scoring, self._settings)) as evaluator:
+            yield evaluator
+
+    def score(self) -> Evaluation:
+        with self.scoring() as evaluator:
+            score = evaluator.play(self.best_policy(), Stream.SCORED_EPISODES, self._settings.episodes)
         self._warn_if_sampling_is_better(score)
         return score
 

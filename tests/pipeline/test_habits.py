@@ -125,7 +125,8 @@ def test_long_episodes_cost_few_steps_and_few_copies(user, tmp_path):
     options = "--agent", "random", "--steps", 5000, *kwargs(length=500)
     result = train(user, "habits.py:Counted", *options, HABITS_TALLY=str(tmp_path / "tally")).json
     tally = json.loads((tmp_path / "tally").read_text())
-    assert tally["copies"] <= 25 and tally["steps"] - 20 * 500 <= 1.5 * result["steps"] + 300
+    scored = 20 + 10 + 2 * 5  # the episodes of the policy, of random actions, and of the two constant ones
+    assert tally["copies"] <= 25 and tally["steps"] - scored * 500 <= 1.5 * result["steps"] + 300
 
 
 def test_relative_imports_and_paths_work_from_any_folder(user, tmp_path):
@@ -166,7 +167,8 @@ def test_after_an_edit_evaluate_resume_and_compare_say_what_changed(user, tmp_pa
     compared = user.run("compare", "Plant", "--json").json
     assert sorted(group["returns"] for group in compared["groups"]) == [[5], [5], [50]]
     new, old = compared["environments"]
-    assert new["changes"].endswith("tariff.txt has changed.") and (old["changes"], old["random_return"]) == (None, None)
+    assert new["changes"].endswith("tariff.txt has changed.") and old["changes"] is None
+    assert new["random_return"] < 10 and old["random_return"] > 50
     assert "tariff.txt has changed" in Path(compared["report"]).read_text()
     tags = [run.data.tags for run in runs_of(user, "Plant")]
     assert len({each["group"] for each in tags}) == 3 and len({each["fingerprint"] for each in tags}) == 2
