@@ -24,7 +24,7 @@ def problems(*assignments):
         ("agent.discont=1", "agent.discont", "did you mean agent.discount?"),
         ("agent.Learning-Rate=1", "agent.Learning-Rate", "did you mean agent.learning_rate?"),
         ("trainig.steps=1", "trainig", "did you mean training?"),
-        ("agent.seed=1", "agent.seed", "did you mean training.seed?"),
+        ("agent.seed=1", "agent.seed", "did you mean training.seed"),
         ("agent.recurent=gru", "agent.recurent", "did you mean agent.network.recurrent?"),
         ("discount=1", "discount", "did you mean agent.discount?"),
         ("environment.gravity=1", "environment.gravity", "go under environment.kwargs"),

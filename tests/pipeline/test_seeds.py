@@ -28,7 +28,7 @@ class Unlucky(Market):
 
     def breaks(self, steps=[]):
         steps.append(1)
-        return len(steps) == 2500
+        return len(steps) == 1000
 '''
 
 
