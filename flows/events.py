@@ -24,6 +24,8 @@ class Started:
     device: str
     steps: int
     budget: int
+    why_agent: str | None = None
+    """A sentence, if `auto` chose the agent."""
 
 
 @dataclass(frozen=True)

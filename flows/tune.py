@@ -1,6 +1,7 @@
 """The flow that searches for better settings, and delivers them as an experiment file."""
 
 import json
+import logging
 import statistics
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -27,8 +28,8 @@ from flows.tracking import searches
 from flows.tracking.names import require_own_name
 from flows.tracking.runs import TrackedRun
 from flows.tracking.store import open_store
-from rlcore.envs.splits import Splits
 from rlcore.errors import TrainingError
+from rlcore.training.auto import why_chosen
 
 RESULT_FILE = "tuned.yaml"
 
@@ -70,11 +71,13 @@ def tune(experiment: ExperimentParameter, overrides: list[str] | None = None, re
 
 def _tune(experiment: Experiment, restart: bool) -> State[Any]:
     require_own_name(store := open_store(), experiment)
-    space, splits = space_of(experiment), Splits(template := for_trials(experiment))
+    template, splits, why = prepare_for_runs(for_trials(experiment), experiment.tuning.space)
+    experiment = experiment.model_copy(update={"agent": template.agent})
+    space = space_of(experiment)
+    if why:
+        logging.getLogger("rlcore").warning(why_chosen(template.agent.type, why))
     # Trials are logged under a name of their own, apart from the experiment's real runs.
-    template = prepare_for_runs(template, splits.training).model_copy(
-        update={"name": f"{experiment.name[:190]} tuning"}
-    )
+    template = template.model_copy(update={"name": f"{experiment.name[:190]} tuning"})
     key, is_new = _search_key(template, space), restart and not runs_of_this_flow_run(store)
     with (
         stop_on_signals() as stop,

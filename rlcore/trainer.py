@@ -37,6 +37,7 @@ from rlcore.policy.storage import Folder, reading
 from rlcore.progress import ENVIRONMENT_ERRORS, REPORTS, MetricsAccumulator, Progress
 from rlcore.traces import TraceFile
 from rlcore.training import checkpoint
+from rlcore.training.auto import choose_agent, why_chosen
 from rlcore.training.core import TrainingCore
 from rlcore.training.pretraining import pretrain
 from rlcore.training.schedules import Counters
@@ -113,8 +114,21 @@ class Trainer:
         self._fingerprint = combined(each.fingerprint for each in (self.inspection, self.splits.selection))
         if saved:
             checkpoint.require_fit(*saved, self.inspection.interface)
-        settings = adapted(with_custom_settings(settings), self.inspection, is_new=not saved)
+        self.choice = choose_agent(settings, self.inspection.interface, self.inspection.compilable is not None)
+        """The agent that was given, or the one that `auto` chose and why."""
+        settings = with_custom_settings(settings.model_copy(update={"agent": self.choice.agent}))
+        settings = adapted(settings, self.inspection, is_new=not saved)
         self._adapted = effective(settings, self.inspection.factory)
+        if self.choice.why:
+            logger.info(why_chosen(settings.agent.type, self.choice.why))
+        limited = [name for name, metric in settings.metrics.items() if metric.has_limit and metric.steer]
+        if gating := [name for name in limited if name not in settings.costs and hasattr(settings.agent, "discount")]:
+            why = (
+                "this agent learns from whole episodes"
+                if settings.agent.episodes_per_update
+                else "it is no sum or total"
+            )
+            logger.warning(f"The limit on {gating[0]} only gates, and does not steer learning, as {why}.")
         for note in self.inspection.notes:
             logger.warning(note)
 
@@ -140,7 +154,7 @@ class Trainer:
         self, behavior: BehaviorPolicy, writer: TraceWriter | None
     ) -> CompiledCollector | HostCollector:
         settings, compilable = self._adapted, self.inspection.compilable
-        if compilable and not (writer and behavior.preprocessing.shrinks):
+        if compilable and not settings.costs and not (writer and behavior.preprocessing.shrinks):
             return CompiledCollector(behavior, compilable, settings, writer)
         if compilable and settings.training.driver == "compiled":
             raise InputError("The compiled driver keeps only resized frames, so it cannot record. Use auto or host.")
@@ -322,7 +336,7 @@ class Trainer:
             self.close()
             self._build(units, self._pretrain)
             self._totals.train_seconds = time.perf_counter() - started
-        self._core.assign(learned)
+        self._core.warm_start(learned)
         self._selector.history, self._selector.best = History(), {}
         self._pretrain(fill=False)  # The cloned weights have just been replaced.
 

@@ -57,7 +57,7 @@ def best_action_value(algorithm, p, inputs):
 
 def critic_value_of_the_best_action(algorithm, p, inputs):
     critics = algorithm.critics
-    return critics.apply(p, critics.torso.apply(p, inputs), algorithm.actor.act(p, inputs, {}))[0]
+    return critics.apply(p, critics.torso.apply(p, inputs), algorithm.actor.act(p, inputs, {}))[0].mean()
 
 
 def value_at_the_peak(algorithm, p, inputs):
@@ -122,6 +122,7 @@ AGENTS = {
     "ddpg": continuous(NOISY | {"noise_process": "ornstein_uhlenbeck", "noise_theta": 0.5}, is_variant=True),
     "td3": continuous(NOISY | {"memory": {"capacity": 600, "prioritized": True}, "network": {"hidden": [32, 32]}}),
     "sac": continuous(CONTINUOUS | {"initial_temperature": 0.01}),
+    "xqc": continuous(CONTINUOUS | {"quantiles": 4, "exploration": 0.2, "network": {"hidden": [32, 32]}}),
     "random": Agent(),
     "constant": Agent(),
 }

@@ -46,6 +46,7 @@ _DEFAULTS: dict[str, Mapping[str, Any]] = {
     "ddpg": _DETERMINISTIC,
     "td3": _DETERMINISTIC | {"target_noise": {"low": 0.05, "high": 0.4}},
     "sac": _CONTINUOUS | {"target_entropy": {"low": -2, "high": 0}},
+    "xqc": _CONTINUOUS | {"target_entropy": {"low": -2, "high": 0}},
 }
 """Each algorithm's default space. The compiled update takes these settings as inputs, so a search compiles once."""
 

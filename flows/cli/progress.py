@@ -34,6 +34,8 @@ class ProgressDisplay:
                 f"{verb} {event.name} with {event.agent} for {event.budget:,} steps "
                 f"on {event.device} ({event.driver} driver), run {event.run_id}"
             )
+            if event.why_agent:
+                output.console.print(event.why_agent)
             self.bar.update(self._task, description="compiling", total=event.budget, completed=event.steps)
         elif isinstance(event, TrainingResult | RetrainingResult | GroupResult):
             self.result = event

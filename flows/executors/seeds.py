@@ -1,5 +1,6 @@
 """Trains one experiment on several seeds, in parallel."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,25 +16,33 @@ from flows.experiment.sections import ResourceSettings
 from flows.services import record
 from flows.tasks.base import Scope
 from flows.tasks.checkpoint import prune_checkpoints
+from flows.tasks.environment import with_warm_start_pinned
 from flows.tasks.registration import find_champion, link_evidence
 from flows.tracking.evidence import stored_evidence
-from flows.tracking.registry import resolve_model, version_of
+from flows.tracking.registry import version_of
 from flows.tracking.store import open_store
 from rlcore.config import changed
-from rlcore.envs import Inspection
 from rlcore.envs.splits import Splits
 from rlcore.errors import InputError
+from rlcore.training.auto import choose_agent, why_chosen
 
 MAX_SEEDS = 1000
 
 
-def prepare_for_runs(experiment: Experiment, inspection: Inspection) -> Experiment:
-    """Prepare the experiment for many runs. `warm_start` is resolved to a version, as its alias may move meanwhile."""
-    warm_start = experiment.warm_start and resolve_model(open_store(), experiment.warm_start)
+def prepare_for_runs(experiment: Experiment, searched: Collection[str] = ()) -> tuple[Experiment, Splits, str | None]:
+    """Settle what all runs must share: the warm start and the agent. Also returns why that agent was chosen.
+
+    `searched` has the dotted keys that the runs will change.
+    """
+    experiment = with_warm_start_pinned(experiment)
+    splits = Splits(experiment, driver=experiment.training.driver if experiment.agent.type == "auto" else "host")
+    found, needed = splits.training, [key.split(".")[1] for key in searched if key.startswith("agent.")]
+    agent, why = choose_agent(experiment, found.interface, found.compilable is not None, needed)
+    experiment = experiment.model_copy(update={"agent": agent})
     experiment = portable(experiment) if experiment.resources.ray else experiment
-    if inspection.behavior.copies == "only one":
+    if found.behavior.copies == "only one":
         experiment = changed(experiment, resources={"parallel": 1})
-    return experiment.model_copy(update={"warm_start": warm_start})
+    return experiment, splits, why
 
 
 def with_seed(experiment: Experiment, seed: int, video: bool = False) -> dict[str, Any]:
@@ -44,14 +53,15 @@ def with_seed(experiment: Experiment, seed: int, video: bool = False) -> dict[st
 
 def train_seeds(experiment: Experiment, count: int, scope: Scope) -> GroupResult:
     """Train on `count` consecutive seeds, starting with the experiment's own. Only the first run records a video."""
-    experiment, first = prepare_for_runs(experiment, Splits(experiment).training), experiment.training.seed
+    (experiment, _, why), first = prepare_for_runs(experiment), experiment.training.seed
     if not 1 <= count <= MAX_SEEDS or first + count > 2**63:
         raise InputError(f"seeds must be from 1 to {MAX_SEEDS:,}, and end below 2**63, not {count}")
     seeds = {f"{flow_run.id}/{seed}": seed for seed in range(first, first + count)}
     ended: dict[int, Outcome] = {}
     progress = partial(GroupProgress, total=count, unit="runs")
     with dispatching(experiment, scope) as dispatcher:
-        announce(progress(0, line=f"Training {experiment.name} with {experiment.agent.type} on {count} seeds"))
+        line = f"Training {experiment.name} with {experiment.agent.type} on {count} seeds"
+        announce(progress(0, line=line + (f"\n{why_chosen(experiment.agent.type, why)}" if why else "")))
         for key, seed in seeds.items():
             dispatcher.submit(RunRequest(key, f"seed {seed}", with_seed(experiment, seed, video=seed == first)))
         for request, outcome in dispatcher.outcomes(lambda part: announce(progress(len(ended) + part))):

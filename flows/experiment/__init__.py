@@ -180,12 +180,12 @@ def dump_experiment(experiment: Experiment) -> str:
     return write_text({"name": data["name"]} | data)
 
 
-def starter_file(environment: str, agent: str = "ppo") -> str:
+def starter_file(environment: str, agent: str = "auto") -> str:
     """A short experiment file with the settings that are changed most, at their effective values."""
     experiment = resolve(Experiment, {"environment": {"id": environment}, "agent": {"type": agent}})
     fields = keys(Experiment, type(experiment.agent))
     derived = {"environment.count": experiment.count, "agent.rollout_steps": experiment.rollout_steps}
-    if experiment.agent.type not in AGENTS:  # Only the algorithm's own code knows its defaults.
+    if experiment.agent.type not in AGENTS:  # The defaults of `auto` and of a custom algorithm are not known yet.
         derived = {}
     lines = ["# Run it with `rlcore train FILE`. Only environment.id is required; docs/settings.md has the rest."]
     opened: set[tuple[str, ...]] = set()

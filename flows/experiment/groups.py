@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
 from pydantic import BaseModel
@@ -36,6 +37,9 @@ _NEWER_DEFAULTS: dict[str, tuple[Any, ...]] = {
     "evaluation.validation": (None,),
     "evaluation.test": (None,),
     "training.patience": (None,),
+    "agent.network.normalization": (None,),
+    "agent.exploration_hold": (1,),
+    "agent.detect_time_limit": (True,),
 }
 """Settings that runs of format version 1 lack. Left out at these values, so that old and new runs share a group."""
 _TASK = {"id", "kwargs", "wrappers", "max_episode_steps", "empty_mask"}
@@ -73,9 +77,10 @@ def group_of(experiment: Experiment, fingerprints: Mapping[Split, Fingerprint] |
     settings = effective(experiment, EnvFactory(experiment.environment))
     data = redact(settings.model_dump(mode="json", include={"environment", "agent", "training", "evaluation"}))
     for key, usual in _NEWER_DEFAULTS.items():
-        section, name = key.split(".")
-        if data[section][name] in usual:
-            del data[section][name]
+        *sections, name = key.split(".")
+        section = reduce(lambda outer, inner: outer.get(inner, {}), sections, data)
+        if name in section and section[name] in usual:
+            del section[name]
     metrics = {name: metric.model_dump(exclude_none=True) for name, metric in experiment.metrics.items()}
     newer = {"metrics": metrics, "fingerprints": [each.digest for each in others.values()]}
     data |= {key: value for key, value in newer.items() if value}

@@ -18,6 +18,7 @@ from flows.tracking.runs import REQUEST_TAG, StoredRun, TrackedRun, create_run, 
 from flows.tracking.store import Store, open_store
 from rlcore.config import changed
 from rlcore.errors import InputError
+from rlcore.training.auto import sized_agent
 
 _FIRST_FLOW_RUN_TAG = "mlflow.rlcore.first_flow_run_id"
 
@@ -29,13 +30,26 @@ def set_up(experiment: Experiment, scope: Scope, run_id: str | None = None) -> J
     Pass `run_id` to complete a run whose process died while creating it.
     """
     store = open_store()
-    if experiment.warm_start:
-        experiment = experiment.model_copy(update={"warm_start": resolve_model(store, experiment.warm_start)})
+    experiment = with_warm_start_pinned(experiment)
     trainer = _new_trainer(experiment, scope)
+    experiment = experiment.model_copy(update={"agent": trainer.choice.agent})
     tags = provenance.origin(Path(experiment.environment.path or ".")) | scope.tags
     tags[_FIRST_FLOW_RUN_TAG] = scope.tags[FLOW_RUN_TAG]
     run_id = create_run(store, experiment, provenance.parameters(trainer.settings, experiment), tags, run_id)
     return _start_job(experiment, trainer, _claim_run(store, run_id, scope), scope)
+
+
+def with_warm_start_pinned(experiment: Experiment) -> Experiment:
+    """`warm_start` as a version, since its alias may move. `auto` then stands for that model's agent type."""
+    if not experiment.warm_start:
+        return experiment
+    uri, agent = resolve_model(open_store(), experiment.warm_start), experiment.agent
+    if agent.type == "auto":
+        with tempfile.TemporaryDirectory() as folder:
+            model = download_model(uri, Path(folder))
+            states = rlcore.Policy.load(model.policy).interface.states
+            agent = sized_agent(experiment, model.experiment().agent.type, states)
+    return experiment.model_copy(update={"warm_start": uri, "agent": agent})
 
 
 @step("restore environment")

@@ -23,6 +23,7 @@ from flows.tasks.registration import find_champion, link_evidence, register_best
 from flows.tracking.evidence import page_path
 from rlcore.errors import InputError, TrainingError
 from rlcore.progress import Progress
+from rlcore.training.auto import why_chosen
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +55,8 @@ def ending_on_error(job: Job) -> Iterator[None]:
     """Announce the run, and end it in MLflow if the block raises."""
     trainer, name, agent = job.trainer, job.experiment.name, job.experiment.agent.type
     try:
-        announce(Started(job.run.id, name, agent, trainer.driver, trainer.device, trainer.steps, trainer.budget))
+        why = trainer.choice.why and why_chosen(agent, trainer.choice.why)
+        announce(Started(job.run.id, name, agent, trainer.driver, trainer.device, trainer.steps, trainer.budget, why))
         yield
     except BaseException as error:
         job.run.end_after(error)

@@ -15,7 +15,7 @@ from rlcore import seeds
 from rlcore.agent import files
 from rlcore.agent.queries import Queries, Query
 from rlcore.agent.reports import Reporter
-from rlcore.agent.settings import SPECS, checked_override, loop_settings
+from rlcore.agent.settings import SPECS, checked_override, chosen_settings, loop_settings
 from rlcore.backend.devices import choose_device
 from rlcore.backend.interrupts import deferred_interrupt
 from rlcore.collectors.interactive import InteractiveCollector, PolicyInputs, concat_rows
@@ -92,10 +92,13 @@ class Agent:
         is the budget over which schedules run. It does not end the loop.
         """
         named = argument_settings(environment, agent, steps=steps, seed=seed, device=device, recorder=recorder)
-        resolved = loop_settings({"environment": SPECS}, settings or {}, named, {"agent": agent_settings})
+        sources = {"environment": SPECS, "agent": {"type": "ppo"}}, settings or {}, named, {"agent": agent_settings}
+        resolved = loop_settings(*sources)
         located = locate(resolved.environment, [Path.cwd()], resolved.agent.code)
         factory = None if located.id == SPECS else EnvFactory(located, environment_object(environment))
         interface = interface_for(states, actions, None if states is not None and environment is None else factory)
+        if resolved.agent.type == "auto":
+            resolved = loop_settings(*sources, {"agent": chosen_settings(resolve(Settings, *sources), interface)})
         interface = interface.with_units(units_to_learn_in(resolved, partial(units_of, factory, interface)))
         created = cls(resolved.model_copy(update={"environment": located}), interface, factory)
         if demonstrations := resolved.training.demonstrations:
@@ -418,7 +421,7 @@ class Agent:
             learned, units = self._core.load_warm_start(folder)
             if units != self.interface.units:
                 self._build(self.interface.with_units(units))
-            self._core.assign(learned)
+            self._core.warm_start(learned)
 
     def save(self, folder: Folder) -> None:
         """Write all state, that of running episodes too. If that is interrupted, the earlier content stays whole."""

@@ -8,6 +8,8 @@ from rlcore.algorithms.custom import with_custom_settings
 from rlcore.config import AgentSettings, Settings, changed, merge, resolve
 from rlcore.config.schedules import Ramp, extremes
 from rlcore.errors import InputError
+from rlcore.policy import Interface
+from rlcore.training.auto import choose_agent
 
 SPECS = "<specs>"
 """The environment of an agent that was made from specs."""
@@ -33,6 +35,12 @@ def loop_settings(*sources: Mapping[str, Any]) -> Settings:
             if isinstance(value, Ramp) and not value.duration and not value.final and name not in given["agent"]:
                 agent[name] = value.initial  # Without a budget, a default decay to 0 would stop learning.
     return changed(settings, environment={"count": count}, agent=agent)
+
+
+def chosen_settings(settings: Settings, interface: Interface) -> dict[str, Any]:
+    """The `agent` section that `auto` stands for, without the defaults."""
+    agent = choose_agent(settings, interface).agent
+    return {key: value for key, value in agent.model_dump().items() if key in agent.model_fields_set}
 
 
 def _sections(source: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from rlcore.algorithms.sac import SAC
 from rlcore.algorithms.td3 import TD3
 from rlcore.algorithms.tensorforce_options import TensorforcePolicyGradient, tensorforce_options
 from rlcore.algorithms.trpo import TRPO
+from rlcore.algorithms.xqc import XQC
 from rlcore.config import AGENTS, AgentSettings, Settings
 from rlcore.config.on_policy import PolicyGradientSettings
 from rlcore.errors import InputError
@@ -30,6 +31,7 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     "ddpg": DDPG,
     "td3": TD3,
     "sac": SAC,
+    "xqc": XQC,
     "random": Random,
     "constant": Constant,
 }

@@ -101,4 +101,5 @@ class WithQNetworks(OffPolicy, ABC):
     def values(self, p: ForwardPass, inputs: Arrays, masks: Arrays, actions: Arrays) -> dict[str, Any]:
         features = self.critics.torso.apply(p, inputs)
         candidates = {"value": self.actor.act(p, inputs, masks), "q_values": actions}
-        return {name: self.critics.apply(p, features, these, count=1)[0] for name, these in candidates.items()}
+        found = {name: self.critics.apply(p, features, these, count=1)[0] for name, these in candidates.items()}
+        return {name: p.xp.mean(q, -1) if len(q.shape) > len(p.lead) else q for name, q in found.items()}  # quantiles

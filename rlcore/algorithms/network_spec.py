@@ -78,6 +78,16 @@ def _tensorforce(inputs: Specs, auto: AutoNetwork) -> tuple[dict[str, LayerSpecs
     return {name: leading}, layers[len(leading) :]
 
 
+def _hidden(network: NetworkSettings) -> LayerSpecs:
+    if not (kind := network.normalization):
+        return [{"type": "dense", "size": size} for size in network.hidden]
+    layers: LayerSpecs = [{"type": kind}] if kind == "batch_norm" else []
+    for size in network.hidden:
+        layers += [{"type": "dense", "size": size, "activation": "linear"}]
+        layers += [{"type": kind, "activation": network.activation}]
+    return layers
+
+
 def network_spec(network: NetworkSettings, observed: Specs, inputs: Specs, noisy: bool) -> Definition:
     """A torso on `inputs`, which are the `observed` states after preprocessing."""
 
@@ -93,7 +103,7 @@ def network_spec(network: NetworkSettings, observed: Specs, inputs: Specs, noisy
         return {"keras": model_json(network.keras), "branches": {}, "layers": recurrent}
     _require_known("agent.network.branches", network.branches, inputs)
     branches = {name: listed(layers) for name, layers in network.branches.items()}
-    layers: LayerSpecs = [{"type": "dense", "size": size} for size in network.hidden]
+    layers: LayerSpecs = _hidden(network)
     if network.auto:
         built, layers = _tensorforce(inputs, network.auto)
         branches, layers = built | branches, layers + listed(network.layers or ())

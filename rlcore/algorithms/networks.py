@@ -20,7 +20,7 @@ from rlcore.ops import tf
 from rlcore.ops.tensors import TENSORFLOW
 from rlcore.policy import Interface, Spec
 from rlcore.policy.actor import Actor
-from rlcore.policy.arrays import Array, Arrays, Random
+from rlcore.policy.arrays import Array, Arrays, Random, Shape
 from rlcore.policy.heads import projection
 from rlcore.policy.modules import ForwardPass, Module, Weight
 from rlcore.policy.networks import Definition, chain, torso
@@ -102,7 +102,9 @@ class QNetworks:
     The actions are appended to its features, and each critic has its own copy of the remaining layers.
     """
 
-    def __init__(self, settings: LearningSettings, interface: Interface, actor: Actor, count: int) -> None:
+    def __init__(
+        self, settings: LearningSettings, interface: Interface, actor: Actor, count: int, outputs: Shape = ()
+    ) -> None:
         spec, self._actions = _critic_spec(settings, interface, actor), interface.actions
         cut = max((i + 1 for i, layer in enumerate(spec["layers"]) if layer["type"] in ("lstm", "gru")), default=0)
         self.torso = torso("critic", actor.preprocessing.outputs, {**spec, "layers": spec["layers"][:cut]})
@@ -110,7 +112,9 @@ class QNetworks:
         if not any(layer["type"] == "dense" for layer in layers):  # Q would be linear in the action
             layers = [{"type": "dense", "size": 256, "activation": "relu"}, *layers]
         bodies = [chain(f"critic/q{i}", (width,), layers) for i in range(count)]
-        self._parts = [(body, projection(f"critic/q{i}/head", body.shape, (), 0.1)) for i, body in enumerate(bodies)]
+        self._parts = [
+            (body, projection(f"critic/q{i}/head", body.shape, outputs, 0.1)) for i, body in enumerate(bodies)
+        ]
         self.weights = weights_of(self.torso, *(module for part in self._parts for module in part))
 
     def apply(self, p: ForwardPass, features: Array, actions: Arrays, count: int | None = None) -> list[Array]:
@@ -134,6 +138,17 @@ class QNetworks:
     def next(self, params: Arrays, batch: ReplayBatch, actions: Arrays, random: Random) -> list[Array]:
         """Each critic's Q(batch.next_states, actions)."""
         return self.apply(*next_features(self.torso, params, batch, random), actions)
+
+    def joint(
+        self, params: Arrays, batch: ReplayBatch, next_actions: Arrays, random: Random
+    ) -> tuple[list[Array], list[Array]]:
+        """`current` for the batch's actions and `next`, as one batch. So batch normalisation treats both alike."""
+        p, features = current_features(self.torso, params, batch, random)
+        features = tf.concat([features, next_features(self.torso, params, batch, random)[1]], 0)
+        actions = {name: tf.concat([batch.actions[name], next_actions[name]], 0) for name in self._actions}
+        length, size = p.lead
+        both = self.apply(replace(p, lead=(2 * length, size)), features, actions)
+        return [q[:length] for q in both], [q[length:] for q in both]
 
 
 def q_estimates(actor: Actor, p: ForwardPass, inputs: Arrays, masks: Arrays) -> dict[str, Any]:

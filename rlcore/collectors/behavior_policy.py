@@ -1,12 +1,16 @@
 """The behaviour policy: how an agent acts during training. It runs on NumPy and on TensorFlow."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import partial
 
 from rlcore.algorithms.base import Algorithm, OffPolicy
+from rlcore.collectors.held_noise import HeldRandom, begin_step, held_internals
 from rlcore.config.agents import BY_ACTION
 from rlcore.errors import InputError
 from rlcore.ops import Hyperparameters
 from rlcore.policy import Array, Arrays, ForwardPass, Spec, Specs
+from rlcore.policy.arrays import Random
 from rlcore.policy.distributions import Uniform
 
 
@@ -21,7 +25,9 @@ class BehaviorPolicy:
         self._by_action = _keys_by_action(getattr(settings, "exploration_by_action", {}), actions)
         self._warms_up = isinstance(algorithm, OffPolicy)
         self.internals = dict(algorithm.internals)
-        """The shapes of what is carried through an episode: the recurrent state and Ornstein-Uhlenbeck noise."""
+        """The shapes of what is carried through an episode: the recurrent state, and correlated noise."""
+        self._holds = getattr(settings, "exploration_hold", 1) > 1
+        self.internals |= held_internals(actions) if self._holds else {}
         if self._adds_noise and getattr(settings, "noise_process", None) == "ornstein_uhlenbeck":
             self.internals |= {noise_name(name): spec.shape for name, spec in actions.items() if spec.type == "float"}
 
@@ -31,7 +37,11 @@ class BehaviorPolicy:
         return self.algorithm.act(fwd, self.preprocessing.apply(fwd.xp, fwd.params, frames), masks, hyper)
 
     def act(self, fwd: ForwardPass, frames: Arrays, masks: Arrays, hyper: Hyperparameters) -> dict[str, Array]:
-        actions, specs = dict(self.act_without_exploration(fwd, frames, masks, hyper)), self.interface.actions
+        specs, held = self.interface.actions, None
+        if self._holds:
+            held = partial(HeldRandom, fwd, begin_step(fwd, hyper.exploration_hold))
+            fwd = replace(fwd, action_random={n: held(f"noise/normal/{n}") for n, s in specs.items() if not s.choices})
+        actions = dict(self.act_without_exploration(fwd, frames, masks, hyper))
         if self._adds_noise:
             actions = with_noise(fwd, specs, actions, hyper)
         epsilons = dict.fromkeys(specs, hyper.exploration) if self._uses_epsilon else {}
@@ -41,22 +51,30 @@ class BehaviorPolicy:
             else:
                 epsilons.pop(name, None)
                 actions[name] = _with_noise_in_env_units(fwd, specs[name], actions[name], hyper[key])
-        if self._warms_up:  # all actions are random until `learning_starts`
-            is_early = hyper.timesteps < hyper.learning_starts
+        if self._warms_up:
+            is_early = hyper.timesteps < hyper.random_steps
             epsilons = {name: fwd.xp.where(is_early, 1.0, epsilons.get(name, 0.0)) for name in specs}
-        return epsilon_random(fwd, specs, actions, masks, epsilons)
+        return epsilon_random(fwd, specs, actions, masks, epsilons, held)
 
 
 def epsilon_random(
-    fwd: ForwardPass, specs: Specs, actions: Arrays, masks: Arrays, epsilons: Arrays
+    fwd: ForwardPass,
+    specs: Specs,
+    actions: Arrays,
+    masks: Arrays,
+    epsilons: Arrays,
+    held: Callable[[str], Random] | None = None,
 ) -> dict[str, Array]:
     """Replaces each element of an action by a random allowed value, with that action's probability in `epsilons`."""
     assert fwd.random is not None
     explored = dict(actions)
     for name, epsilon in epsilons.items():
         spec = specs[name]
-        other = Uniform(fwd.xp, spec, fwd.lead, masks.get(name)).sample(fwd.random)
-        explored[name] = fwd.xp.where(fwd.random.uniform((*fwd.lead, *spec.shape)) < epsilon, other, actions[name])
+        which, whether = (held(f"noise/{part}/{name}") if held else fwd.random for part in ("uniform", "epsilon"))
+        other = Uniform(fwd.xp, spec, fwd.lead, masks.get(name)).sample(which)
+        if held and not spec.choices:  # Half of the runs push with full force, which reaches furthest.
+            other = fwd.xp.clip(2 * other, -1.0, 1.0)
+        explored[name] = fwd.xp.where(whether.uniform((*fwd.lead, *spec.shape)) < epsilon, other, actions[name])
     return explored
 
 
@@ -92,7 +110,7 @@ def with_noise(fwd: ForwardPass, specs: Specs, actions: Arrays, hyper: Hyperpara
     noisy = dict(actions)
     for name, spec in specs.items():
         if spec.type == "float":
-            noise = hyper.action_noise * fwd.random.normal((*fwd.lead, *spec.shape))
+            noise = hyper.action_noise * fwd.action_random.get(name, fwd.random).normal((*fwd.lead, *spec.shape))
             if (key := noise_name(name)) in fwd.internals:
                 noise = fwd.internals[key] = noise + (1 - hyper.noise_theta) * fwd.internals[key]
             noisy[name] = _within_bounds(fwd, spec, actions[name] + noise)

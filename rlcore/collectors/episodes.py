@@ -96,7 +96,7 @@ class Episodes:
         self._set_observations(copies, observations)
         self.internals = _with_rows(self.internals, copies, their_internals)
         self.length[copies] += 1
-        columns = [np.zeros(len(self.copies), values.dtype) for values in scalars]
+        columns = [np.zeros((len(self.copies), *values.shape[1:]), values.dtype) for values in scalars]
         for column, values in zip(columns, scalars, strict=True):
             column[copies] = values
         return StepResult(self.observations, *columns)

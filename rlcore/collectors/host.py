@@ -1,6 +1,8 @@
 """The host collector: steps any Gymnasium environment, and acts in NumPy."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,6 +12,7 @@ from rlcore.collectors.base import Collector, NumpyParams, Rollout
 from rlcore.collectors.behavior_policy import BehaviorPolicy
 from rlcore.collectors.episodes import Episodes
 from rlcore.collectors.faults import FaultReporter, fault_error, find_faults
+from rlcore.collectors.multipliers import Multipliers
 from rlcore.collectors.recorder import RecordingVectorEnv, TraceWriter
 from rlcore.config import Settings
 from rlcore.envs import EnvFactory, make_vector_env
@@ -18,6 +21,7 @@ from rlcore.envs.vector import Columns, Observations, SequentialEpisodes, StepRe
 from rlcore.memory.batch import Batch
 from rlcore.ops import Hyperparameters, State, tf
 from rlcore.policy import NUMPY, Arrays, ForwardPass, NumpyRandom
+from rlcore.policy.arrays import prefixed, under
 from rlcore.policy.faults import first_fault
 from rlcore.policy.preprocessing import Preprocessing
 from rlcore.progress import ENVIRONMENT_ERRORS, EPISODE_SUMS, INFO_COUNTS, INFO_SUMS
@@ -37,6 +41,8 @@ class HostCollector(Collector):
     ) -> None:
         count, seed, preprocessing = settings.count, settings.training.seed, behavior.preprocessing
         self._behavior, self._count, self._rollout_steps, self._seed = behavior, count, settings.rollout_steps, seed
+        self._multipliers = Multipliers(settings) if settings.costs else None
+        factory = replace(factory, costs=settings.costs)
         self._faults, self._needs_reset = FaultReporter(settings.rollout_steps, count), False
         self._restarts, self._errors = factory.settings.on_error == "restart", 0
         self._metric_names, self._is_released = MetricNames(factory.reductions), False
@@ -76,12 +82,15 @@ class HostCollector(Collector):
                 step = tf.nest.map_structure(partial(_where, rows), retried, step)
             steps.append(step)
         fields = [stack(field) if isinstance(field[0], dict) else np.array(field) for field in zip(*steps, strict=True)]
-        batch = Batch._make([*fields, np.ones((self._rollout_steps, self._count), np.float32), {}])
+        extras = {"costs": np.array(fields.pop(), np.float32)} if self._multipliers else {}
+        batch = Batch._make([*fields, np.ones((self._rollout_steps, self._count), np.float32), extras])
         batch = batch._replace(reward=batch.reward.astype(np.float32))
 
         faults = find_faults(NUMPY, self._behavior.preprocessing.stored, batch)
         self._faults.check({label: value[None] for label, value in faults.items()}, index)
         metrics = dict(zip(EPISODE_SUMS, sums[:, None], strict=True))
+        if self._multipliers:
+            batch.extras["multipliers"] = self._multipliers.update(batch, self._episodes.ended_metrics)
         for episode in self._episodes.ended_metrics:
             for name, value in self._metric_names.select(episode).items():
                 for key, amount in (INFO_SUMS + name, value), (INFO_COUNTS + name, 1):
@@ -100,7 +109,7 @@ class HostCollector(Collector):
         time: int,
         retry: list[int] | None,
     ) -> tuple[tuple, list[int]]:
-        """Steps all copies, or those in `retry`. Returns the fields of a `Batch`, and the copies that raised."""
+        """Steps all copies, or those in `retry`. Gives a `Batch`'s fields and any costs, and the copies that raised."""
         episodes = self._episodes
         (states, masks), internals, age = episodes.observations, episodes.internals, episodes.length.copy()
         if fault := first_fault(states, masks):  # so that no environment gets an action computed from NaN
@@ -108,15 +117,20 @@ class HostCollector(Collector):
         fwd = ForwardPass(NUMPY, params, (self._count,), dict(internals), random=random)
         actions = self._behavior.act(fwd, states, masks, hyper)
         env_actions = self._behavior.interface.to_environment(NUMPY, actions)
-        after, reward, terminated, truncated, failed = episodes.step(env_actions, fwd.internals, sums, retry)
+        after, reward, terminated, truncated, failed, costs = episodes.step(env_actions, fwd.internals, sums, retry)
         transition = states, masks, internals, actions, reward, terminated, truncated, after.states, after.masks, age
-        return transition, np.flatnonzero(failed).tolist() if self._restarts else []
+        return (*transition, costs) if self._multipliers else transition, np.flatnonzero(
+            failed
+        ).tolist() if self._restarts else []
 
     def state_dict(self) -> dict[str, np.ndarray]:
-        return self._episodes.state_dict() | {"abandoned": np.array(self._needs_reset)}
+        multipliers = prefixed(multipliers=deepcopy(self._multipliers.arrays) if self._multipliers else {})
+        return self._episodes.state_dict() | multipliers | {"abandoned": np.array(self._needs_reset)}
 
     def load_state_dict(self, arrays: Mapping[str, np.ndarray]) -> None:
         self._needs_reset = bool(arrays["abandoned"])
+        if self._multipliers:
+            self._multipliers.arrays |= deepcopy(under("multipliers/", arrays))
         if self._needs_reset:
             self._episodes.number = arrays["number"].copy()
         else:

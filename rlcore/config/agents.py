@@ -162,6 +162,19 @@ class LearningSettings(AgentSettings):
         return source if isinstance(source, str) and not source.startswith("{") else None  # "{" starts a model's JSON
 
 
+class AutoSettings(AgentSettings):
+    """An agent that will be chosen once the spaces are known. The other keys are then validated as its settings."""
+
+    model_config = ConfigDict(extra="allow")
+    type: Annotated[Literal["auto"], AnyCase] = "auto"
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The settings that the user has given."""
+        shared = {key: value for key, value in self if key != "type" and value is not None}
+        return shared | (self.model_extra or {})
+
+
 class CustomSettings(AgentSettings):
     """An algorithm named as `module:Class` or `file.py:Class`. Its own `Settings` validates the other keys later."""
 

@@ -2,10 +2,12 @@
 
 from typing import Annotated, ClassVar, Literal
 
+from pydantic import Field
+
 from rlcore.config.base import AnyCase, Count, Positive
 from rlcore.config.networks import Critic
-from rlcore.config.off_policy import OffPolicySettings
-from rlcore.config.schedules import Fraction, Rate, Runtime, Signed
+from rlcore.config.off_policy import OffPolicySettings, ReluNetworkSettings
+from rlcore.config.schedules import Fraction, Horizon, Linear, Rate, Runtime, Signed
 
 
 class ContinuousSettings(OffPolicySettings):
@@ -58,6 +60,32 @@ class SACSettings(ContinuousSettings):
     """The initial value of the temperature alpha, the weight of the entropy bonus."""
     target_entropy: Signed = -1.0
     """The temperature is tuned to reach this entropy per action dimension."""
+
+
+class NormalizedNetworkSettings(ReluNetworkSettings):
+    """`NetworkSettings` with XQC's defaults."""
+
+    normalization: Annotated[Literal["batch_norm", "layer_norm"] | None, AnyCase] = "batch_norm"
+
+
+class XQCSettings(SACSettings):
+    """Soft actor-critic with batch-normalised networks and distributional critics."""
+
+    type: Annotated[Literal["xqc"], AnyCase] = "xqc"  # type: ignore[assignment]
+    quantiles: Annotated[Count, Field(le=256)] = 16
+    """How many quantiles of the return each critic predicts."""
+    policy_delay: Annotated[Count, Runtime()] = 3
+    """Gradient steps of the critics for each one of the actor."""
+    initial_temperature: Positive = 0.01
+    target_entropy: Signed = -0.5
+    gradient_steps: Annotated[Count, Runtime()] = 32
+    optimizer_epsilon: Annotated[Positive, Runtime()] = 1e-8
+    learning_rate: Rate = Linear(initial=1e-3, final=2e-4)
+    target_update_weight: Fraction = 0.01
+    horizon: Horizon = 3
+    exploration: Fraction = Linear(initial=1.0, final=0.0, duration=10_000)
+    exploration_hold: Annotated[Count, Runtime()] = 100
+    network: NormalizedNetworkSettings = NormalizedNetworkSettings()
 
 
 class NAFSettings(DeterministicSettings):

@@ -95,7 +95,7 @@ def explain(error: ValidationError, model: type[BaseModel], data: Mapping[str, A
 
 def _agent_model(section: Any) -> type[AgentSettings]:
     kind = lower(section.get("type")) if isinstance(section, Mapping) else None
-    return AGENTS.get(kind if isinstance(kind, str) else "ppo", AgentSettings)
+    return AGENTS.get(kind if isinstance(kind, str) and kind != "auto" else "ppo", AgentSettings)
 
 
 def _types(annotation: Any) -> list[str]:
@@ -161,7 +161,7 @@ def _describe(
         required = [n for n, field in section.model_fields.items() if field.is_required()] if section else []
         return ".".join([key, *required[:1]]), "is required"
 
-    types = list(AGENTS) if where.annotation is AgentSettings else _types(where.annotation)
+    types = ["auto", *AGENTS] if where.annotation is AgentSettings else _types(where.annotation)
     if types and isinstance(value, Mapping) and lower(value.get("type")) not in types:
         if "type" in value:
             given = value["type"]

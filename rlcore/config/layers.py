@@ -95,6 +95,15 @@ class LayerNorm(Section):
     type: Literal["layer_norm"]
 
 
+class BatchNorm(Section):
+    """Batch normalisation. A gradient step standardises over its batch, and acting uses the running averages."""
+
+    type: Literal["batch_norm"]
+    activation: Activation = "linear"
+    momentum: Annotated[Number, Field(ge=0, lt=1)] = 0.99
+    """The weight of the old running average in each gradient step."""
+
+
 class Dropout(Section):
     """Dropout. It applies in gradient steps only, never while acting."""
 
@@ -111,5 +120,5 @@ class Recurrent(Section):
     """The initialiser of the input kernel, whose shape is `[inputs, gates * size]`."""
 
 
-Layer = Dense | Convolution | Pooling | Reshaping | Embedding | LayerNorm | Dropout | Recurrent
+Layer = Dense | Convolution | Pooling | Reshaping | Embedding | LayerNorm | BatchNorm | Dropout | Recurrent
 Layers = tuple[Annotated[Layer, Field(discriminator="type"), BeforeValidator(named_type)], ...]

@@ -19,6 +19,8 @@ class MetricSettings(Section):
     """An upper limit on the mean over episodes."""
     at_least: Number | None = None
     """A lower limit on the mean over episodes."""
+    steer: bool = True
+    """Learn to keep the limit. This needs `sum`, or `last` for a running total. Otherwise the limit only gates."""
 
     @model_validator(mode="before")
     @classmethod

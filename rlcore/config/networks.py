@@ -56,6 +56,8 @@ class NetworkSettings(Section):
     """Sizes of the hidden dense layers. It is unused if `layers`, `auto` or `keras` is given."""
     activation: Activation = "tanh"
     """The activation function of the dense layers."""
+    normalization: Annotated[Literal["batch_norm", "layer_norm"] | None, AnyCase] = None
+    """Normalises each `hidden` layer before its activation. `batch_norm` also normalises their input."""
     recurrent: Annotated[Literal["lstm", "gru"] | None, AnyCase] = None
     """Adds a recurrent layer. It comes after the `branches`, and before the other layers."""
     recurrent_size: Size = 64

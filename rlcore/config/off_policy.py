@@ -46,6 +46,10 @@ class OffPolicySettings(LearningSettings):
     """The minibatch size, in steps."""
     horizon: Horizon = 1
     """The n of n-step returns: how many rewards the target sums before it bootstraps. The value is rounded."""
+    exploration_hold: Annotated[Count, Runtime()] = 1
+    """The most steps for which exploration keeps its random numbers, and so its direction. Long runs are rare."""
+    detect_time_limit: bool = True
+    """Treat `terminated` as `truncated` if it comes at a fixed step that the observation does not show."""
     burn_in: Annotated[Natural, Field(le=1024)] = 4
     """Steps that are replayed before each sequence, without learning, to refresh the stored recurrent state."""
     target_sync_frequency: Annotated[Count, Runtime()] = 100
@@ -64,7 +68,7 @@ class OffPolicySettings(LearningSettings):
         return round(max(extremes(self.horizon)))
 
     def structure(self) -> dict[str, Any]:
-        return super().structure() | {"horizon": self.longest_horizon}
+        return super().structure() | {"horizon": self.longest_horizon, "exploration_hold": self.exploration_hold > 1}
 
     @model_validator(mode="after")
     def _refuse_unused_settings(self) -> Self:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from rlcore.config.auto import REPLAY_AGENTS, candidates, errors
 from rlcore.config.base import lower, merge
 from rlcore.config.explain import explain
 from rlcore.config.networks import long_form
@@ -14,6 +15,8 @@ from rlcore.errors import InputError
 from rlcore.presets import preset
 
 S = TypeVar("S", bound=Settings)
+_EPISODES_WITH_LIMITS = 40
+"""Selection episodes if there are limits, which are often broken in only a few episodes."""
 
 
 def _expand(source: Mapping[str, Any]) -> dict[str, Any]:
@@ -38,19 +41,38 @@ def _text(source: Mapping[str, Any], section: str, key: str, default: str) -> st
     return value if isinstance(value, str) else default
 
 
+def _early_choice(given: Mapping[str, Any], environment: str) -> str:
+    """What `auto` means, if that does not depend on the environment's spaces. Otherwise `auto`."""
+    agent, tuned = given.get("agent", {}), {} if given.get("preset") is False else preset("ppo", environment)
+    if tuned and "ppo" in candidates(merge(tuned.get("agent", {}), agent)):
+        return "ppo"
+    first, *others = candidates(agent)
+    return "auto" if others or (first in REPLAY_AGENTS and not errors(first, agent)) else first
+
+
 def resolve(model: type[S], *sources: Mapping[str, Any]) -> S:
     """Validate `sources` on top of the preset for their agent and environment. Later sources win."""
     given: dict[str, Any] = reduce(merge, map(_expand, sources), {})
-    base = preset(lower(_text(given, "agent", "type", "ppo")), _text(given, "environment", "id", ""))
+    environment, kind = _text(given, "environment", "id", ""), lower(_text(given, "agent", "type", "auto"))
+    section = given.get("agent", {})
+    if is_auto := isinstance(section, Mapping) and lower(section.get("type", "auto")) == "auto":
+        kind = _early_choice(given, environment)
+    base = preset(kind, environment)
     if given.get("preset") is False:
         base = {}
     elif isinstance(agent := given.get("agent"), Mapping) and agent.get("parallel_interactions"):
         base = merge(base, {"environment": {"count": None}})
     merged: dict[str, Any] = reduce(merge, map(_expand, sources), base)
+    if is_auto:  # PPO's type is left unset, which marks it as chosen.
+        others = {key: value for key, value in merged.get("agent", {}).items() if key != "type"}
+        merged["agent"] = others if kind == "ppo" else others | {"type": kind}
     try:
-        return model.model_validate(merged)
+        settings = model.model_validate(merged)
     except ValidationError as error:
         raise InputError(explain(error, model, merged)) from None
+    if settings.has_limits and "selection_episodes" not in settings.evaluation.model_fields_set:
+        return changed(settings, evaluation={"selection_episodes": _EPISODES_WITH_LIMITS})
+    return settings
 
 
 def upgraded(stored: S) -> S:

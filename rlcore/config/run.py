@@ -14,9 +14,9 @@ from pydantic import (
     model_validator,
 )
 
-from rlcore.config.agents import AgentSettings, ConstantSettings, CustomSettings, RandomSettings
+from rlcore.config.agents import AgentSettings, AutoSettings, ConstantSettings, CustomSettings, RandomSettings
 from rlcore.config.base import AnyCase, Count, Episodes, Natural, Number, Positive, Section, lower, merge
-from rlcore.config.continuous import DDPGSettings, NAFSettings, SACSettings, TD3Settings
+from rlcore.config.continuous import DDPGSettings, NAFSettings, SACSettings, TD3Settings, XQCSettings
 from rlcore.config.metrics import MAX_METRICS, MetricSettings
 from rlcore.config.off_policy import C51Settings, DQNSettings, RainbowSettings
 from rlcore.config.on_policy import A2CSettings, PPOSettings, TRPOSettings, VPGSettings
@@ -34,6 +34,7 @@ AGENTS: dict[str, type[AgentSettings]] = {
     "ddpg": DDPGSettings,
     "td3": TD3Settings,
     "sac": SACSettings,
+    "xqc": XQCSettings,
     "random": RandomSettings,
     "constant": ConstantSettings,
 }
@@ -227,7 +228,7 @@ class EvaluationSettings(Section):
     episodes: Episodes = 20
     """Episodes for the final score. They are separate from those that select the best policy."""
     selection_episodes: Episodes = 10
-    """The most episodes that are played after each round to select the best policy."""
+    """The most episodes that are played after each round to select the best policy. With limits, by default 40."""
     selection_share: Positive | None = 0.5
     """Limits the steps of all selection episodes to this fraction of `training.steps`.
 
@@ -270,8 +271,10 @@ class Settings(Section):
         kind = lower(value.get("type", "ppo"))
         if isinstance(kind, str) and ":" in kind:
             return CustomSettings.model_validate(value)
+        if kind == "auto":
+            return AutoSettings.model_validate(value)
         if not isinstance(kind, str) or kind not in AGENTS:
-            raise ValueError(f"unknown agent type {kind!r}; the types are {', '.join(AGENTS)}")
+            raise ValueError(f"unknown agent type {kind!r}; the types are auto, {', '.join(AGENTS)}")
         return AGENTS[kind].model_validate(value)
 
     @field_validator("metrics")
@@ -310,6 +313,13 @@ class Settings(Section):
     @property
     def reductions(self) -> dict[str, str]:
         return {name: metric.reduce or "last" for name, metric in self.metrics.items()}
+
+    @property
+    def costs(self) -> tuple[str, ...]:
+        """The metrics whose limits steer learning."""
+        if isinstance(self.agent, RandomSettings | ConstantSettings) or self.agent.episodes_per_update:
+            return ()
+        return tuple(n for n, x in self.metrics.items() if x.has_limit and x.steer and x.reduce in ("sum", "last"))
 
     @property
     def has_limits(self) -> bool:

@@ -3,7 +3,7 @@
 import logging
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from numbers import Real
@@ -64,6 +64,7 @@ class EpisodeMetrics:
         self._reductions, self._latest = reductions, dict(reset_info)
         first = {name: _look_up(reset_info, name) for name, kind in reductions.items() if kind == "last"}
         self._reduced = {name: (value, 1) for name, value in first.items() if value is not None}
+        self._counted: list[float] = []
 
     def add(self, info: Mapping[Any, Any]) -> None:
         """This runs at every step, so the keys that are not declared are read only at the episode's end."""
@@ -73,6 +74,12 @@ class EpisodeMetrics:
             if (value := _look_up(info, name)) is not None:
                 old, count = self._reduced.get(name, (value, 0))
                 self._reduced[name] = _REDUCERS[kind](old, value) if count else value, count + 1
+
+    def costs(self, names: Sequence[str]) -> list[float]:
+        """By how much each of these declared metrics has grown since the previous call."""
+        totals = [self._reduced.get(name, (0.0, 0))[0] for name in names]
+        before, self._counted = self._counted or [0.0] * len(names), totals
+        return [new - old if math.isfinite(new - old) else 0.0 for new, old in zip(totals, before, strict=True)]
 
     def values(self) -> dict[str, float]:
         """A metric that `info` has not held in this episode is left out."""

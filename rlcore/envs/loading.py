@@ -39,6 +39,8 @@ class EnvFactory:
     reductions: Mapping[str, str] = field(default_factory=dict, compare=False)
     """The `reduce` of each declared metric."""
     behavior: Behavior = field(default_factory=Behavior)
+    costs: tuple[str, ...] = field(default=(), compare=False, kw_only=True)
+    """Those of the declared metrics whose growth each step reports."""
     drops_normalizers: bool = False
     """Whether to remove Gymnasium's normalising wrappers. They stay when the user's own loop does the stepping."""
 

@@ -310,7 +310,7 @@ class _Prober:
             while not is_over:
                 self.extend_timeout(self.factory.settings.worker_timeout)
                 actions = random_actions(self.interface, observations.masks, rng)
-                observations, reward, terminated, truncated, _ = env.step([0], actions)
+                observations, reward, terminated, truncated, *_ = env.step([0], actions)
                 is_over = bool(terminated[0] or truncated[0] or first_fault(*observations))
                 yield observations, reward, is_over
 

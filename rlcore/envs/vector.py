@@ -52,6 +52,8 @@ class StepResult(NamedTuple):
     truncated: np.ndarray
     failed: np.ndarray
     """True where the step raised under `on_error: restart`. That row is invalid, and its slot needs a reset."""
+    costs: np.ndarray
+    """A column for each metric in the factory's `costs`, with what the step has added to it."""
 
 
 class VectorEnv(Protocol):
@@ -171,7 +173,8 @@ class SyncVectorEnv:
                 seed = (seed + 4) % 2**31  # The two lowest bits name the seed's stream, and must not change.
 
     def step(self, slots: Sequence[int], actions: Arrays) -> StepResult:
-        states, rows = self._allocate(len(slots)), []
+        states, costs = self._allocate(len(slots)), self.factory.costs
+        rows: list[tuple] = []
         self._steps += len(slots)
         with working_in(self._folder):
             for row, (slot, action) in enumerate(zip(slots, self.interface.each_action(actions), strict=True)):
@@ -184,7 +187,7 @@ class SyncVectorEnv:
                     self._recover(slot, error, f"at step {self._episode_steps[slot]}")
                     for column in states.values():
                         column[row] = 0
-                    rows.append((self.interface.with_default_masks({}), 0.0, False, True, True))
+                    rows.append((self.interface.with_default_masks({}), 0.0, False, True, True, [0.0] * len(costs)))
                     continue
                 observation, reward, terminated, truncated, info = _checked_step(result)
                 masks = self._read(slot, observation, info, states, row)
@@ -192,7 +195,7 @@ class SyncVectorEnv:
                     self._metrics[slot].add(info)
                 if self._terminates_on_empty_mask and not all(mask.any(-1).all() for mask in masks.values()):
                     terminated = True
-                rows.append((masks, reward, terminated, truncated, False))
+                rows.append((masks, reward, terminated, truncated, False, costs and self._metrics[slot].costs(costs)))
         all_masks, *scalars = zip(*rows, strict=True)
         return StepResult(Observations(states, stack(all_masks)), *map(np.array, scalars))
 

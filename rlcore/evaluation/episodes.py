@@ -252,7 +252,7 @@ def _play_batch(
             hint = EMPTY_MASK_HINT if fault.kind == "mask" and step else ""
             raise TrainingError(f"{fault} in evaluation episode {numbers[slots[fault.row]]} at step {step}.{hint}")
         actions, internals = act(*observations, internals)
-        observations, reward, terminated, truncated, failed = envs.step(slots, actions)
+        observations, reward, terminated, truncated, failed, _ = envs.step(slots, actions)
         if not np.isfinite(reward).all():
             episode = numbers[slots[np.isfinite(reward).argmin()]]
             raise TrainingError(f"The reward is not finite in evaluation episode {episode} at step {step + 1}.")

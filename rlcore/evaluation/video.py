@@ -49,7 +49,7 @@ def record(policy: Policy, environment: Source | EnvironmentSettings, path: str 
             if time.monotonic() > deadline:
                 break
             actions, internals = policy.act_batch(*observations, internals)
-            observations, _, terminated, truncated, _ = env.step([0], actions)
+            observations, _, terminated, truncated, *_ = env.step([0], actions)
             if terminated[0] or truncated[0]:
                 break
     if frames:

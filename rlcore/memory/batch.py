@@ -16,6 +16,9 @@ class Extras(TypedDict, total=False):
     advantage: Array
     target: Array
     """The return that the critic is fitted to."""
+    costs: Array
+    multipliers: Array
+    """For the learner alone: each step's costs, as `[time, batch, metric]`, and each metric's Lagrange multiplier."""
 
 
 class Batch(NamedTuple):

@@ -105,6 +105,8 @@ class Replay:
             **prefixed(states=batch.states, masks=batch.masks, internals=batch.internals, actions=batch.actions),
             **{"reward": batch.reward, "terminated": batch.terminated, "is_step": valid, "age": batch.age},
         }
+        if "costs" in self.fields:  # Recorded episodes have none.
+            step_rows["costs"] = batch.extras.get("costs", tf.zeros((*valid.shape, *self.fields["costs"][0])))
         last_rows = prefixed(states=batch.next_states, masks=batch.next_masks) | {"age": batch.age + 1}
         for name, variable in variables.items():
             if name in step_rows:

@@ -39,11 +39,13 @@ def read_batch(
     spec: SequenceSpec,
     hyper: Hyperparameters,
     preprocess: Callable[[Arrays], Arrays],
-    scale_reward: Callable[[Array], Array],
+    read_reward: Callable[[Rows], Array],
+    time_limit: Array | None = None,
 ) -> ReplayBatch:
     """The sequences that begin at `start`.
 
-    A sequence runs on into the same copy's next episode, so that every step is sampled equally often.
+    A sequence runs on into the same copy's next episode, so that every step is sampled equally often. An episode
+    of the length `time_limit` counts as truncated.
     """
 
     def read(name: str, rows: Rows) -> Array:
@@ -59,9 +61,10 @@ def read_batch(
     steps = start.shifted(np.arange(spec.length)[:, None])
     ahead = steps.shifted(np.arange(spec.horizon)[:, None, None])
     usable = read("is_step", ahead) & (ahead.position < tf.gather(head, start.copy))
-    reward, discount, n = n_step_return(
-        scale_reward(read("reward", ahead)), read("terminated", ahead), usable, hyper.discount, hyper.horizon
-    )
+    rewards, terminated = read_reward(ahead), read("terminated", ahead)
+    if time_limit is not None:
+        terminated &= tf.cast(read("age", ahead) + 1, tf.float32) != time_limit
+    reward, discount, n = n_step_return(rewards, terminated, usable, hyper.discount, hyper.horizon)
     context = None
     if internals := replay.read_all(variables, "internals", start.shifted(-spec.burn_in)):
         inputs, age = read_states(start.shifted(np.arange(-spec.burn_in, spec.length + spec.horizon)[:, None]))

@@ -11,7 +11,8 @@ from rlcore.policy import Array
 
 def hyperparameter_names(settings: AgentSettings) -> list[str]:
     """In the order of the vector in which compiled code receives them."""
-    return sorted(["timesteps", *settings.runtime_values()])
+    given = settings.runtime_values()
+    return sorted(["timesteps", *given, *(["random_steps"] if "learning_starts" in given else [])])
 
 
 class Hyperparameters(dict[str, Array]):
@@ -28,6 +29,7 @@ class Hyperparameters(dict[str, Array]):
     horizon: Array
     reward_clip: Array
     exploration: Array
+    exploration_hold: Array
     action_noise: Array
     noise_theta: Array
 
@@ -51,6 +53,8 @@ class Hyperparameters(dict[str, Array]):
     line_search_steps: Array
 
     learning_starts: Array
+    random_steps: Array
+    """Environment steps with random actions: `learning_starts`, or none after a warm start."""
     gradient_steps: Array
     target_sync_frequency: Array
     target_update_weight: Array

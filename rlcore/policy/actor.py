@@ -46,4 +46,6 @@ class Actor:
     def act(self, fwd: ForwardPass, inputs: Arrays, masks: Arrays) -> dict[str, Array]:
         """Sampled actions if `fwd.random` is set, and otherwise the most likely ones."""
         distributions = self.distributions(fwd, inputs, masks)
-        return {name: d.mode() if fwd.random is None else d.sample(fwd.random) for name, d in distributions.items()}
+        if fwd.random is None:
+            return {name: each.mode() for name, each in distributions.items()}
+        return {name: each.sample(fwd.action_random.get(name, fwd.random)) for name, each in distributions.items()}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from .arrays import Array, Namespace, Shape
 from .errors import InputError
@@ -72,17 +72,41 @@ def embedding(path: str, shape: Shape, size: int, choices: int = 0, initializer:
     )
 
 
-def layer_norm(path: str, shape: Shape) -> Module:
-    """(x - mean) / sqrt(variance + 1e-5) * scale + shift, along the last axis (Ba et al., 2016)."""
+def layer_norm(path: str, shape: Shape, activation: str = "linear") -> Module:
+    """activation((x - mean) / sqrt(variance + 1e-5) * scale + shift), along the last axis (Ba et al., 2016)."""
     if not shape:
         raise InputError("its input has no axis")
-    scale, shift = f"{path}/scale", f"{path}/shift"
+    scale, shift, activate = f"{path}/scale", f"{path}/shift", activation_of(activation)
 
     def apply(fwd: ForwardPass, x: Array) -> Array:
-        x = x - fwd.xp.mean(x, -1, keepdims=True)
-        return x / fwd.xp.sqrt(fwd.xp.mean(x * x, -1, keepdims=True) + 1e-5) * fwd.params[scale] + fwd.params[shift]
+        xp, x = fwd.xp, x - fwd.xp.mean(x, -1, keepdims=True)
+        x = x / xp.sqrt(xp.mean(x * x, -1, keepdims=True) + 1e-5)
+        return activate(xp, x * fwd.params[scale] + fwd.params[shift])
 
     return Module(apply, shape, {scale: Weight(shape[-1:], "ones"), shift: Weight(shape[-1:])})
+
+
+def batch_norm(path: str, shape: Shape, activation: str = "linear", momentum: float = 0.99) -> Module:
+    """The same over the rows of a batch, and over all axes but the last (Ioffe and Szegedy, 2015).
+
+    If `fwd.learning`, it uses the batch's mean and variance, and updates their running averages in `fwd.params`.
+    Otherwise it uses those averages.
+    """
+    scale, shift, means, variances = (f"{path}/{part}" for part in ("scale", "shift", "mean", "variance"))
+    axes, size, activate = tuple(range(max(len(shape), 1))), shape[-1:], activation_of(activation)
+
+    def apply(fwd: ForwardPass, x: Array) -> Array:
+        xp, params = fwd.xp, cast(dict[str, Array], fwd.params)
+        mean, variance = params[means], params[variances]
+        if fwd.learning:
+            mean = xp.mean(x, axes)
+            variance = xp.mean((x - mean) * (x - mean), axes)
+            params[means] = momentum * params[means] + (1 - momentum) * mean
+            params[variances] = momentum * params[variances] + (1 - momentum) * variance
+        return activate(xp, (x - mean) * (params[scale] / xp.sqrt(variance + 1e-3)) + params[shift])
+
+    statistics = {means: Weight(size, trainable=False), variances: Weight(size, "ones", trainable=False)}
+    return Module(apply, shape, {scale: Weight(size, "ones"), shift: Weight(size), **statistics})
 
 
 def dropout(path: str, shape: Shape, rate: float) -> Module:

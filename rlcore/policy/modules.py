@@ -42,7 +42,9 @@ class ForwardPass:
     random: Random | None = None
     """The source of random numbers. If it is None, networks and actions are deterministic."""
     learning: bool = False
-    """Whether a gradient is taken through this pass. Dropout applies only then."""
+    """Whether a gradient is taken through this pass. Dropout and batch statistics apply only then."""
+    action_random: Mapping[str, Random] = field(default_factory=dict)
+    """By action name, the random numbers to sample that action with, in place of `random`."""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from typing import Any
 from .arrays import Array, Arrays, Shape
 from .errors import InputError
 from .keras_torso import keras_torso
-from .layers import dense, dropout, embedding, flatten, gru, layer_norm, lstm
+from .layers import batch_norm, dense, dropout, embedding, flatten, gru, layer_norm, lstm
 from .modules import ForwardPass, Module, combine
 from .spatial import channels_last, convolution, pooling
 from .specs import Spec, Specs
@@ -23,7 +23,8 @@ Definition = Mapping[str, Any]
 LAYERS: dict[str, Callable[..., Module]] = {
     "conv1d": partial(convolution, 1),
     "conv2d": partial(convolution, 2),
-    **{f.__name__: f for f in (dense, pooling, flatten, channels_last, embedding, layer_norm, dropout, lstm, gru)},
+    **{f.__name__: f for f in (dense, pooling, flatten, channels_last, embedding, dropout, lstm, gru)},
+    **{f.__name__: f for f in (layer_norm, batch_norm)},
 }
 _SPATIAL = "conv1d", "conv2d", "pooling", "channels_last"
 

@@ -27,7 +27,7 @@ from rlcore.policy.arrays import Arrays, prefixed, under
 from rlcore.policy.interface import Interface, Units
 from rlcore.policy.storage import Folder, reading, select
 from rlcore.progress import GRADIENT_STEPS, MetricsAccumulator, Progress
-from rlcore.training import checkpoint
+from rlcore.training import checkpoint, time_limit
 from rlcore.training.checkpoint import NamedArrays, Snapshot
 from rlcore.training.learner import Learner
 from rlcore.training.off_policy import OffPolicyLearner
@@ -36,6 +36,7 @@ from rlcore.training.schedules import Counters, Schedules
 from rlcore.training.updates import MAX_ROLLOUTS, CompiledLearner, compiled_learner, fused_loop
 
 C = TypeVar("C", bound=Collector)
+_SETTLED_COUNT = np.float32(1e6)
 
 
 class TrainingCore(Generic[C]):
@@ -230,6 +231,8 @@ class TrainingCore(Generic[C]):
     def restore(self, folder: Folder, saved: Snapshot, counters: Counters, episodes: bool = True) -> None:
         """Without `episodes`, the running episodes are left out, since another kind of collector saved them."""
         shapes = {n: tuple(x.shape) for n, x in self.state.items() if episodes or not n.startswith("episode/")}
+        # Format version 1 did not look for a time limit.
+        shapes = {n: shape for n, shape in shapes.items() if n in saved.state or not n.startswith(time_limit.PREFIX)}
         self.assign(select(saved.state, shapes, folder))
         vars(self.counters).update({name: getattr(counters, name) for name in vars(self.counters)})
         with reading(folder):
@@ -244,11 +247,18 @@ class TrainingCore(Generic[C]):
         checkpoint.save_learned(folder, self.interface, self._architecture(), learned)
 
     def load_warm_start(self, folder: Folder) -> tuple[NamedArrays, Units]:
-        """The arrays to `assign`, and the observation units that a core must have for them. Nothing changes yet."""
+        """The arrays for `warm_start`, and the observation units that a core needs for them. Nothing changes yet."""
         if self.counters.timesteps:
             raise InputError("A warm start must come before the first step.")
         learned, units = checkpoint.load_learned(folder, self.interface, self._architecture())
         return self.select_learned(learned, folder), units
+
+    def warm_start(self, learned: NamedArrays) -> None:
+        """A replay agent's normalisers then move slowly, since a shift changes its policy."""
+        counts = [name for name in learned if name.startswith("normalizer/") and name.endswith("/count")]
+        settled = {name: np.maximum(learned[name], _SETTLED_COUNT) for name in counts if learned[name] > 0}
+        self.assign(learned | (settled if self.learner.replay else {}))
+        self.counters.is_warm = True
 
     def _architecture(self) -> dict[str, Any]:
         """What a warm start must match. A Keras model's JSON is left out, as the names of its layers vary."""
@@ -278,7 +288,9 @@ class TrainingCore(Generic[C]):
 
 def build_learner(algorithm: Algorithm, settings: Settings, interactive: bool = False) -> Learner:
     if isinstance(algorithm, OffPolicy):
-        return OffPolicyLearner(algorithm, settings.count, settings.rollout_steps)
+        return OffPolicyLearner(
+            algorithm, settings.count, settings.rollout_steps, 0 if interactive else len(settings.costs)
+        )
     if isinstance(algorithm, OnPolicy):
         padded = interactive or bool(settings.agent.episodes_per_update)
         return OnPolicyLearner(algorithm, settings.count, padded)

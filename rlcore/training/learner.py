@@ -51,9 +51,14 @@ class Learner:
     ) -> tuple[State, Metrics]:
         """Learn from a rollout. The observation statistics change last, so that learning sees what acting saw."""
         rollout = self._for_learning(rollout)
-        state = state | self._reward_statistics(state, rollout, hyper)
+        penalized, multipliers = rollout._replace(extras={}), rollout.extras.get("multipliers")
+        if multipliers is not None:
+            penalty = tf.reduce_sum(rollout.extras["costs"] * multipliers, -1)
+            penalized = penalized._replace(reward=rollout.reward - penalty)
+        state = state | self._reward_statistics(state, penalized, hyper)
         observation_statistics = self._observation_statistics(state, rollout)
-        state, metrics = self.learn(state, memory, rollout, hyper, random)
+        # A replay buffer keeps rewards and costs apart, so that old steps are sampled with today's multipliers.
+        state, metrics = self.learn(state, memory, rollout if self.replay else penalized, hyper, random)
         return state | observation_statistics, metrics
 
     def learn(

@@ -7,7 +7,7 @@ import numpy as np
 from rlcore.algorithms.base import OffPolicy
 from rlcore.errors import InputError
 from rlcore.memory.batch import Batch
-from rlcore.memory.replay import HEAD, Replay, Variables
+from rlcore.memory.replay import HEAD, Replay, Rows, Variables
 from rlcore.memory.sampling import SequenceSpec, read_batch
 from rlcore.ops import Hyperparameters, State, TensorRandom, tf
 from rlcore.ops.loops import Metrics, repeat
@@ -15,6 +15,7 @@ from rlcore.ops.tensors import TENSORFLOW
 from rlcore.policy import Array
 from rlcore.progress import GRADIENT_STEPS
 from rlcore.training.learner import Learner
+from rlcore.training.time_limit import TimeLimitDetector, hidden_limit
 
 MAX_PRIORITY = "memory/top_priority"
 """The highest priority so far, which new steps get."""
@@ -26,7 +27,7 @@ class OffPolicyLearner(Learner):
     algorithm: OffPolicy
     replay: Replay
 
-    def __init__(self, algorithm: OffPolicy, count: int, rollout_steps: int) -> None:
+    def __init__(self, algorithm: OffPolicy, count: int, rollout_steps: int, costs: int = 0) -> None:
         super().__init__(algorithm, count)
         settings, interface = algorithm.settings, algorithm.interface
         length = min(settings.network.sequence_length, settings.batch_size)
@@ -37,15 +38,21 @@ class OffPolicyLearner(Learner):
             **{f"masks/{name}": (interface.actions[name].possible.shape, "bool") for name in interface.masks},
             **{f"internals/{name}": (shape, "float32") for name, shape in algorithm.internals.items()},
             **{f"actions/{name}": (spec.shape, spec.dtype) for name, spec in interface.actions.items()},
+            **({"costs": ((costs,), "float32")} if costs else {}),
         }
         self.replay = Replay(fields, settings.memory.capacity, count, self.sequence.past, settings.memory.prioritized)
         least = count * (2 * rollout_steps + self.sequence.past + length + self.sequence.horizon + 1)
         if settings.memory.capacity < least:
             raise InputError(f"agent.memory.capacity must be at least {least:,} to hold a rollout and a sequence.")
         self.chunk_length = min(self.chunk_length, (self.replay.length - self.sequence.past - 1) // 2)
+        # A recurrent network can count the steps, and an image is too large to search for a clock.
+        stored = self.preprocessing.stored
+        detects = settings.detect_time_limit and not (algorithm.internals or any(x.is_image for x in stored.values()))
+        self._time_limit = TimeLimitDetector(stored) if detects else None
 
     def initial_state(self, seed: int) -> dict[str, np.ndarray]:
-        return super().initial_state(seed) | {HEAD: np.full(self.count, -1), MAX_PRIORITY: np.ones((), np.float32)}
+        state = super().initial_state(seed) | (self._time_limit.initial_state() if self._time_limit else {})
+        return state | {HEAD: np.full(self.count, -1), MAX_PRIORITY: np.ones((), np.float32)}
 
     def store(self, state: State, memory: Variables, rollout: Batch) -> State:
         return state | {HEAD: self.replay.add(memory, state[HEAD], self._for_learning(rollout), state[MAX_PRIORITY])}
@@ -55,13 +62,22 @@ class OffPolicyLearner(Learner):
     ) -> tuple[State, Metrics]:
         replay, size = self.replay, self.algorithm.settings.batch_size // self.sequence.length
         head = replay.add(memory, state[HEAD], rollout, state[MAX_PRIORITY])
+        limit = None
+        if self._time_limit:
+            state = state | self._time_limit.update(state, rollout)
+            limit = hidden_limit(state)
         preprocess = partial(self.preprocessing.apply, TENSORFLOW, state)
-        scale_reward = partial(self.scaled_reward, state, hyper=hyper)
+
+        def read_reward(rows: Rows) -> Array:
+            reward = replay.read(memory, "reward", rows)
+            if "costs" in replay.fields:
+                reward -= tf.reduce_sum(replay.read(memory, "costs", rows) * rollout.extras["multipliers"], -1)
+            return self.scaled_reward(state, reward, hyper)
 
         def step(index: Array, carry: tuple[State, Array]) -> tuple[tuple[State, Array], Metrics]:
             (learned, max_priority), stream = carry, random.fork(index)
             start, priority = replay.sample(memory, head, size, stream)
-            batch = read_batch(replay, memory, head, start, self.sequence, hyper, preprocess, scale_reward)
+            batch = read_batch(replay, memory, head, start, self.sequence, hyper, preprocess, read_reward, limit)
             valid = batch.weights
             if replay.prioritized:
                 exponent = hyper["memory.importance_exponent"]

@@ -10,6 +10,10 @@ from rlcore.config.schedules import Schedule
 from rlcore.ops.hyperparameters import Hyperparameters, hyperparameter_names
 from rlcore.policy import Array
 
+WARM_START_STEPS = 10_000
+"""After a warm start, a replay agent's learning rate rises from 0 over so many steps. Its buffer is nearly empty at
+first, and full steps on those few states would make it forget the others."""
+
 
 @dataclass
 class Counters:
@@ -22,6 +26,8 @@ class Counters:
     gradient_steps: int = 0
     demonstrated: int = 0
     """Steps from traces in the replay buffer. They count towards `learning_starts`."""
+    is_warm: bool = False
+    """Whether the run began with learned weights."""
 
 
 class Schedules:
@@ -67,10 +73,14 @@ class Schedules:
         return steps // self.rollout_size - self.warm_up_rollouts
 
     def hyperparameter(self, name: str, ahead: Array | int = 0) -> Any:
-        """`value` as the learner gets it, which also has `timesteps`."""
+        """`value` as the learner gets it, which also has `timesteps` and `random_steps`."""
         if name == "timesteps":
             return self._counters.timesteps + ahead * self.rollout_size
+        if name == "random_steps":
+            return 0 if self._counters.is_warm else self.hyperparameter("learning_starts", ahead)
         value = self.value(name, ahead)
+        if name == "learning_rate" and self._counters.is_warm and "learning_starts" in self.given:
+            return value * np.minimum(self.hyperparameter("timesteps", ahead) / WARM_START_STEPS, 1) ** 2
         return max(value - self._counters.demonstrated, 0) if name == "learning_starts" else value
 
     def current(self) -> Hyperparameters:

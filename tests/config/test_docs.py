@@ -41,7 +41,7 @@ def test_the_settings_reference_lists_tensorforces_settings_after_the_others():
 
 def test_the_examples_of_networks_resolve():
     examples = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/networks.md").read_text("utf-8"), re.DOTALL)
-    agent = resolve(Settings, {"environment": "A-v0"}, *map(read_text, examples)).agent
+    agent = resolve(Settings, {"environment": "A-v0", "agent": "ppo"}, *map(read_text, examples)).agent
     assert agent.preprocessing and agent.network.branches and agent.network.layers
 
 

@@ -34,7 +34,7 @@ def test_later_sources_win_over_earlier_ones_the_preset_and_the_defaults():
 
 
 def test_the_preset_follows_the_last_environment_named():
-    settings = resolve(Settings, {"environment": "CartPole-v1"}, {"environment": {"id": "Unknown-v0"}})
+    settings = resolve(Settings, {"environment": "CartPole-v1"}, {"environment": {"id": "Unknown-v0"}, "agent": "ppo"})
     assert settings.agent == PPOSettings()
 
 

@@ -193,7 +193,7 @@ def test_naf_target_is_the_slow_value_and_the_best_action_moves_towards_a_better
 
 @pytest.mark.parametrize(
     "agent",
-    [*({"type": kind} for kind in ("naf", "ddpg", "td3", "sac")), {"distribution": "beta"}],
+    [*({"type": kind} for kind in ("naf", "ddpg", "td3", "sac", "xqc")), {"distribution": "beta"}],
     ids=str,
 )
 def test_unbounded_action_is_named_with_the_remedy(agent):

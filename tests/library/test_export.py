@@ -74,7 +74,7 @@ STATES = {
     "depth": (
         Box(0, 9, (2, 4, 4), np.float64),
         [of("exponential_normalization", decay=0.9)],
-        [of("channels_last"), of("conv2d", size=2, window=2), of("pooling", reduction="mean")],
+        [of("channels_last"), of("conv2d", size=2, window=2), of("batch_norm"), of("pooling", reduction="mean")],
     ),
     "sound": (
         Box(-3, 3, (8, 2)),

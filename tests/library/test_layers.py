@@ -197,3 +197,14 @@ def test_a_large_batch_of_images_goes_in_pieces_that_give_the_same_gradient():
     assert [op.outputs[0].shape[0] for op in traced.graph.get_operations() if op.type == "Conv2D"] == [25, 25, 25, 26]
     for found, whole in zip(*map(tf.nest.flatten, (traced(), features_and_gradient())), strict=True):
         np.testing.assert_allclose(found, whole, rtol=1e-3, atol=1e-5)
+
+
+def test_batch_norm_learns_from_the_batch_and_acts_on_running_averages():
+    layer, x = layers.batch_norm("n", (2,), momentum=0.5), np.float32([[1, 10], [3, 30]])
+    params = initialize(layer.weights, 0)
+    assert layer.apply(ForwardPass(NUMPY, params, (2,), {}, learning=True), x) == pytest.approx(
+        np.array([[-1, -1], [1, 1]]), abs=1e-3
+    )
+    assert (params["n/mean"].tolist(), params["n/variance"].tolist()) == ([1, 10], [1, 50.5])
+    alone = layer.apply(ForwardPass(NUMPY, params, (1,), {}), x[1:])
+    assert alone == pytest.approx(np.array([[2, 20 / 50.5**0.5]]), rel=1e-3)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import pytest
@@ -114,7 +115,8 @@ class Game:
     def batch(self, horizon, preprocess=dict):
         start = Rows(*tf.unstack(tf.constant(self.drawable(), tf.int64), axis=1))
         hyper = Hyperparameters({"discount": tf.constant(DISCOUNT), "horizon": tf.constant(float(horizon))})
-        return read_batch(self.replay, self.variables, self.head, start, self.spec, hyper, preprocess, lambda r: r)
+        reward = partial(self.replay.read, self.variables, "reward")
+        return read_batch(self.replay, self.variables, self.head, start, self.spec, hyper, preprocess, reward)
 
     def steps_of(self, batch):
         """Each valid index of the batch, with its episode and age. No other index has any weight."""
