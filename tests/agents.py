@@ -103,6 +103,7 @@ CATEGORICAL = REPLAYING | {"atoms": 11, "value_range": [-3, 12]}
 CHOOSING, ONE_STEP = ("bool", "int"), {"gradient_steps": 1}
 SHORT_STEPS = {"learning_rate": {"type": "linear", "initial": 3e-2}, "batch_size": None}
 CONTINUOUS = REPLAYING | {"horizon": 3, "target_update_weight": 0.5, "target_sync_frequency": 2}
+FEW_QUANTILES = {"quantiles": 4, "batch_size": 128, "network": {"hidden": [32, 32]}}
 NOISY = CONTINUOUS | {"action_noise": 0.5}
 
 
@@ -122,7 +123,7 @@ AGENTS = {
     "ddpg": continuous(NOISY | {"noise_process": "ornstein_uhlenbeck", "noise_theta": 0.5}, is_variant=True),
     "td3": continuous(NOISY | {"memory": {"capacity": 600, "prioritized": True}, "network": {"hidden": [32, 32]}}),
     "sac": continuous(CONTINUOUS | {"initial_temperature": 0.01}),
-    "xqc": continuous(CONTINUOUS | {"quantiles": 4, "exploration": 0.2, "network": {"hidden": [32, 32]}}),
+    "xqc": continuous(CONTINUOUS | FEW_QUANTILES | {"exploration": 0.2, "initial_temperature": 0.05}),
     "random": Agent(),
     "constant": Agent(),
 }

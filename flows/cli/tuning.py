@@ -45,7 +45,8 @@ def tune(
         raise InputError(f"--out: {out} exists already")
     flags = {"tuning.trials": trials, "tuning.seeds": seeds, "resources.ray": ray, "resources.parallel": parallel}
     experiment = checked_experiment(target, agent, steps, seed, name, assignments, flags)
-    space_of(experiment)
+    if experiment.agent.type != "auto":  # Otherwise the flow checks the space, once it has chosen the agent.
+        space_of(experiment)
     result: TuningResult = run_flow(
         "tune", lambda: {"experiment": for_flow(experiment), "restart": restart}, trains_here=False
     )

@@ -51,8 +51,8 @@ class BehaviorPolicy:
             else:
                 epsilons.pop(name, None)
                 actions[name] = _with_noise_in_env_units(fwd, specs[name], actions[name], hyper[key])
-        if self._warms_up:
-            is_early = hyper.timesteps < hyper.random_steps
+        if self._warms_up:  # All actions are random until `learning_starts`, except after a warm start.
+            is_early = hyper.timesteps < hyper.learning_starts * (1 - hyper.is_warm)
             epsilons = {name: fwd.xp.where(is_early, 1.0, epsilons.get(name, 0.0)) for name in specs}
         return epsilon_random(fwd, specs, actions, masks, epsilons, held)
 

@@ -12,7 +12,7 @@ from rlcore.policy import Array
 def hyperparameter_names(settings: AgentSettings) -> list[str]:
     """In the order of the vector in which compiled code receives them."""
     given = settings.runtime_values()
-    return sorted(["timesteps", *given, *(["random_steps"] if "learning_starts" in given else [])])
+    return sorted(["timesteps", *given, *(["is_warm"] if "learning_starts" in given else [])])
 
 
 class Hyperparameters(dict[str, Array]):
@@ -53,8 +53,8 @@ class Hyperparameters(dict[str, Array]):
     line_search_steps: Array
 
     learning_starts: Array
-    random_steps: Array
-    """Environment steps with random actions: `learning_starts`, or none after a warm start."""
+    is_warm: Array
+    """1 if an agent with a replay buffer began with learned weights, and otherwise 0."""
     gradient_steps: Array
     target_sync_frequency: Array
     target_update_weight: Array

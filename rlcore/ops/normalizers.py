@@ -1,18 +1,22 @@
 """Running means and variances, kept in the training state."""
 
 import math
+from typing import Any
 
 from rlcore.backend.tensorflow import tf
 from rlcore.policy import Array, Arrays
 
 
-def updated_statistics(state: Arrays, path: str, x: Array, valid: Array) -> dict[str, Array]:
-    """The statistics at `path` after the valid rows of `x`, by the pairwise formula of Chan et al. (1979)."""
+def updated_statistics(state: Arrays, path: str, x: Array, valid: Array, inertia: Any = 0.0) -> dict[str, Array]:
+    """The statistics at `path` after the valid rows of `x`, by the pairwise formula of Chan et al. (1979).
+
+    The old statistics weigh as if they had `inertia` more rows, unless they have none.
+    """
     mean, variance, count = (state[f"{path}/{part}"] for part in ("mean", "variance", "count"))
     rows = tf.reshape(x, (math.prod(valid.shape), *mean.shape))
     weights = tf.reshape(valid, (-1, *[1] * mean.shape.rank))
     added = tf.reduce_sum(valid)
-    weights, share = weights / tf.maximum(added, 1), added / tf.maximum(count + added, 1)
+    weights, share = weights / tf.maximum(added, 1), added / tf.maximum(count + inertia * tf.sign(count) + added, 1)
     shift = tf.reduce_sum(weights * (rows - mean), 0)
     spread = tf.reduce_sum(weights * tf.square(rows - mean - shift), 0)
     return {

@@ -36,7 +36,6 @@ from rlcore.training.schedules import Counters, Schedules
 from rlcore.training.updates import MAX_ROLLOUTS, CompiledLearner, compiled_learner, fused_loop
 
 C = TypeVar("C", bound=Collector)
-_SETTLED_COUNT = np.float32(1e6)
 
 
 class TrainingCore(Generic[C]):
@@ -254,10 +253,7 @@ class TrainingCore(Generic[C]):
         return self.select_learned(learned, folder), units
 
     def warm_start(self, learned: NamedArrays) -> None:
-        """A replay agent's normalisers then move slowly, since a shift changes its policy."""
-        counts = [name for name in learned if name.startswith("normalizer/") and name.endswith("/count")]
-        settled = {name: np.maximum(learned[name], _SETTLED_COUNT) for name in counts if learned[name] > 0}
-        self.assign(learned | (settled if self.learner.replay else {}))
+        self.assign(learned)
         self.counters.is_warm = True
 
     def _architecture(self) -> dict[str, Any]:

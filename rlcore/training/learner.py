@@ -56,7 +56,7 @@ class Learner:
             penalty = tf.reduce_sum(rollout.extras["costs"] * multipliers, -1)
             penalized = penalized._replace(reward=rollout.reward - penalty)
         state = state | self._reward_statistics(state, penalized, hyper)
-        observation_statistics = self._observation_statistics(state, rollout)
+        observation_statistics = self._observation_statistics(state, rollout, hyper)
         # A replay buffer keeps rewards and costs apart, so that old steps are sampled with today's multipliers.
         state, metrics = self.learn(state, memory, rollout if self.replay else penalized, hyper, random)
         return state | observation_statistics, metrics
@@ -69,7 +69,9 @@ class Learner:
 
     def update_normalizers(self, state: State, rollout: Batch, hyper: Hyperparameters) -> State:
         """An update without the learning."""
-        return state | self._reward_statistics(state, rollout, hyper) | self._observation_statistics(state, rollout)
+        return (
+            state | self._reward_statistics(state, rollout, hyper) | self._observation_statistics(state, rollout, hyper)
+        )
 
     def store(self, state: State, memory: Variables, rollout: Batch) -> State:
         """Put a rollout into the replay buffer, if there is one, without an update."""
@@ -101,9 +103,10 @@ class Learner:
             return {}
         factors = tf.where(rollout.valid > 0, tf.where(rollout.age > 0, hyper.discount, 0.0), 1.0)
         returns = accumulate(rollout.valid * _clipped(rollout.reward, hyper), factors, state[RUNNING_RETURN])
-        return updated_statistics(state, REWARDS, returns, rollout.valid) | {RUNNING_RETURN: returns[-1]}
+        updated = updated_statistics(state, REWARDS, returns, rollout.valid, _inertia(hyper))
+        return updated | {RUNNING_RETURN: returns[-1]}
 
-    def _observation_statistics(self, state: State, rollout: Batch) -> State:
+    def _observation_statistics(self, state: State, rollout: Batch, hyper: Hyperparameters) -> State:
         inputs: State = {}  # filled with what reaches each normaliser
         updated: State = {}
         if self.preprocessing.weights:
@@ -112,8 +115,13 @@ class Learner:
             if decay := self.preprocessing.decays[path]:
                 updated |= decayed_statistics(state, path, values, rollout.valid, decay)
             else:
-                updated |= updated_statistics(state, path, values, rollout.valid)
+                updated |= updated_statistics(state, path, values, rollout.valid, _inertia(hyper))
         return updated
+
+
+def _inertia(hyper: Hyperparameters) -> Array | float:
+    """After a warm start, a replay agent's normalisers move slowly, since a shift changes what its policy does."""
+    return 1e6 * hyper.get("is_warm", 0.0)
 
 
 def _describe(path: str) -> str:

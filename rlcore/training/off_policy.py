@@ -55,7 +55,9 @@ class OffPolicyLearner(Learner):
         return state | {HEAD: np.full(self.count, -1), MAX_PRIORITY: np.ones((), np.float32)}
 
     def store(self, state: State, memory: Variables, rollout: Batch) -> State:
-        return state | {HEAD: self.replay.add(memory, state[HEAD], self._for_learning(rollout), state[MAX_PRIORITY])}
+        rollout = self._for_learning(rollout)
+        state = state | (self._time_limit.update(state, rollout) if self._time_limit else {})
+        return state | {HEAD: self.replay.add(memory, state[HEAD], rollout, state[MAX_PRIORITY])}
 
     def learn(
         self, state: State, memory: Variables, rollout: Batch, hyper: Hyperparameters, random: TensorRandom

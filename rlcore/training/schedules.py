@@ -73,11 +73,11 @@ class Schedules:
         return steps // self.rollout_size - self.warm_up_rollouts
 
     def hyperparameter(self, name: str, ahead: Array | int = 0) -> Any:
-        """`value` as the learner gets it, which also has `timesteps` and `random_steps`."""
+        """`value` as the learner gets it, which also has `timesteps` and `is_warm`."""
         if name == "timesteps":
             return self._counters.timesteps + ahead * self.rollout_size
-        if name == "random_steps":
-            return 0 if self._counters.is_warm else self.hyperparameter("learning_starts", ahead)
+        if name == "is_warm":
+            return self._counters.is_warm
         value = self.value(name, ahead)
         if name == "learning_rate" and self._counters.is_warm and "learning_starts" in self.given:
             return value * np.minimum(self.hyperparameter("timesteps", ahead) / WARM_START_STEPS, 1) ** 2

@@ -49,8 +49,8 @@ def algorithm_on(environment, **agent):
     """The algorithm that these agent settings give. It imports TensorFlow."""
     from rlcore.algorithms import build_algorithm
 
-    settings, interface = resolve(Settings, {"environment": "-", "agent": agent}), inspect_environment(environment)
-    return build_algorithm(settings, interface)
+    settings = resolve(Settings, {"environment": "-", "agent": {"type": "ppo"} | agent})
+    return build_algorithm(settings, inspect_environment(environment))
 
 
 def random_params(shapes):

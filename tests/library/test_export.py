@@ -44,7 +44,7 @@ def build(states, actions, heads, preprocessing=None, masked=True, **network):
     params = random_params(actor.shapes)
     for name, weight in actor.weights.items():  # so that no activation saturates and hides what comes before it
         params[name] /= np.float32(np.sqrt(np.prod(weight.shape[:-1])))
-        params[name] = params[name] if weight.trainable else weight.initializer
+        params[name] = params[name] if weight.trainable or isinstance(weight.initializer, str) else weight.initializer
     return Policy(interface, actor, params)
 
 

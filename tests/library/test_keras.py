@@ -29,7 +29,7 @@ KIT, X = keras_kit.__file__, np.random.default_rng(0).standard_normal((50, 3), n
 
 def built(source, seed=0, environment=Spaces):
     """The actor on this model, and its first weights."""
-    given = {"environment": "-", "agent": {"network": {"keras": source}}, "training": {"seed": seed}}
+    given = {"environment": "-", "agent": {"type": "ppo", "network": {"keras": source}}, "training": {"seed": seed}}
     actor = build_algorithm(resolve(Settings, given), inspect_environment(environment)).actor
     return actor, initialize(actor.torso.weights, seed)
 

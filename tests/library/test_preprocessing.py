@@ -131,4 +131,4 @@ def test_saved_policy_preprocesses_raw_observations_as_training_does(tmp_path):
             ForwardPass(TENSORFLOW, params, (1,), {}), actor.preprocessing.apply(TENSORFLOW, params, frames), {}
         )
         action, internals = policy.act(observation, internals=internals)
-        np.testing.assert_allclose(action, expected["action"][0], rtol=1e-3)
+        np.testing.assert_allclose(action, expected["action"][0], atol=0.01)  # A pixel at a half may round either way.

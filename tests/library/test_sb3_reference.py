@@ -111,7 +111,7 @@ def assert_close(found, expected):
 
 
 def assert_same_state(state, expected):
-    assert state.keys() - COUNTERS == expected.keys()
+    assert {name for name in state if not name.startswith("time_limit/")} - COUNTERS == expected.keys()
     assert_close(state, expected)
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from flows.analysis.space import _DEFAULTS, space_of, trial_count, with_params
 from flows.analysis.trials import Trial, halfway_threshold, propose, should_prune
-from flows.executors.machine import Machine, places
+from flows.executors.machine import Machine, worker_gpus
 from flows.executors.shipping import copy_project, portable
 from flows.experiment import from_sections
 from rlcore.errors import InputError
@@ -73,7 +73,7 @@ def test_a_trial_below_the_median_is_pruned_but_not_among_the_first():
         ({"space": {"agent.discount": 0.9}}, "a list of choices, or a range"),
         ({"space": {"agent.discount": []}}, "a list of choices"),
         ({"space": {"training.seed": [1, 2]}}, "cannot be searched"),
-        ({"space": {"environment.kwargs.gravity": [1, 2]}}, "cannot be searched"),
+        ({"space": {"evaluation.episodes": [1, 2]}}, "cannot be searched"),
         ({"sampler": "grid"}, "a grid needs a list"),
     ],
 )
@@ -97,13 +97,13 @@ def test_a_bad_space_is_refused(tuning, message):
     ],
 )
 def test_runs_share_a_machine_without_oversubscribing_it(sections, machine, expected):
-    assert places(experiment(**sections), machine) == expected
+    assert worker_gpus(experiment(**sections), machine) == expected
 
 
 @pytest.mark.parametrize(("resources", "message"), [({"cpus": 3}, "has 2 cores"), ({"gpus": 0.5}, "finds none")])
 def test_what_the_machine_lacks_is_refused(resources, message):
     with pytest.raises(InputError, match=message):
-        places(experiment(resources=resources), Machine(2, (), 1e12))
+        worker_gpus(experiment(resources=resources), Machine(2, (), 1e12))
 
 
 @pytest.mark.parametrize("address", ["auto", "local", "", "127.0.0.1", "127.0.0.1:0"])

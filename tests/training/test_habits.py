@@ -174,8 +174,8 @@ def test_a_warm_start_an_export_and_a_trace_keep_the_units(tmp_path):
     assert second.policy().interface.units == first.policy().interface.units
     rlcore.export(first.policy(), tmp_path / "onnx", "onnx")
     assert onnx_format.load(tmp_path / "onnx")(states)["action"].tolist() == [0, 1]
-    with np.load(next((tmp_path / "traces").iterdir())) as trace:
-        assert set(np.round(trace["states/state"][:, 0] - 1.7e9, 3)) == {-1, 1}
+    cues = np.concatenate([np.load(file)["states/state"][:, 0] for file in (tmp_path / "traces").iterdir()])
+    assert set(np.round(cues - 1.7e9, 3)) == {-1, 1}
 
 
 def test_a_policy_that_must_vary_is_pointed_out_and_can_be_delivered(tmp_path, caplog):
