@@ -44,7 +44,7 @@ def check(
 def init(
     file: Annotated[Path, Argument(metavar="FILE", help="The experiment file to create.", show_default=False)],
     env: Annotated[str, Option(metavar="ENVIRONMENT", help="The environment to train on.", show_default=False)],
-    agent: Annotated[str, Option(metavar="TYPE", help="The algorithm.")] = "auto",
+    agent: Annotated[str, Option(metavar="TYPE", help="The algorithm.")] = "ppo",
     _json: Json = False,
 ) -> None:
     """Write a commented experiment file. It never replaces one."""

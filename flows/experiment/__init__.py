@@ -180,7 +180,7 @@ def dump_experiment(experiment: Experiment) -> str:
     return write_text({"name": data["name"]} | data)
 
 
-def starter_file(environment: str, agent: str = "auto") -> str:
+def starter_file(environment: str, agent: str = "ppo") -> str:
     """A short experiment file with the settings that are changed most, at their effective values."""
     experiment = resolve(Experiment, {"environment": {"id": environment}, "agent": {"type": agent}})
     fields = keys(Experiment, type(experiment.agent))

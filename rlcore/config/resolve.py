@@ -15,6 +15,7 @@ from rlcore.errors import InputError
 from rlcore.presets import preset
 
 S = TypeVar("S", bound=Settings)
+DEFAULT_AGENT = "ppo"
 _EPISODES_WITH_LIMITS = 40
 """Selection episodes if there are limits, which are often broken in only a few episodes."""
 
@@ -52,10 +53,10 @@ def _early_choice(given: Mapping[str, Any], environment: str) -> str:
 
 def resolve(model: type[S], *sources: Mapping[str, Any]) -> S:
     """Validate `sources` on top of the preset for their agent and environment. Later sources win."""
+    sources = ({"agent": {"type": DEFAULT_AGENT}}, *sources)
     given: dict[str, Any] = reduce(merge, map(_expand, sources), {})
-    environment, kind = _text(given, "environment", "id", ""), lower(_text(given, "agent", "type", "auto"))
-    section = given.get("agent", {})
-    if is_auto := isinstance(section, Mapping) and lower(section.get("type", "auto")) == "auto":
+    environment, kind = _text(given, "environment", "id", ""), lower(_text(given, "agent", "type", ""))
+    if is_auto := kind == "auto":
         kind = _early_choice(given, environment)
     base = preset(kind, environment)
     if given.get("preset") is False:

@@ -162,3 +162,15 @@ def test_a_run_that_stops_early_finishes_normally_and_can_be_resumed(user):
 def test_bad_input_creates_no_run(user, assignment, message):
     assert message in train(user, "bad", 2, *options(assignment), code=2)["error"]
     assert not runs_of(user, "bad")
+
+
+def test_auto_says_what_it_chose_and_runs_searches_and_warm_starts_have_the_real_type(user):
+    common = "data_fed.py:Boiler", "--name", "auto", "--agent", "auto", "--steps", 128, "--json"
+    first = user.run("train", *common)
+    assert "The agent is dqn, as it needs the fewest steps" in first.stderr
+    assert first.json["agent"] == user.mlflow.get_run(first.json["run_id"]).data.params["agent.type"] == "dqn"
+    warm = user.run("train", *common, "--seeds", 1, *options("warm_start=auto/1", "evaluation.episodes=2")).json
+    assert warm["runs"][0]["agent"] == "dqn"
+    tuning = "tuning={trials: 1, seeds: 1, finalists: 1, final_seeds: 2}"
+    found = user.run("tune", *common, "--parallel", 1, *options(tuning)).json
+    assert load_experiment(found["path"]).agent.dueling
