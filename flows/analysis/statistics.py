@@ -42,7 +42,8 @@ def mean_interval(values: Sequence[float], confidence: float, size: float | None
     array, size = np.array(values, float), size or len(values)
     if set(values) <= {0, 1}:
         return -_gaffke_bound(-array, 0, confidence, size) + 0.0, _gaffke_bound(array, 1, confidence, size)
-    return _interval(array, confidence, size)
+    low, high = _interval(array, confidence, size)
+    return max(low, 0.0) if array.min() == 0 else low, high  # A count or an amount has no mean below 0.
 
 
 def _interval(values: np.ndarray, confidence: float, size: float) -> Interval:
