@@ -22,7 +22,7 @@ from flows.experiment.sections import (
 from rlcore.config import AGENTS, Settings, changed, resolve
 from rlcore.config.base import lower
 from rlcore.config.fields import alternatives, brief, is_model, keys
-from rlcore.config.resolve import upgraded
+from rlcore.config.resolve import DEFAULT_AGENT, upgraded
 from rlcore.errors import InputError
 from rlcore.secrets.redaction import remember
 from rlcore.secrets.store import resolved
@@ -180,7 +180,7 @@ def dump_experiment(experiment: Experiment) -> str:
     return write_text({"name": data["name"]} | data)
 
 
-def starter_file(environment: str, agent: str = "ppo") -> str:
+def starter_file(environment: str, agent: str = DEFAULT_AGENT) -> str:
     """A short experiment file with the settings that are changed most, at their effective values."""
     experiment = resolve(Experiment, {"environment": {"id": environment}, "agent": {"type": agent}})
     fields = keys(Experiment, type(experiment.agent))

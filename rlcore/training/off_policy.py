@@ -55,19 +55,18 @@ class OffPolicyLearner(Learner):
         return state | {HEAD: np.full(self.count, -1), MAX_PRIORITY: np.ones((), np.float32)}
 
     def store(self, state: State, memory: Variables, rollout: Batch) -> State:
-        rollout = self._for_learning(rollout)
-        state = state | (self._time_limit.update(state, rollout) if self._time_limit else {})
-        return state | {HEAD: self.replay.add(memory, state[HEAD], rollout, state[MAX_PRIORITY])}
+        return self._stored(state, memory, self._for_learning(rollout))
+
+    def _stored(self, state: State, memory: Variables, rollout: Batch) -> State:
+        head = self.replay.add(memory, state[HEAD], rollout, state[MAX_PRIORITY])
+        return state | {HEAD: head} | (self._time_limit.update(state, rollout) if self._time_limit else {})
 
     def learn(
         self, state: State, memory: Variables, rollout: Batch, hyper: Hyperparameters, random: TensorRandom
     ) -> tuple[State, Metrics]:
         replay, size = self.replay, self.algorithm.settings.batch_size // self.sequence.length
-        head = replay.add(memory, state[HEAD], rollout, state[MAX_PRIORITY])
-        limit = None
-        if self._time_limit:
-            state = state | self._time_limit.update(state, rollout)
-            limit = hidden_limit(state)
+        state = self._stored(state, memory, rollout)
+        head, limit = state[HEAD], hidden_limit(state) if self._time_limit else None
         preprocess = partial(self.preprocessing.apply, TENSORFLOW, state)
 
         def read_reward(rows: Rows) -> Array:
@@ -96,7 +95,7 @@ class OffPolicyLearner(Learner):
         started = hyper.timesteps + tf.reduce_sum(rollout.valid) > hyper.learning_starts
         steps = tf.where(started, hyper.gradient_steps, 0.0)
         (learned, max_priority), metrics = repeat(steps, step, (self.algorithm_state(state), state[MAX_PRIORITY]))
-        return state | learned | {HEAD: head, MAX_PRIORITY: max_priority}, metrics | {GRADIENT_STEPS: steps}
+        return state | learned | {MAX_PRIORITY: max_priority}, metrics | {GRADIENT_STEPS: steps}
 
 
 def _sequence_error(error: Array, valid: Array) -> Array:
