@@ -1,4 +1,4 @@
-"""Trains `agent.type: auto` with no preset, on environments whose best returns are known, and checks its scores.
+"""Trains the default agent with no preset, on environments whose best returns are known, and checks its scores.
 
     python -m benchmarks.untuned [Pendulum Taxi ...] [--seeds 0 1 2] [--jobs 2] [--results FILE] [--peer PYTHON]
 
@@ -61,7 +61,7 @@ def run(row: Row, seed: int, peer: str | None) -> dict[str, Any]:
     from rlcore import Trainer
 
     settings = {"preset": False, "evaluation": {"episodes": EPISODES}}
-    with Trainer(row.environment, "auto", row.steps, seed, settings=settings) as trainer:
+    with Trainer(row.environment, None, row.steps, seed, settings=settings) as trainer:
         return found | {"return": trainer.fit().mean, "seconds": trainer.train_seconds}
 
 

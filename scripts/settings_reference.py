@@ -28,8 +28,8 @@ environment replaces some of these defaults; `rlcore init` shows the main values
 AGENT_INTRODUCTION = f"""\
 ## agent
 
-`agent.type` is {either([f"[{name}](#{name})" for name in AGENTS])}. The default is `ppo`, and
-`auto` [chooses one](agents.md#auto).
+`agent.type` is {either([f"[{name}](#{name})" for name in AGENTS])}. The default is `auto`, which
+[chooses one](agents.md#auto).
 Each agent has the keys in its own section, and those of the groups that it links to. Where a key has several defaults,
 the most specific section's applies.
 

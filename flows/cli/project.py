@@ -12,6 +12,7 @@ import rlcore
 from flows.cli.options import Assignments, Json, Target
 from flows.cli.output import output
 from flows.support.wording import number
+from rlcore.config.resolve import DEFAULT_AGENT
 from rlcore.errors import InputError
 
 
@@ -44,7 +45,7 @@ def check(
 def init(
     file: Annotated[Path, Argument(metavar="FILE", help="The experiment file to create.", show_default=False)],
     env: Annotated[str, Option(metavar="ENVIRONMENT", help="The environment to train on.", show_default=False)],
-    agent: Annotated[str, Option(metavar="TYPE", help="The algorithm.")] = "ppo",
+    agent: Annotated[str, Option(metavar="TYPE", help="The algorithm.")] = DEFAULT_AGENT,
     _json: Json = False,
 ) -> None:
     """Write a commented experiment file. It never replaces one."""

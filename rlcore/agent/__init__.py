@@ -92,7 +92,7 @@ class Agent:
         is the budget over which schedules run. It does not end the loop.
         """
         named = argument_settings(environment, agent, steps=steps, seed=seed, device=device, recorder=recorder)
-        sources = {"environment": SPECS}, settings or {}, named, {"agent": agent_settings}
+        sources = {"environment": SPECS, "agent": {"type": "ppo"}}, settings or {}, named, {"agent": agent_settings}
         resolved = loop_settings(*sources)
         located = locate(resolved.environment, [Path.cwd()], resolved.agent.code)
         factory = None if located.id == SPECS else EnvFactory(located, environment_object(environment))

@@ -19,7 +19,7 @@ _RANGE = 5.0
 """The integral's bound, which keeps a limit that cannot be met from drowning the reward."""
 _START = -1.0
 """The integral begins low. A policy that has given up an action early may never try it again."""
-_MARGIN = 0.5
+MARGIN = 0.5
 """The aim is this many standard deviations of an episode inside the limit, so that the gate finds it clearly kept."""
 _WINDOW = 0.05
 """The share of the budget over which episodes are averaged."""
@@ -46,7 +46,7 @@ class Multipliers:
         for episode in ended:
             self._add_episode(np.array([episode.get(name, math.nan) for name in self._names]))
         side, deviation = np.array([[1], [-1]]), np.sqrt(own["variance"])
-        excess = side * (own["mean"] - self._bounds) + _MARGIN * deviation
+        excess = side * (own["mean"] - self._bounds) + MARGIN * deviation
         error = np.nan_to_num(np.clip(excess / np.maximum(deviation, 1e-30), -1, 1)) * (own["episodes"] > 0)
         own["integral"] = np.clip(own["integral"] + _INTEGRAL_GAIN * steps / self._budget * error, -_RANGE, _RANGE)
         each = np.exp(own["integral"] + _PROPORTIONAL_GAIN * error) * side * ~np.isnan(self._bounds)

@@ -15,7 +15,7 @@ from rlcore.errors import InputError
 from rlcore.presets import preset
 
 S = TypeVar("S", bound=Settings)
-DEFAULT_AGENT = "ppo"
+DEFAULT_AGENT = "auto"
 _EPISODES_WITH_LIMITS = 40
 """Selection episodes if there are limits, which are often broken in only a few episodes."""
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from rlcore.collectors.base import Collector, MetricTable
 from rlcore.collectors.host import HostCollector
+from rlcore.collectors.multipliers import MARGIN
 from rlcore.config.metrics import MetricSettings
 from rlcore.envs.splits import Splits
 from rlcore.envs.vector import VectorEnv
@@ -74,16 +75,17 @@ def allowance(steps_left: int, rounds_left: int, length: float, max_episodes: in
 
 
 def safety(result: Evaluation, declared: Mapping[str, MetricSettings]) -> int:
-    """0 if a limit is broken, 1 if a mean is less than a standard error away from its limit, and otherwise 2.
+    """0 if a limit is broken, 1 if a mean lies within a margin of its limit, and otherwise 2.
 
     Choosing the highest return that only just keeps a limit would often deliver a policy that breaks it on new data.
+    The margin is the one that steering aims for, or three standard errors if that is less.
     """
     if not result.keeps_limits(declared):
         return 0
     for name, metric in declared.items():
         if metric.has_limit and len(set(values := result.values(name))) > 1:
-            error = float(np.std(values, ddof=1)) / math.sqrt(len(values))
-            if not all(metric.allows(result.metrics[name] + side * error) for side in (-1, 1)):
+            margin = float(np.std(values, ddof=1)) * min(MARGIN, 3 / math.sqrt(len(values)))
+            if not all(metric.allows(result.metrics[name] + side * margin) for side in (-1, 1)):
                 return 1
     return 2
 

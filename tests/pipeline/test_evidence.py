@@ -165,7 +165,7 @@ def test_bad_input_creates_no_run(user, assignment, message):
 
 
 def test_auto_says_what_it_chose_and_runs_searches_and_warm_starts_have_the_real_type(user):
-    common = "data_fed.py:Boiler", "--name", "auto", "--agent", "auto", "--steps", 128, "--json"
+    common = "data_fed.py:Boiler", "--name", "auto", "--steps", 128, "--json"
     first = user.run("train", *common)
     assert "The agent is dqn, as it needs the fewest steps" in first.stderr
     assert first.json["agent"] == user.mlflow.get_run(first.json["run_id"]).data.params["agent.type"] == "dqn"

@@ -64,7 +64,8 @@ def test_json_output_is_one_object_although_the_environment_prints(first_runs):
 
 
 def test_a_person_sees_progress_the_score_and_the_model_and_no_library_noise(first_runs):
-    start, *rounds = first_runs.rival.stderr.splitlines()
+    start, why, *rounds = first_runs.rival.stderr.splitlines()
+    assert why.startswith("The agent is ppo, as it has a preset")
     assert re.fullmatch(r"Training cart pole with ppo for 1,024 steps on \S+ \(compiled driver\), run \w+", start)
     assert len(rounds) == 2
     for line in rounds:

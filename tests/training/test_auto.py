@@ -16,7 +16,7 @@ BOUNDED, CHOICE = spaces.Box(-1, 1, (2,)), spaces.Discrete(3)
 
 def chosen(action=CHOICE, observation=BOUNDED, environment="-", is_tensor_code=False, needed=(), **sections):
     interface = inspect(factory_for(lambda: Spaces(observation, action)), probes=False).interface
-    settings = resolve(Settings, {"environment": environment, "agent": "auto"}, sections)
+    settings = resolve(Settings, {"environment": environment}, sections)
     return choose_agent(settings, interface, is_tensor_code, needed)
 
 
@@ -66,6 +66,7 @@ def test_a_bad_value_gets_the_message_of_the_agent_that_has_the_key():
 
 
 def test_a_checkpoint_and_an_agent_in_your_own_loop_hold_the_real_type(tmp_path):
-    rlcore.Trainer(environments.Probe, "auto", 64).save(tmp_path)
+    rlcore.Trainer(environments.Probe, steps=64).save(tmp_path)
     assert rlcore.Trainer.load(tmp_path, environments.Probe, steps=10**6).settings.agent.type == "dqn"
     assert rlcore.Agent.create("auto", environment=environments.Probe).settings.agent.dueling
+    assert rlcore.Agent.create({"discount": 0.5}, environment=environments.Probe).settings.agent.type == "ppo"
