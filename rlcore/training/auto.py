@@ -18,6 +18,7 @@ _TAKES_THE_SETTINGS = "it takes the given settings"
 
 _DQN: dict[str, Any] = {
     "dueling": True,
+    "huber_delta": 0,  # The Huber loss would make light of rare, large losses.
     "exploration_hold": 100,
     "horizon": {"type": "linear", "initial": 5, "final": 1, "fraction": 0.7},
     "network": {"normalization": "layer_norm"},
