@@ -56,7 +56,7 @@ TASKS = {
         (0.25, 1, 4),
     ),
     "swing": Task(
-        {"id": "benchmarks.limits:Swing"}, {"gravity": 9.9}, {"gravity": 10.1}, "effort", 80, 15_000, (0.1, 0.4, 1.6)
+        {"id": "benchmarks.limits:Swing"}, {"gravity": 9.9}, {"gravity": 10.1}, "effort", 45, 15_000, (0.1, 0.4, 1.6)
     ),
 }
 

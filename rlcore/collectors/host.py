@@ -90,7 +90,8 @@ class HostCollector(Collector):
         self._faults.check({label: value[None] for label, value in faults.items()}, index)
         metrics = dict(zip(EPISODE_SUMS, sums[:, None], strict=True))
         if self._multipliers:
-            batch.extras["multipliers"] = self._multipliers.update(batch, self._episodes.ended_metrics)
+            ended, epsilon = self._episodes.ended_metrics, float(hyper.get("exploration", 0))
+            batch.extras["multipliers"] = self._multipliers.update(batch, ended, epsilon)
         for episode in self._episodes.ended_metrics:
             for name, value in self._metric_names.select(episode).items():
                 for key, amount in (INFO_SUMS + name, value), (INFO_COUNTS + name, 1):

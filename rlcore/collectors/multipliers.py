@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from rlcore.config import Settings
+from rlcore.config.schedules import extremes
 from rlcore.memory.batch import Batch
 
 _INTEGRAL_GAIN, _PROPORTIONAL_GAIN = 10.0, 0.5
@@ -24,6 +25,8 @@ MARGIN = 0.5
 _WINDOW = 0.05
 """The share of the budget over which episodes are averaged."""
 _MIN_EPISODES = 10
+_EXPLORING = 0.1
+"""While epsilon is this far above its last value, episodes say little about the policy, and are not counted."""
 
 
 class Multipliers:
@@ -33,17 +36,18 @@ class Multipliers:
         self._names, self._budget = settings.costs, settings.training.steps
         metrics = [settings.metrics[name] for name in self._names]
         self._bounds = np.array([[x.at_most for x in metrics], [x.at_least for x in metrics]], float)
-        count = len(metrics)
+        count, self._last_epsilon = len(metrics), min(extremes(getattr(settings.agent, "exploration", 0)))
         self.arrays = {name: np.zeros(count) for name in ("mean", "variance", "episodes", "cost_squares")}
-        self.arrays |= {"integral": np.full((2, count), _START), "reward_sums": np.zeros(3)}
+        self.arrays |= {"integral": np.full((2, count), _START), "reward_sums": np.zeros(3), "ended": np.zeros(())}
 
-    def update(self, batch: Batch, ended: Sequence[Mapping[str, float]]) -> np.ndarray:
+    def update(self, batch: Batch, ended: Sequence[Mapping[str, float]], epsilon: float) -> np.ndarray:
         """Take in a rollout and the metrics of the episodes that ended in it. Returns each cost's multiplier."""
         own, steps = self.arrays, batch.reward.size
         reward = batch.reward.astype(float)
         own["reward_sums"] += steps, reward.sum(), np.square(reward).sum()
         own["cost_squares"] += np.square(batch.extras["costs"], dtype=float).sum((0, 1))
-        for episode in ended:
+        own["ended"] += len(ended)
+        for episode in ended if epsilon <= self._last_epsilon + _EXPLORING else ():
             self._add_episode(np.array([episode.get(name, math.nan) for name in self._names]))
         side, deviation = np.array([[1], [-1]]), np.sqrt(own["variance"])
         excess = side * (own["mean"] - self._bounds) + MARGIN * deviation
@@ -55,7 +59,7 @@ class Multipliers:
     def _add_episode(self, values: np.ndarray) -> None:
         own, is_known = self.arrays, np.isfinite(values)
         own["episodes"] += is_known
-        in_window = max(_WINDOW * self._budget * own["episodes"].max() / own["reward_sums"][0], _MIN_EPISODES)
+        in_window = max(_WINDOW * self._budget * own["ended"] / own["reward_sums"][0], _MIN_EPISODES)
         weight = is_known / np.clip(own["episodes"], 1, in_window)
         change = np.where(is_known, values - own["mean"], 0)
         own["mean"] += weight * change
