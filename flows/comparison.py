@@ -82,7 +82,8 @@ def _baseline(store: Store, experiment_id: str, ranking: Ranking) -> float | Non
         return ranking.random_return
     if (value := results.known_baseline(store, experiment_id, ranking.digest)) is None:
         try:
-            experiment = stored_experiment(store, ranking.example_run)
+            if not (experiment := stored_experiment(store, ranking.example_run)).has_environment:
+                return None
             inspection = inspect_for_scoring(changed(experiment, environment={"action_range": None}))
             if ranking.fingerprint not in ("", inspection.fingerprint.digest):
                 return None

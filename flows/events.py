@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
 from flows.analysis.evidence import Evidence
+from rlcore.evaluation.result import Estimate
 from rlcore.progress import Progress
 
 if TYPE_CHECKING:
@@ -66,9 +67,20 @@ class TrainingResult:
     verdict: str | None = None
     why: str | None = None
     """The gate's verdict and its reason, if the version was considered as the first champion."""
+    estimate: Estimate | None = None
+    """If the run has learned from a log. Without an environment too, `return_mean` is NaN."""
+
+    @property
+    def summary(self) -> str:
+        """What follows the model's name in a sentence."""
+        if (estimate := self.estimate) and not self.episodes:
+            figures = f"is estimated at {estimate.return_mean:.6g}, where the log has {estimate.logged_return:.6g}"
+            return figures if estimate.reliable else "has no reliable estimate"
+        return f"scores {self.return_mean:.6g}"
 
     def to_json(self) -> dict[str, Any]:
-        own = {key: value for key, value in vars(self).items() if key != "evidence"}
+        own = {key: value for key, value in vars(self).items() if key not in ("evidence", "estimate")}
+        own |= {"estimate": asdict(self.estimate)} if self.estimate else {}
         return own | (self.evidence.to_json() if self.evidence else {})
 
 

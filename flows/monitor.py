@@ -21,6 +21,7 @@ from flows.tracking.model import LoadedModel, fetch
 from flows.tracking.registry import require_champion
 from flows.tracking.store import open_store
 from rlcore.envs.splits import inspect_for_scoring
+from rlcore.errors import InputError
 from rlcore.evaluation.result import Evaluation, broken_limits
 
 logger = logging.getLogger(__name__)
@@ -70,6 +71,8 @@ def monitor(name: str, overrides: list[str] | None = None) -> Any:
     name, champion = version.name, fetch(version)
     overrides = with_block_values(overrides or [])
     experiment = with_overrides(champion.experiment, parse_overrides(overrides))
+    if not experiment.has_environment:
+        raise InputError(f"{name} has learned from a log, and has no environment in which the monitor could play it")
     decided, known = len(decisions.history(store, name)), decisions.baselines(store, name, version)
     digests = [environment_digest(each) for each in (experiment, champion.experiment)]
     digests.append(environment_digest(champion.experiment, with_secrets=True))

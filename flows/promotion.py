@@ -2,6 +2,7 @@
 
 import logging
 import math
+import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -10,7 +11,7 @@ from functools import cache, partial
 from typing import Any
 
 from flows.analysis.evidence import Evidence
-from flows.analysis.gate import GateResult, gate
+from flows.analysis.gate import GateResult, gate, gate_on_estimate
 from flows.analysis.statistics import Sample
 from flows.experiment import Experiment
 from flows.experiment.groups import environment_digest
@@ -18,10 +19,17 @@ from flows.experiment.versions import changes_between
 from flows.scoring import Episodes, gather_evidence, play_version
 from flows.tracking import decisions
 from flows.tracking.decisions import Baseline, Decision, Verdict
-from flows.tracking.evidence import show_verdict, stored_evidence
+from flows.tracking.evidence import show_verdict, stored_evidence, stored_log_evidence
 from flows.tracking.fresh import problem_in_fresh_process
 from flows.tracking.model import fetch
-from flows.tracking.registry import Version, champion_of, model_name, recorded_score, version_numbers
+from flows.tracking.registry import (
+    Version,
+    champion_of,
+    has_only_an_estimate,
+    model_name,
+    recorded_score,
+    version_numbers,
+)
 from flows.tracking.store import Store
 from rlcore.envs.splits import inspect_for_scoring
 from rlcore.errors import InputError, RlcoreError
@@ -32,10 +40,16 @@ logger = logging.getLogger(__name__)
 
 
 def challenge(
-    store: Store, challenger: Version, experiment: Experiment, force: bool = False, **origin: Any
+    store: Store,
+    challenger: Version,
+    experiment: Experiment,
+    force: bool = False,
+    by_a_person: bool = False,
+    **origin: Any,
 ) -> Decision:
     """Put a version through the gate on the experiment's test environment, and make it champion if it passes.
 
+    Without an environment its estimate decides, but only if the request was made `by_a_person`.
     `origin` holds the fields of the `Decision` that say what asked for it.
     """
     name, unfit = challenger.name, _unfit(store, challenger)
@@ -44,7 +58,15 @@ def challenge(
             champion, number = champion_of(store, name), len(decisions.history(store, name)) + 1
             if champion == challenger:
                 raise InputError(f"{challenger.uri} is the champion already")
-            decision, evidence = _decide(champion, challenger, experiment, number, unfit, force)
+            if experiment.has_environment:
+                decision, evidence = _decide(champion, challenger, experiment, number, unfit, force)
+            else:
+                result = _by_estimate(store, challenger, experiment, unfit, by_a_person)
+                decision, evidence = (
+                    _decision(number, _verdict(result, force, unfit), result.why, champion, challenger),
+                    None,
+                )
+                decision = replace(decision, changes=_changes(champion, challenger) if champion else None)
             # The lock holds only in this home. If another machine has decided meanwhile, start again.
             if (champion_of(store, name), len(decisions.history(store, name)) + 1) == (champion, number):
                 return _enact(store, challenger, replace(decision, **origin), evidence)
@@ -70,7 +92,7 @@ def _decide(
             new, experiment, inspect(), episodes, (champion, old) if champion else None, settings.confidence
         )
         result = gate(evidence, settings.margin, inspect().behavior.draws)
-    verdict: Verdict = "promoted" if result.passed else "forced" if force and not unfit else "refused"
+    verdict = _verdict(result, force, unfit)
     winner, score = (champion, old) if verdict == "refused" else (challenger, new)
     against = evidence and evidence.champion
     decision = replace(
@@ -88,6 +110,22 @@ def _decide(
     return decision, evidence
 
 
+def _by_estimate(
+    store: Store, version: Version, experiment: Experiment, unfit: str | None, by_a_person: bool
+) -> GateResult:
+    if unfit or not (log := stored_log_evidence(store, version)):
+        return GateResult(False, unfit or "It has neither an estimate from a log nor an environment to play.")
+    result = gate_on_estimate(log.estimate, experiment.promotion.margin)
+    if by_a_person or not result.passed:
+        return result
+    command = f"rlcore promote {shlex.quote(f'{version.name}/{version.number}')}"
+    return GateResult(False, f"With only an estimate, a person must decide, with `{command}`. {result.why}")
+
+
+def _verdict(result: GateResult, force: bool, unfit: str | None) -> Verdict:
+    return "promoted" if result.passed else "forced" if force and not unfit else "refused"
+
+
 def _changes(champion: Version, challenger: Version) -> str | None:
     with suppress(InputError):  # One of them is damaged.
         old, new = fetch(champion), fetch(challenger)
@@ -97,7 +135,7 @@ def _changes(champion: Version, challenger: Version) -> str | None:
 
 def _unfit(store: Store, version: Version) -> str | None:
     """Why the version cannot be champion, even by force. None if it can."""
-    if not math.isfinite(recorded_score(store, version).mean):
+    if not (math.isfinite(recorded_score(store, version).mean) or has_only_an_estimate(store, version)):
         return "Its score is not a finite number."
     problem = problem_in_fresh_process(version.uri)
     return problem and f"It does not load and act in a fresh process: {problem}"
@@ -120,10 +158,11 @@ def ensure_champion(store: Store, experiment: Experiment, candidates: Sequence[V
     of a pass by luck. Without, the first version that has a finite score and can be served becomes champion.
     """
     name = model_name(experiment.name)
-    if champion := champion_of(store, name):
+    if (champion := champion_of(store, name)) or not experiment.has_environment:
         return champion
     with decisions.locked(store, name):
         others = [Version(name, each) for each in version_numbers(store, name)]
+        others = [each for each in others if each in candidates or not has_only_an_estimate(store, each)]
         for version in candidates[:1] if experiment.needs_gate else dict.fromkeys([*candidates, *others]):
             past = decisions.history(store, name)
             if champion_of(store, name) or any(decision.promoted and decision.verdict != "first" for decision in past):
@@ -167,7 +206,8 @@ def rollback(store: Store, name: str) -> Decision:
         if champion:
             show_verdict(store, champion, decision)
         try:  # The baseline is measured last, so that a slow or broken environment cannot hold up the rollback.
-            model = fetch(restored)
+            if not (model := fetch(restored)).experiment.has_environment:
+                return decision
             episodes = Episodes.fresh(model.experiment, model.experiment.promotion.episodes, number)
             score = episodes.play(model.policy, inspect_for_scoring(model.experiment))
         except Exception as error:

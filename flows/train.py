@@ -73,7 +73,7 @@ def resume(run_id: str, steps: int | None = None) -> Any:
 def _train_one(job: Job) -> State[Any]:
     if (result := run_job(job)) is None:
         return stopped(f"Stopped at step {job.trainer.steps:,}.")
-    message = f"{result.model_uri} scores {result.return_mean:.6g}."
+    message = f"{result.model_uri} {result.summary}."
     message += f" It is not champion. {result.why}" if result.verdict == "refused" else ""
     return Completed(name="Registered", message=message, data=result)
 

@@ -71,7 +71,7 @@ def tune(experiment: ExperimentParameter, overrides: list[str] | None = None, re
 
 def _tune(experiment: Experiment, restart: bool) -> State[Any]:
     require_own_name(store := open_store(), experiment)
-    template, splits, why = prepare_for_runs(for_trials(experiment), experiment.tuning.space)
+    template, fingerprint, why = prepare_for_runs(for_trials(experiment), experiment.tuning.space)
     experiment = experiment.model_copy(update={"agent": template.agent})
     space = space_of(experiment)
     if why:
@@ -83,7 +83,7 @@ def _tune(experiment: Experiment, restart: bool) -> State[Any]:
         stop_on_signals() as stop,
         Scope(stop) as scope,
         dispatching(template, scope) as dispatcher,
-        searches.open_search(store, template, key, splits.fingerprint, is_new, scope.tags) as run,
+        searches.open_search(store, template, key, fingerprint, is_new, scope.tags) as run,
     ):
         search = Search(template, space, run, dispatcher)
         search.run_trials()

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from rlcore.errors import CheckpointError, InputError, RlcoreError, RlcoreWarning, TrainingError
     from rlcore.evaluation.checker import check
     from rlcore.evaluation.episodes import evaluate
-    from rlcore.evaluation.result import Evaluation
+    from rlcore.evaluation.result import Estimate, Evaluation
     from rlcore.exporting import export
     from rlcore.policy import Policy
     from rlcore.progress import Progress
@@ -23,6 +23,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Agent",
     "CheckpointError",
+    "Estimate",
     "Evaluation",
     "InputError",
     "Policy",
@@ -39,6 +40,7 @@ __all__ = [
 
 _MODULES = {
     "Agent": "agent",
+    "Estimate": "evaluation.result",
     "Evaluation": "evaluation.result",
     "Policy": "policy",
     "Progress": "progress",

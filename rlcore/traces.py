@@ -67,23 +67,30 @@ def write(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
 def trace_paths(folder: Folder) -> list[Path]:
     """The folder's `.npz` files, sorted by the numbers in their names. `folder` may also be a single file."""
     root = Path(folder).expanduser()
+    if root.suffix.lower() in (".csv", ".tsv", ".parquet"):
+        raise InputError(f"{root} is a table, and no trace. Learn from it through the section dataset.")
     found = root.glob("[!.]*.npz")
     # Leave out pipes and devices, which could block. A broken link stays, and is reported when it is read.
     paths = [root] if root.is_file() else [path for path in found if path.is_file() or not path.exists()]
     if not paths:
         reason = "no file ends in .npz" if root.is_dir() else "no folder"
         raise InputError(f"There are no traces in {root}: {reason}.")
-    return sorted(paths, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name))
+    return sorted(paths, key=natural_order)
+
+
+def natural_order(path: Path) -> str:
+    """A key by which file 2 comes before file 10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
 
 
 def describe(folder: Folder) -> list[TraceFile]:
     """A summary of each trace in a folder. This needs no specs."""
-    return [_open(path)[0] for path in trace_paths(folder)]
+    return [read(path)[0] for path in trace_paths(folder)]
 
 
 def load(folder: Folder, interface: Interface) -> list[Trace]:
     """Load every trace in a folder. If one does not match the interface, the error names its file and key."""
-    return [_to_trace(*_open(path), interface) for path in trace_paths(folder)]
+    return [checked(*read(path), interface) for path in trace_paths(folder)]
 
 
 def _key_error(path: Folder, key: str, problem: object) -> InputError:
@@ -110,7 +117,7 @@ def _unpack(path: Path, content: bytes) -> Columns:
     return arrays
 
 
-def _open(path: Path) -> tuple[TraceFile, Columns]:
+def read(path: Path) -> tuple[TraceFile, Columns]:
     try:
         require_room(f"The trace {path}", _MEMORY_FACTOR * path.stat().st_size, _MEMORY_ADVICE)
         content = path.read_bytes()
@@ -138,7 +145,7 @@ def _open(path: Path) -> tuple[TraceFile, Columns]:
     return TraceFile(str(path.absolute()), digest, episodes, len(terminal), float(reward.sum(dtype=float))), arrays
 
 
-def _to_trace(file: TraceFile, arrays: Columns, interface: Interface) -> Trace:
+def checked(file: TraceFile, arrays: Columns, interface: Interface) -> Trace:
     present = list(arrays)
     terminal, reward = arrays.pop("terminal").ravel().astype(np.int64), arrays.pop("reward").ravel()
     ends = np.flatnonzero(terminal)

@@ -16,45 +16,50 @@ from rlcore.algorithms.custom import with_custom_settings
 from rlcore.backend.devices import choose_device
 from rlcore.backend.interrupts import deferred_interrupt
 from rlcore.backend.threads import one_blas_thread
+from rlcore.collectors.base import Collector
 from rlcore.collectors.behavior_policy import BehaviorPolicy
 from rlcore.collectors.compiled import CompiledCollector
+from rlcore.collectors.dataset import DatasetCollector
 from rlcore.collectors.host import HostCollector
 from rlcore.collectors.recorder import TraceWriter
 from rlcore.config import AgentSettings, Settings, changed, resolve
 from rlcore.config.resolve import upgraded
-from rlcore.envs import Source
-from rlcore.envs.fingerprint import combined
+from rlcore.envs import EnvFactory, Inspection, Source
 from rlcore.envs.folders import locate_run
 from rlcore.envs.splits import Splits
 from rlcore.errors import InputError
 from rlcore.evaluation.baselines import Baseline, require_playable
 from rlcore.evaluation.episodes import Evaluator
-from rlcore.evaluation.result import Evaluation
-from rlcore.evaluation.selection import History, PolicySelector
+from rlcore.evaluation.estimate import estimate_policy
+from rlcore.evaluation.result import Estimate, Evaluation
+from rlcore.evaluation.selection import History, LatestPolicy, PolicySelector
 from rlcore.policy import Policy
-from rlcore.policy.interface import Interface, Units
+from rlcore.policy.interface import Interface
 from rlcore.policy.storage import Folder, reading
 from rlcore.progress import ENVIRONMENT_ERRORS, REPORTS, MetricsAccumulator, Progress
 from rlcore.traces import TraceFile
 from rlcore.training import checkpoint
 from rlcore.training.auto import choose_agent, why_chosen
 from rlcore.training.core import TrainingCore
-from rlcore.training.pretraining import pretrain
+from rlcore.training.pretraining import fit_normalizers, pretrain
 from rlcore.training.schedules import Counters
 from rlcore.training.settings import (
     adapted,
     argument_settings,
     effective,
     environment_object,
+    gating_note,
     resumed_settings,
     units_to_learn_in,
     with_training_changes,
 )
+from rlcore.training.sources import open_sources
 
 logger = logging.getLogger("rlcore")
 
 CALL_SECONDS = 0.25
 """A compiled call takes as many rollouts as fit into about this time, so a request to stop does not wait longer."""
+_NO_ENVIRONMENT = "This needs an environment to play, and the run has only a dataset. Use estimate()."
 
 
 @dataclass
@@ -71,23 +76,27 @@ class Trainer:
 
     `environment` is an id, a class, a factory, an instance, or the `environment` section of an experiment
     file. `agent` is a type or the `agent` section, and further keywords are the agent's settings. `settings`
-    takes any sections of an experiment file, such as `{"evaluation": {"episodes": 100}}`.
+    takes any sections of an experiment file, such as `{"evaluation": {"episodes": 100}}`. With that file's
+    `dataset` section, the agent learns from a log, and an environment is optional.
     """
 
     def __init__(
         self,
-        environment: Source | Mapping[str, Any],
+        environment: Source | Mapping[str, Any] | None = None,
         agent: str | Mapping[str, Any] | AgentSettings | None = None,
         steps: int | None = None,
         seed: int | None = None,
         *,
+        dataset: str | Mapping[str, Any] | None = None,
         device: str | None = None,
         driver: str | None = None,
         settings: Mapping[str, Any] | None = None,
         **agent_settings: Any,
     ) -> None:
         named = argument_settings(environment, agent, steps=steps, seed=seed, device=device, driver=driver)
-        resolved = resolve(Settings, settings or {}, named, {"agent": agent_settings})
+        resolved = resolve(
+            Settings, settings or {}, named, {"dataset": dataset} if dataset else {}, {"agent": agent_settings}
+        )
         given = environment_object(environment)
         self._start(locate_run(resolved, [Path.cwd()], given=given), given, {})
 
@@ -101,45 +110,60 @@ class Trainer:
     def _start(self, settings: Settings, given: Any, baselines: Mapping[str, Baseline]) -> None:
         started = time.perf_counter()
         self._inspect(settings, given)
-        require_playable(self.splits.selection, settings, baselines)
-        self._build(units_to_learn_in(self._adapted, lambda: self.inspection.units), self._pretrain)
+        if self.sources.splits:
+            require_playable(self.splits.selection, settings, baselines)
+        units = self.sources.interface.units if self.sources.dataset else self.inspection.units
+        self._build(self.sources.interface.with_units(units_to_learn_in(self._adapted, lambda: units)), self._pretrain)
         self._totals.train_seconds = time.perf_counter() - started
 
-    def _inspect(self, settings: Settings, given: Any, saved: tuple[Folder, Interface] | None = None) -> None:
+    def _inspect(self, settings: Settings, given: Any, is_new: bool = True) -> None:
         """Find out how the environment behaves, and adapt the settings to that."""
         self._requested, self._device = settings.training, choose_device(settings.training.device)
-        self.splits = Splits(settings, given, settings.training.driver)
-        self.inspection = self.splits.training
-        """What was found out about the training environment."""
-        self._fingerprint = combined(each.fingerprint for each in (self.inspection, self.splits.selection))
-        if saved:
-            checkpoint.require_fit(*saved, self.inspection.interface)
-        self.choice = choose_agent(settings, self.inspection.interface, self.inspection.compilable is not None)
+        sources = self.sources = open_sources(settings, given, settings.training.driver)
+        self._fingerprint = sources.fingerprint(with_test=False)
+        self.choice = choose_agent(settings, sources.interface, sources.is_tensor_code)
         """The agent that was given, or the one that `auto` chose and why."""
         settings = with_custom_settings(settings.model_copy(update={"agent": self.choice.agent}))
-        settings = adapted(settings, self.inspection, is_new=not saved)
-        self._adapted = effective(settings, self.inspection.factory)
+        if sources.dataset:
+            self._adapted = effective(settings, EnvFactory(settings.environment))
+        else:
+            settings = adapted(settings, self.inspection, is_new)
+            self._adapted = effective(settings, self.inspection.factory)
         if self.choice.why:
             logger.info(why_chosen(settings.agent.type, self.choice.why))
-        limited = [name for name, metric in settings.metrics.items() if metric.has_limit and metric.steer]
-        if gating := [name for name in limited if name not in settings.costs and hasattr(settings.agent, "discount")]:
-            why = (
-                "this agent learns from whole episodes"
-                if settings.agent.episodes_per_update
-                else "it is no sum or total"
-            )
-            logger.warning(f"The limit on {gating[0]} only gates, and does not steer learning, as {why}.")
-        for note in self.inspection.notes:
+        notes = [gating_note(settings), sources.dataset.left_out_note if sources.dataset else None]
+        for note in filter(None, [*notes, *(self.inspection.notes if sources.splits else ())]):
             logger.warning(note)
 
-    def _build(self, units: Units, initialize: Callable[[], None]) -> None:
+    @property
+    def splits(self) -> Splits:
+        if self.sources.splits is None:
+            raise InputError(_NO_ENVIRONMENT)
+        return self.sources.splits
+
+    @property
+    def inspection(self) -> Inspection:
+        """What was found out about the training environment."""
+        return self.splits.training
+
+    @property
+    def _playing(self) -> PolicySelector:
+        if not isinstance(self._selector, PolicySelector):
+            raise InputError(_NO_ENVIRONMENT)
+        return self._selector
+
+    def _build(self, interface: Interface, initialize: Callable[[], None]) -> None:
         """Build the core and the environments. If `initialize` then fails, they are closed again."""
-        interface = self.inspection.interface.with_units(units)
+        splits = self.sources.splits
         core = self._core = TrainingCore(self._adapted, interface, self._device, self._build_collector)
-        self._selector, self._totals, self._closed = PolicySelector(core, self.splits), _Totals(), False
-        self.settings = changed(self._adapted, training={"device": self.device, "driver": self.driver})
+        self._selector = PolicySelector(core, splits) if splits else LatestPolicy(core)
+        self._totals, self._closed = _Totals(), False
+        driver = {} if self.sources.dataset else {"driver": self.driver}
+        self.settings = changed(self._adapted, training={"device": self.device, **driver})
         """The settings that really run."""
         try:
+            if isinstance(core.collector, DatasetCollector):
+                fit_normalizers(core, core.collector)
             initialize()
         except BaseException:
             self.close()
@@ -150,9 +174,9 @@ class Trainer:
                 f"and the budget is {self.budget:,} steps."
             )
 
-    def _build_collector(
-        self, behavior: BehaviorPolicy, writer: TraceWriter | None
-    ) -> CompiledCollector | HostCollector:
+    def _build_collector(self, behavior: BehaviorPolicy, writer: TraceWriter | None) -> Collector:
+        if dataset := self.sources.dataset:
+            return DatasetCollector(dataset.in_units(behavior.interface.units), behavior.preprocessing, self._adapted)
         settings, compilable = self._adapted, self.inspection.compilable
         if compilable and not settings.costs and not (writer and behavior.preprocessing.shrinks):
             return CompiledCollector(behavior, compilable, settings, writer)
@@ -198,7 +222,9 @@ class Trainer:
 
     @property
     def driver(self) -> str:
-        """Which collector runs: `compiled` or `host`."""
+        """Which collector runs: `compiled`, `host` or `dataset`."""
+        if self.sources.dataset:
+            return "dataset"
         return "host" if isinstance(self._core.collector, HostCollector) else "compiled"
 
     @property
@@ -277,13 +303,16 @@ class Trainer:
         seconds = time.perf_counter() - started
         self._totals.train_seconds += seconds
         self._totals.environment_errors += int(np.sum(metrics.get(ENVIRONMENT_ERRORS, 0)))
-        self._selector.add_training_episodes(metrics)
+        if not self.sources.dataset:
+            self._playing.add_training_episodes(metrics)
         self._core.write_traces()
         accumulator.add(metrics, scheduled, rollouts * schedules.rollout_size, seconds)
         return seconds
 
-    def fit(self, on_progress: Callable[[Progress], object] | None = None) -> Evaluation:
-        """Spend the rest of the budget in rounds of `run` and `select`, and return the `score`.
+    def fit(self, on_progress: Callable[[Progress], object] | None = None) -> Any:
+        """Spend the rest of the budget in rounds of `run` and `select`, and return the `score`, an `Evaluation`.
+
+        Without an environment it returns the `estimate`.
 
         It ends sooner if `training.patience` runs out. Calling it again goes on from there.
         """
@@ -295,7 +324,7 @@ class Trainer:
         while self.next_round:
             self.run(self.next_round, on_progress)
             self.select()
-        return self.score()
+        return self.score() if self.sources.splits else self.estimate()
 
     def policy(self) -> Policy:
         """The policy with the latest weights."""
@@ -307,7 +336,7 @@ class Trainer:
 
     def evaluate(self) -> Evaluation:
         """Play the latest policy on the selection episodes, and keep it if none was better."""
-        return self._selector.evaluate()
+        return self._playing.evaluate()
 
     def select(self) -> Evaluation | None:
         """`evaluate` at the end of a round, on as many episodes as `evaluation.selection_share` leaves room for.
@@ -318,11 +347,18 @@ class Trainer:
 
     def score(self) -> Evaluation:
         """The best policy on the test environment, or without one on episodes that neither trained nor chose it."""
-        return self._selector.score()
+        return self._playing.score()
+
+    def estimate(self) -> Estimate:
+        """The best policy's return, as the held-out episodes of the data set let it be estimated."""
+        dataset, settings = self.sources.dataset, self.settings.dataset
+        if not (dataset and settings):
+            raise InputError("An estimate needs a dataset. With an environment, use score().")
+        return estimate_policy(self.best_policy(), dataset, dataset.split(settings)[1])
 
     def scoring(self) -> AbstractContextManager[Evaluator]:
         """An evaluator with which others can play the episodes of the score."""
-        return self._selector.scoring()
+        return self._playing.scoring()
 
     def save_best(self, folder: Folder) -> None:
         """Write what had been learned at the best evaluation, for `warm_start`."""
@@ -330,11 +366,11 @@ class Trainer:
 
     def warm_start(self, folder: Folder) -> None:
         """Begin from what `save_best` wrote. Counters, schedules, memory and episodes are this run's own."""
-        learned, units = self._core.load_warm_start(folder)
-        if units != self._core.interface.units:
+        learned, interface = self._core.load_warm_start(folder)
+        if interface.to_json() != self._core.interface.to_json():
             started = time.perf_counter() - self.train_seconds
             self.close()
-            self._build(units, self._pretrain)
+            self._build(interface, self._pretrain)
             self._totals.train_seconds = time.perf_counter() - started
         self._core.warm_start(learned)
         self._selector.history, self._selector.best = History(), {}
@@ -376,8 +412,9 @@ class Trainer:
         settings = resumed_settings(folder, before, environment, trust)
         settings = with_training_changes(settings, steps=steps, device=device)
         trainer = cls.__new__(cls)
-        trainer._inspect(settings, environment_object(environment), (folder, saved.interface))
-        trainer._build(saved.interface.units, lambda: trainer._restore(folder, saved, before))
+        trainer._inspect(settings, environment_object(environment), is_new=False)
+        interface = checkpoint.continued(folder, saved.interface, trainer.sources.interface)
+        trainer._build(interface, lambda: trainer._restore(folder, saved, before))
         return trainer
 
     def _restore(self, folder: Folder, saved: checkpoint.Checkpoint, before: Settings) -> None:
@@ -399,10 +436,9 @@ class Trainer:
         fingerprint = self._fingerprint
         selector.best_is_stale = not (saved.fingerprint and saved.fingerprint.has_code and fingerprint.has_code)
         if saved.fingerprint and (changes := fingerprint.changes_since(saved.fingerprint)):
-            logger.warning(
-                f"The environment is not what it was at the checkpoint: {changes}. "
-                "The best policy so far is evaluated again on it."
-            )
+            what = "data" if self.sources.dataset else "environment"
+            then = "The best policy so far is evaluated again on it" if self.sources.splits else "The run goes on"
+            logger.warning(f"The {what} is not what it was at the checkpoint: {changes}. {then}.")
             selector.reevaluate_best()
         if self.budget != before.training.steps:
             stretched = [name for name, s in core.schedules.scheduled.items() if getattr(s, "duration", 0) is None]

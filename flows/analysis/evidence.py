@@ -10,7 +10,7 @@ import numpy as np
 from flows.analysis.statistics import Interval, mean_interval, paired_interval
 from rlcore.config.metrics import MetricSettings
 from rlcore.config.run import Split
-from rlcore.evaluation.result import Evaluation, broken_limits, sample_size
+from rlcore.evaluation.result import Estimate, Evaluation, broken_limits, sample_size
 
 Role = Literal["policy", "baseline", "reference", "champion"]
 """The gate requires a win over each `baseline`. A `reference`, random or constant actions, is only shown."""
@@ -104,6 +104,17 @@ class Evidence:
             "baselines": baselines,
             "limits_met": self.limits_met,
         }
+
+
+@dataclass(frozen=True)
+class LogEvidence:
+    """What a log says about a policy that has learned from it."""
+
+    estimate: Estimate
+    steps: int
+    left_out: str | None
+    files: dict[str, str]
+    """The hash of each."""
 
 
 def weigh(

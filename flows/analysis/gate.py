@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from flows.analysis.evidence import Evidence, Limit, Summary
+from rlcore.evaluation.result import Estimate
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,20 @@ def gate(evidence: Evidence, margin: float, is_stochastic: bool) -> GateResult:
     passed = all(check.passed for check in checks)
     why = " ".join(check.why for check in checks if check.passed == passed)
     return GateResult(passed, why or "There was no champion, and it can be served.")
+
+
+def gate_on_estimate(estimate: Estimate, margin: float) -> GateResult:
+    """Without an environment, the estimate must be reliable, and clearly above the logged return."""
+    if not estimate.reliable:
+        return GateResult(False, f"Its estimate is not reliable. {estimate.why}")
+    (low, high), margin = estimate.difference_interval, max(margin, 0)
+    outcome, lies = ("beats", "lies") if low > margin else ("does not clearly beat", "does not lie")
+    return GateResult(
+        low > margin,
+        f"By a reliable estimate it {outcome} the logged controller: {estimate.return_mean:.6g} against "
+        f"{estimate.logged_return:.6g} on {estimate.episodes} held-out episodes, and the difference's 95% interval, "
+        f"{low:.4g} to {high:.4g}, {lies} above the margin of {margin:g}.",
+    )
 
 
 def _keeps(limit: Limit, evidence: Evidence, is_stochastic: bool) -> GateResult:

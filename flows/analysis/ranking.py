@@ -24,7 +24,7 @@ class Result:
     group: Group
     seed: int
     state: State
-    """A run whose score is not finite has `failed`. A run of the user's own loop may be `unscored`."""
+    """A run whose score is not finite has `failed`. One of the user's own loop or from a log may be `unscored`."""
     score: float
     steps: int
     seconds: float | None

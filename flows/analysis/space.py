@@ -46,6 +46,9 @@ _DEFAULTS: dict[str, Mapping[str, Any]] = {
     "ddpg": _DETERMINISTIC,
     "td3": _DETERMINISTIC | {"target_noise": {"low": 0.05, "high": 0.4}},
     "sac": _CONTINUOUS | {"target_entropy": {"low": -2, "high": 0}},
+    "bc": {"learning_rate": {"low": 1e-4, "high": 5e-3, "log": True}},
+    "iql": _OFF_POLICY
+    | {"expectile": {"low": 0.5, "high": 0.95}, "inverse_temperature": {"low": 0.3, "high": 5, "log": True}},
     "xqc": _CONTINUOUS | {"target_entropy": {"low": -2, "high": 0}},
 }
 """Each algorithm's default space. The compiled update takes these settings as inputs, so a search compiles once."""
@@ -78,6 +81,8 @@ def for_trials(experiment: Experiment) -> Experiment:
     """The experiment without its test environment and its baselines, which have no part in a search."""
     aim = objective(experiment).metric
     update = {"baselines": {}, "metrics": ({aim: MetricSettings()} if aim else {}) | experiment.metrics}
+    if experiment.dataset and not experiment.has_environment:  # Nor have the episodes of the final estimate.
+        experiment = changed(experiment, dataset={"split": "validation"})
     return changed(experiment, evaluation={"test": None}).model_copy(update=update)
 
 

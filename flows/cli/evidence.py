@@ -10,6 +10,7 @@ from flows.support.wording import number, span
 
 if TYPE_CHECKING:
     from flows.analysis.evidence import Evidence
+    from rlcore.evaluation.result import Estimate
 
 _MOST_METRICS = 12
 
@@ -45,3 +46,18 @@ def show_evidence(evidence: "Evidence") -> tuple[list[tuple[str, str]], list[Ren
     rows = [("Score", f"{number(policy.return_mean)} ({spread}) on the {environment} environment")]
     rows += [("Limit", f"{x.status}: {x.metric} {x.finding}, and must be {x.rule}") for x in evidence.limits]
     return rows, [figures_table({"return_mean": policy.return_mean, "metrics": policy.metrics}, data["baselines"])]
+
+
+def estimate_rows(estimate: "Estimate") -> list[tuple[str, str]]:
+    logged = ("Logged", f"{number(estimate.logged_return)} on {estimate.episodes} held-out episodes")
+    if not estimate.reliable:
+        return [("Estimate", f"not reliable. {estimate.why}"), *([logged] if estimate.episodes else [])]
+    gain = number(estimate.return_mean - estimate.logged_return)
+    return [
+        (
+            "Estimate",
+            f"{number(estimate.return_mean)} (95% interval {span(estimate.return_interval)}; {estimate.method})",
+        ),
+        logged,
+        ("Gain", f"{gain} (95% interval {span(estimate.difference_interval)}), reliable. {estimate.why}"),
+    ]

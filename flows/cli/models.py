@@ -1,7 +1,7 @@
 """`rlcore evaluate` and `rlcore export`, which need no Prefect, and TensorFlow only for ONNX and SavedModel."""
 
 import tempfile
-from dataclasses import replace
+from dataclasses import asdict, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 import rlcore
-from flows.cli.evidence import show_evidence
+from flows.cli.evidence import estimate_rows, show_evidence
 from flows.cli.options import Assignments, Json, Model
 from flows.cli.output import output
 from rlcore.errors import InputError
@@ -31,7 +31,7 @@ def evaluate(
     assignments: Assignments = None,
     _json: Json = False,
 ) -> None:
-    """Play a registered model and its baselines on its test environment, or on a changed one."""
+    """Play a registered model and its baselines on its test environment, or on a changed one. Without, estimate it."""
     from flows.experiment import parse_overrides, with_absolute_files
 
     parse_overrides(assignments or ())  # A typo is refused before the slow imports.
@@ -44,14 +44,17 @@ def evaluate(
     if episodes is not None:
         overrides.insert(0, {"evaluation": {"episodes": episodes}})
     experiment = _changed_for_evaluation(trained, overrides)
+    if not experiment.has_environment:
+        return _estimate(uri, policy, experiment, scored_on)
     inspection = inspect_for_scoring(experiment)
     for note in inspection.notes:
         output.notice(note)
-    if scored_on and len(trained.environments) > 1:  # The other environments' files do not affect the score.
+    if scored_on and (len(trained.environments) > 1 or trained.dataset):  # Other files do not affect the score.
         used = {Path(name).name for name in inspection.fingerprint.parts}
         scored_on = replace(
             scored_on, parts={name: x for name, x in scored_on.parts.items() if Path(name).name in used}
         )
+    scored_on = scored_on if trained.has_environment else None
     if changes := scored_on and inspection.fingerprint.changes_since(scored_on):
         output.notice(f"The environment is not what it was when this model was scored: {changes}.")
     result = Episodes.of_score(experiment).play(policy.sampling(experiment.evaluation.sample), inspection)
@@ -76,6 +79,21 @@ def evaluate(
     output.result(data | evidence.to_json(), rows, above)
 
 
+def _estimate(uri: str, policy: "rlcore.Policy", experiment: "Experiment", before: "Fingerprint | None") -> None:
+    """On the held-out episodes of the log as it is now."""
+    from rlcore.datasets import load_dataset
+    from rlcore.evaluation.estimate import estimate_policy
+
+    assert experiment.dataset is not None
+    dataset = load_dataset(experiment.dataset)
+    estimate = estimate_policy(
+        policy.sampling(experiment.evaluation.sample), dataset, dataset.split(experiment.dataset)[1]
+    )
+    changes = before and dataset.fingerprint.changes_since(before)
+    rows = [("Model", uri), *estimate_rows(estimate), *([("Changed", changes)] if changes else [])]
+    output.result({"model_uri": uri, "estimate": asdict(estimate), "changes": changes}, rows)
+
+
 def _changed_for_evaluation(trained: "Experiment", overrides: list[dict[str, Any]]) -> "Experiment":
     from flows.experiment import with_overrides
 
@@ -83,8 +101,11 @@ def _changed_for_evaluation(trained: "Experiment", overrides: list[dict[str, Any
     seeds = [{"evaluation": x["training"]} for x in overrides if list(x.get("training") or ()) == ["seed"]]
     experiment = with_overrides(trained, [*seeds, *overrides])
     used: Any = dict.fromkeys(("environment", "evaluation", "metrics", "baselines"), True) | {"training": {"seed"}}
+    used |= {"dataset": {"path", "decimal", "day_first"}}
     if experiment.model_dump(exclude=used) != trained.model_dump(exclude=used):
-        raise InputError("--set: only environment.*, evaluation.*, metrics.*, baselines.* and training.seed apply here")
+        raise InputError(
+            "--set: only environment.*, evaluation.*, metrics.*, baselines.*, dataset.path and training.seed apply here"
+        )
     split = trained.scoring_split
     if experiment.environment != trained.environment and experiment.environment_for(split) == trained.environment_for(
         split

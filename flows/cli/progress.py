@@ -30,9 +30,10 @@ class ProgressDisplay:
         if isinstance(event, Started):
             self.started = event
             verb = f"Resuming at step {event.steps:,}:" if event.steps else "Training"
+            source = "from a log" if event.driver == "dataset" else f"{event.driver} driver"
             output.console.print(
                 f"{verb} {event.name} with {event.agent} for {event.budget:,} steps "
-                f"on {event.device} ({event.driver} driver), run {event.run_id}"
+                f"on {event.device} ({source}), run {event.run_id}"
             )
             if event.why_agent:
                 output.console.print(event.why_agent)

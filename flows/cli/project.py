@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import rlcore
+from flows.cli.datasets import check_dataset
 from flows.cli.options import Assignments, Json, Target
 from flows.cli.output import output
 from flows.support.wording import number
@@ -22,12 +23,15 @@ def check(
     assignments: Assignments = None,
     _json: Json = False,
 ) -> None:
-    """Show an environment's spaces, masks, speed and seeding, and the returns to beat."""
+    """Show an environment's spaces, speed and seeding, or a log's episodes and ranges, and the returns to beat."""
     from flows.experiment import load_experiment, parse_overrides
 
     experiment = load_experiment(target, parse_overrides(assignments or ()))
+    data, rows, above = check_dataset(experiment) if experiment.dataset else ({}, [], [])
+    if not experiment.has_environment:
+        return output.result(data, rows, above)
     report = rlcore.check(experiment.environment, episodes=episodes, seed=experiment.training.seed)
-    rows = [
+    rows += [
         ("Environment", experiment.environment.id),
         *(("State", f"{name}: {spec}") for name, spec in report.states.items()),
         *(("Action", f"{name}: {spec}") for name, spec in report.actions.items()),
@@ -39,7 +43,7 @@ def check(
         *(("Return", f"{number(value)} with always {name}") for name, value in report.constant_returns.items()),
         *(("Note", note) for note in report.notes),
     ]
-    output.result({"environment": experiment.environment.id} | asdict(report), rows)
+    output.result({"environment": experiment.environment.id} | asdict(report) | data, rows, above)
 
 
 def init(

@@ -21,7 +21,13 @@ if TYPE_CHECKING:
 
 Steps = Annotated[str | None, Option(metavar="N", help="New steps. By default as many as the champion had.")]
 FromScratch = Annotated[bool, Option("--from-scratch", help="Start from new weights instead of the champion's.")]
-_PATHS = "environment.path", "environment.working_folder", "training.demonstrations", "training.recorder"
+_PATHS = (
+    "environment.path",
+    "environment.working_folder",
+    "training.demonstrations",
+    "training.recorder",
+    "dataset.path",
+)
 _SPLIT_PATHS = [f"evaluation.{split}.{key}" for split in ("validation", "test") for key in ("path", "working_folder")]
 
 
@@ -47,7 +53,7 @@ def checked_champion(name: str, assignments: list[str] | None) -> dict[str, Any]
 
 
 def show_decision(name: str, decision: "Decision", /, **more: Any) -> None:
-    from flows.tracking.evidence import page_url
+    from flows.tracking.evidence import page_url, stored_log_evidence
     from flows.tracking.registry import Version
     from flows.tracking.store import open_store
 
@@ -55,9 +61,10 @@ def show_decision(name: str, decision: "Decision", /, **more: Any) -> None:
     rows += [("Changed", decision.changes)] if decision.changes else []
     if decision.challenger_version:
         challenger = Version(name, decision.challenger_version)
-        rows += [("Challenger", challenger.uri)] + [("Evidence", page_url(open_store(), challenger))] * bool(
-            decision.split
-        )
+        log = stored_log_evidence(open_store(), challenger)
+        more |= {"estimate": asdict(log.estimate)} if log else {}
+        rows.append(("Challenger", challenger.uri))
+        rows += [("Evidence", page_url(open_store(), challenger))] if decision.split or log else []
     rows += [("Champion", f"models:/{name}/{decision.champion_version}" if decision.champion_version else "none")]
     policy = {"return_mean": decision.challenger_return, "metrics": decision.metrics}
     above = [figures_table(policy, decision.baselines)] if decision.split else []
@@ -150,7 +157,9 @@ def promote(
     found = found or [fetch(version).experiment]
     experiment = experiment_for_gate(found[0], found[-1], challenger_is_newer=version.number > champion.number)
     overrides = parse_overrides(with_absolute_files(experiment, assignments or ()))
-    decision = promotion.challenge(store, version, with_overrides(experiment, overrides), force, reason="a command")
+    decision = promotion.challenge(
+        store, version, with_overrides(experiment, overrides), force, by_a_person=True, reason="a command"
+    )
     if force and not decision.promoted:
         raise Failure(f"{version.uri} cannot be champion, even by force. {decision.why}")
     show_decision(version.name, decision)

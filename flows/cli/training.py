@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from flows.cli import options
-from flows.cli.evidence import show_evidence
+from flows.cli.evidence import estimate_rows, show_evidence
 from flows.cli.options import Agent, Assignments, ExperimentName, Json, Parallel, Ray, Seed, Seeds, Steps, Target
 from flows.cli.output import Failure, output, table, view_rows
 from flows.cli.retraining import show_decision
@@ -74,8 +74,13 @@ def checked_experiment(
     experiment = load_experiment(target, overrides + parse_overrides(assignments or ()))
 
     from rlcore import traces
+    from rlcore.datasets import require_files
     from rlcore.envs import inspect_environment
 
+    if experiment.dataset:  # The log is read once, by the run.
+        require_files(experiment.dataset)
+    if not experiment.has_environment:
+        return experiment
     interface = inspect_environment(experiment.environment)
     if experiment.training.demonstrations:
         traces.load(experiment.training.demonstrations.folder, interface)
@@ -130,14 +135,18 @@ def resume(
 def _show(result: "TrainingResult") -> None:
     champion = "the champion" if result.champion_uri == result.model_uri else f"the champion is {result.champion_uri}"
     rows, above = show_evidence(result.evidence) if result.evidence else ([], [])
+    rows += estimate_rows(result.estimate) if result.estimate else []
     early = f". It stopped gaining, and `rlcore resume {result.run_id}` goes on" if result.stopped_early else ""
+    best = f"; best at {result.best_steps:,}" if result.episodes else ""
     rows += [
-        ("Trained", f"{result.steps:,} steps in {result.train_seconds:.1f} s; best at {result.best_steps:,}{early}"),
+        ("Trained", f"{result.steps:,} steps in {result.train_seconds:.1f} s{best}{early}"),
         ("Model", f"{result.model_uri} ({champion if result.champion_uri else 'there is no champion yet'})"),
         *([("Verdict", f"{_VERDICTS.get(result.verdict, result.verdict)}. {result.why}")] if result.verdict else []),
         *([("Evidence", result.evidence_url)] if result.evidence_url else []),
         ("Run", result.run_url),
     ]
+    if not result.episodes:
+        rows.append(("To use it", f"rlcore promote {shlex.quote(result.model_uri.removeprefix('models:/'))}"))
     if result.flow_run_url:
         rows.append(("Flow run", result.flow_run_url))
     output.result(result.to_json(), rows + view_rows(result.view_url, not result.ui_command), above)
@@ -155,7 +164,8 @@ def _show_group(group: "GroupResult", listed: bool) -> None:
             {
                 "Seed": str(seed),
                 "Model": run.model_uri + " (the champion)" * (run.model_uri == run.champion_uri),
-                "Score": number(run.return_mean),
+                "Score": number(run.return_mean) if run.episodes else "",
+                "Estimate": (number(x.return_mean) if x.reliable else "not reliable") if (x := run.estimate) else "",
                 **_evidence_cells(run, next(iter(runs.values()))),
                 "Steps": f"{run.steps:,}",
                 "Seconds": number(run.train_seconds),

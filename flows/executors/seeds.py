@@ -22,27 +22,30 @@ from flows.tracking.evidence import stored_evidence
 from flows.tracking.registry import version_of
 from flows.tracking.store import open_store
 from rlcore.config import changed
-from rlcore.envs.splits import Splits
+from rlcore.envs.fingerprint import Fingerprint
 from rlcore.errors import InputError
 from rlcore.training.auto import choose_agent, why_chosen
+from rlcore.training.sources import open_sources
 
 MAX_SEEDS = 1000
 
 
-def prepare_for_runs(experiment: Experiment, searched: Collection[str] = ()) -> tuple[Experiment, Splits, str | None]:
+def prepare_for_runs(
+    experiment: Experiment, searched: Collection[str] = ()
+) -> tuple[Experiment, Fingerprint, str | None]:
     """Settle what all runs must share: the warm start and the agent. Also returns why that agent was chosen.
 
     `searched` has the dotted keys that the runs will change.
     """
     experiment = with_warm_start_pinned(experiment)
-    splits = Splits(experiment, driver=experiment.training.driver if experiment.agent.type == "auto" else "host")
-    found, needed = splits.training, [key.split(".")[1] for key in searched if key.startswith("agent.")]
-    agent, why = choose_agent(experiment, found.interface, found.compilable is not None, needed)
+    sources = open_sources(experiment, driver=experiment.training.driver if experiment.agent.type == "auto" else "host")
+    needed = [key.split(".")[1] for key in searched if key.startswith("agent.")]
+    agent, why = choose_agent(experiment, sources.interface, sources.is_tensor_code, needed)
     experiment = experiment.model_copy(update={"agent": agent})
     experiment = portable(experiment) if experiment.resources.ray else experiment
-    if found.behavior.copies == "only one":
+    if sources.has_one_copy:
         experiment = changed(experiment, resources={"parallel": 1})
-    return experiment, splits, why
+    return experiment, sources.fingerprint(), why
 
 
 def with_seed(experiment: Experiment, seed: int, video: bool = False) -> dict[str, Any]:
@@ -68,7 +71,7 @@ def train_seeds(experiment: Experiment, count: int, scope: Scope) -> GroupResult
             if outcome.status == "refused" and not any(each.run_id for each in ended.values()):
                 raise InputError(outcome.error)
             ended[seeds[request.key]] = outcome
-            detail = f"scores {outcome.score:.6g}" if outcome.result else f"{outcome.status}. {outcome.error}".strip()
+            detail = outcome.result.summary if outcome.result else f"{outcome.status}. {outcome.error}".strip()
             announce(progress(len(ended), line=f"{request.label} {detail}" if outcome.run_id else ""))
     return _group_result(experiment, dict(sorted(ended.items())))
 

@@ -13,6 +13,8 @@ _LEFT_OUT = ("__pycache__", "node_modules", "mlruns", "mlartifacts")
 
 def portable(experiment: Experiment) -> Experiment:
     """The experiment with its file paths relative to `environment.path`. Raises InputError if some lie outside it."""
+    if experiment.dataset:
+        raise InputError("dataset.path names files of this machine, which Ray's workers do not share")
     for key in ("demonstrations", "recorder"):
         if getattr(experiment.training, key):
             raise InputError(f"training.{key} names a folder of this machine, which Ray's workers do not share")

@@ -11,6 +11,7 @@ from flows.executors.base import OUTCOME_TAG, Outcome, RunRequest, find_run
 from flows.experiment import Experiment
 from flows.tasks.base import Job, Scope, as_one_task
 from flows.tasks.environment import restore, set_up
+from flows.tasks.estimate import estimate_best
 from flows.tasks.evaluation import score_best
 from flows.tasks.rounds import ending_on_error, score_and_register, train_in_rounds
 from flows.tracking.metrics import valid_key
@@ -75,6 +76,11 @@ def _run_trial(job: Job, prune_below: float | None) -> Outcome:
         outcome = Outcome("pruned", run.id, halfway=halfway)
     elif train_in_rounds(job).scope.stop.is_set():
         return Outcome("stopped", run.id)
+    elif not job.experiment.has_environment:
+        estimate = estimate_best(job).estimate
+        outcome = Outcome("finished", run.id, estimate.return_mean)
+        if not estimate.reliable:
+            outcome = replace(outcome, score=None, error=f"Its estimate is not reliable. {estimate.why}")
     else:
         score, declared = score_best(job), job.experiment.metrics
         means = score.checked_metrics(declared)

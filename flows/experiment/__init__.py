@@ -21,6 +21,7 @@ from flows.experiment.sections import (
 )
 from rlcore.config import AGENTS, Settings, changed, resolve
 from rlcore.config.base import lower
+from rlcore.config.dataset import MINARI
 from rlcore.config.fields import alternatives, brief, is_model, keys
 from rlcore.config.resolve import DEFAULT_AGENT, upgraded
 from rlcore.errors import InputError
@@ -44,7 +45,7 @@ class Experiment(Settings):
     """Everything in an experiment file."""
 
     name: Annotated[str, Field(max_length=200, validate_default=True)] = ""
-    """The MLflow experiment and the registered model. By default the environment's name."""
+    """The MLflow experiment and the registered model. By default the name of the data set or the environment."""
     warm_start: Annotated[str, Field(min_length=1)] | None = None
     """A model to start from: `NAME`, `NAME@alias`, `NAME/3` or an MLflow model URI."""
     baselines: dict[str, str] = Field(default_factory=dict)
@@ -95,6 +96,9 @@ class Experiment(Settings):
     def _named_after_environment(cls, name: str, info: ValidationInfo) -> str:
         if re.search(r"[\x00-\x1f\x7f]", name.strip()):
             raise ValueError("must be one line of text")
+        if not name.strip() and (dataset := info.data.get("dataset")):
+            parts = [part for part in re.split("[:/]", dataset.path) if part and not re.search(r"[*?]", part)]
+            return Path(parts[-1] if parts else "log").stem or "log"
         if not name.strip() and "environment" in info.data:
             return re.split("[:/]", info.data["environment"].id)[-1]
         return name.strip()
@@ -206,6 +210,8 @@ def _is_file(target: str) -> bool:
     """Whether `target` is meant as a file. A folder named `CartPole-v1` does not hide the environment."""
     if re.search(r"\.(ya?ml|json|toml|txt)$", target, re.IGNORECASE):
         return True
+    if re.search(r"\.(csv|tsv|parquet)$", target, re.IGNORECASE):
+        raise InputError(f"{target}: name a log and its columns in an experiment file, as docs/logs.md shows")
     if target.endswith(".py"):
         raise InputError(f"{target}: name the environment's class too, as in {target}:MyEnv")
     if target.startswith((".", "/", "~")) and ":" not in target:
@@ -218,6 +224,7 @@ def _text_keys() -> frozenset[str]:
     """The dotted keys of the settings that take only text."""
     fields = keys(Experiment).items()
     folders = {f"training.{key}.folder" for key in ("demonstrations", "recorder")}
+    folders |= {f"dataset.{key}" for key in ("path", "reward", "episode", "time", "terminated", "propensity")}
     return frozenset(folders) | frozenset(
         key for key, field in fields if set(alternatives(field.annotation)) <= {str, type(None)}
     )
@@ -257,7 +264,7 @@ def _sets(source: Any, key: str) -> bool:
     """Whether `source` gives the dotted `key` a value, alone or as a part of a larger one."""
     for depth, name in enumerate(re.split(r"[.\[]", key)):
         if not isinstance(source, Mapping):
-            return depth > 1 or name in ("id", "type")  # `agent: sac` sets only agent.type.
+            return depth > 1 or name in ("id", "type") or key == "dataset.path"  # `agent: sac` sets only agent.type.
         if name not in source:
             return depth > 1 and "type" in source  # A schedule that names its type sets all of its keys.
         source = source[name]
@@ -296,6 +303,9 @@ def _build(
         evaluation=parts("evaluation", ("validation", "test"), "path", "working_folder"),
         training=parts("training", ("demonstrations", "recorder"), "folder"),
     )
+    if experiment.dataset and not experiment.dataset.path.startswith(MINARI):  # A link may later lead to a newer log.
+        base = Path.cwd() if any(_sets(override, "dataset.path") for override in overrides) else folder
+        experiment = changed(experiment, dataset={"path": str(base / Path(experiment.dataset.path).expanduser())})
     return locate_run(experiment, [folder, Path.cwd()], experiment.baseline_code)
 
 

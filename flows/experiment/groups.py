@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import reduce
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
@@ -44,6 +45,8 @@ _NEWER_DEFAULTS: dict[str, tuple[Any, ...]] = {
 """Settings that runs of format version 1 lack. Left out at these values, so that old and new runs share a group."""
 _TASK = {"id", "kwargs", "wrappers", "max_episode_steps", "empty_mask"}
 """The environment's settings that define the task, and so decide whether two returns can be compared."""
+_LOGGED_TASK = {"reward", "episode", "time", "terminated", "max_gap", "episode_steps", "held_out", "split"}
+"""The same for estimates from a data set."""
 _DROPPED_PREFIXES = ("agent.", "training.", "environment.kwargs.")
 
 
@@ -69,8 +72,13 @@ class Group:
         return digest([settings_digest, self.fingerprint]) if self.fingerprint else settings_digest
 
 
-def group_of(experiment: Experiment, fingerprints: Mapping[Split, Fingerprint] | None = None) -> Group:
-    """The group of a run. Secrets are left out, so a new password does not start a new group."""
+def group_of(
+    experiment: Experiment, fingerprints: Mapping[Split, Fingerprint] | None = None, logged: Fingerprint | None = None
+) -> Group:
+    """The group of a run. Secrets are left out, so a new password does not start a new group.
+
+    `logged` is the fingerprint of its data set. Without an environment, runs are compared on that.
+    """
     split, others = experiment.scoring_split, dict(fingerprints or {})
     fingerprint, scored = others.pop(split, None), experiment.environment_for(split)
     experiment = changed(experiment, **_IGNORED)
@@ -82,16 +90,22 @@ def group_of(experiment: Experiment, fingerprints: Mapping[Split, Fingerprint] |
         if name in section and section[name] in usual:
             del section[name]
     metrics = {name: metric.model_dump(exclude_none=True) for name, metric in experiment.metrics.items()}
-    newer = {"metrics": metrics, "fingerprints": [each.digest for each in others.values()]}
+    newer: dict[str, Any] = {"metrics": metrics, "fingerprints": [each.digest for each in others.values()]}
+    if experiment.dataset:
+        newer["dataset"] = [experiment.dataset.model_dump(mode="json", exclude={"path"}), logged and logged.digest]
     data |= {key: value for key, value in newer.items() if value}
     task = redact(scored.model_dump(mode="json", include=_TASK)) | ({} if split == "train" else {"split": split})
+    label = environment_label(scored) + ("" if split == "train" else f" ({split})")
+    if experiment.dataset and not experiment.has_environment:
+        task, fingerprint = experiment.dataset.model_dump(mode="json", include=_LOGGED_TASK), logged
+        label = _truncate(f"estimates from {Path(experiment.dataset.path).name}")
     agent, start = experiment.agent.type, experiment.warm_start
     changes = _changes(experiment, settings) | ({"warm_start": start} if start else {})
     return Group(
         _name(agent, changes),
         digest(data | {"warm_start": start}),
         {"agent.type": agent} | changes,
-        environment_label(scored) + ("" if split == "train" else f" ({split})"),
+        label,
         digest([task, settings.evaluation.max_steps]),
         fingerprint.digest if fingerprint else "",
         fingerprint.modified if fingerprint else 0.0,
@@ -146,7 +160,8 @@ def text(value: Any) -> str:
 
 
 def _changes(experiment: Experiment, settings: Experiment) -> dict[str, str]:
-    preset = resolve(Settings, {"environment": experiment.environment.id, "agent": experiment.agent.type})
+    given = {"environment": experiment.environment.id, "dataset": experiment.dataset, "agent": experiment.agent.type}
+    preset = resolve(Settings, given)
     preset = changed(preset, **_IGNORED)
     sections = [name for name in Settings.model_fields if name != "preset"]
     found = dict(d for name in sections for d in _differences(name, getattr(experiment, name), getattr(preset, name)))

@@ -51,7 +51,8 @@ def experiment_for_gate(champion: Experiment, challenger: Experiment, challenger
     The environments are the challenger's if those hold out more data. If both have a test environment, the newer
     version's counts, since the older one's test data may be the newer one's training data.
     """
-    held_out = [["train", "validation", "test"].index(each.scoring_split) for each in (champion, challenger)]
+    splits = "train", "validation", "test"
+    held_out = [splits.index(each.scoring_split) if each.has_environment else -1 for each in (champion, challenger)]
     takes_over = held_out[1] > held_out[0] or (held_out[1] == held_out[0] > 0 and challenger_is_newer)
     base, other = (challenger, champion) if takes_over else (champion, challenger)
     metrics = {name: _stricter(metric, challenger.metrics.get(name)) for name, metric in champion.metrics.items()}

@@ -46,6 +46,8 @@ def awaits_verdict(store: Store, run: StoredRun) -> bool:
 @step("evaluate champion")
 def evaluate_champion(champion: LoadedModel, experiment: Experiment, number: int) -> Experiment:
     """Log the champion's return on the validation environment. Returning the experiment links Prefect's tasks."""
+    if not experiment.has_environment:
+        return experiment
     try:
         episodes = Episodes.fresh(experiment, experiment.evaluation.episodes, f"before {number}")
         result = episodes.play(champion.policy, Splits(experiment).selection)

@@ -40,7 +40,10 @@ def set_up(experiment: Experiment, scope: Scope, run_id: str | None = None) -> J
 
 
 def with_warm_start_pinned(experiment: Experiment) -> Experiment:
-    """`warm_start` as a version, since its alias may move. `auto` then stands for that model's agent type."""
+    """`warm_start` as a version, since its alias may move. `auto` then stands for that model's agent type.
+
+    IQL goes on from a clone, which could only ever copy.
+    """
     if not experiment.warm_start:
         return experiment
     uri, agent = resolve_model(open_store(), experiment.warm_start), experiment.agent
@@ -48,7 +51,8 @@ def with_warm_start_pinned(experiment: Experiment) -> Experiment:
         with tempfile.TemporaryDirectory() as folder:
             model = download_model(uri, Path(folder))
             states = rlcore.Policy.load(model.policy).interface.states
-            agent = sized_agent(experiment, model.experiment().agent.type, states)
+            kind = model.experiment().agent.type
+            agent = sized_agent(experiment, "iql" if kind == "bc" else kind, states)
     return experiment.model_copy(update={"warm_start": uri, "agent": agent})
 
 
@@ -127,6 +131,6 @@ def _start_job(experiment: Experiment, trainer: "rlcore.Trainer", run: TrackedRu
     experiment = changed(experiment, training={"steps": trainer.budget})
     tags = {"training.steps": str(trainer.budget), "device": trainer.device, "driver": trainer.driver}
     run.start(experiment, tags | scope.tags)
-    label_run(run.store, run.id, experiment, trainer.splits.by_name)
+    label_run(run.store, run.id, experiment, trainer.sources.environments, trainer.sources.dataset)
     log_traces(run.store, run.id, trainer.traces)
     return Job(experiment, trainer, run, scope)

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping
 from pathlib import Path
 
+from flows.experiment import Experiment
 from flows.tasks.base import Job, step
 from flows.tasks.video import Recording
 from rlcore.secrets.redaction import redact_text
@@ -14,7 +15,7 @@ logger = logging.getLogger(__name__)
 def start_recording(job: Job) -> Recording | None:
     """Begin the video on another core, while this process scores and registers the policy."""
     try:
-        if not (job.experiment.tracking.video and job.trainer.inspection.can_render):
+        if not (job.experiment.tracking.video and job.experiment.has_environment and job.trainer.inspection.can_render):
             return None
         recording = Recording(job.trainer.best_policy(), job.experiment)
     except Exception as error:
@@ -27,9 +28,11 @@ def start_recording(job: Job) -> Recording | None:
 @step("log pictures")
 def log_pictures(job: Job, recording: Recording | None) -> None:
     """Draw the learning curve, and collect the video."""
+    if not job.experiment.has_environment:
+        return
     try:
         curve = job.run.folder / "learning_curve.png"
-        _draw_curve(job.run.metrics.history, job.experiment.name, curve)
+        _draw_curve(job.run.metrics.history, job.experiment, curve)
         job.run.log_file(curve)
     except Exception as error:
         logger.warning("There is no learning curve: %s", error)
@@ -37,7 +40,7 @@ def log_pictures(job: Job, recording: Recording | None) -> None:
         job.run.log_file(video)
 
 
-def _draw_curve(history: Mapping[str, Mapping[int, float]], title: str, path: Path) -> None:
+def _draw_curve(history: Mapping[str, Mapping[int, float]], experiment: Experiment, path: Path) -> None:
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
 
@@ -51,8 +54,8 @@ def _draw_curve(history: Mapping[str, Mapping[int, float]], title: str, path: Pa
     ):
         points = history.get(key, {})
         axes.plot(list(points), list(points.values()), style, color=color, label=label, markersize=5)
-    axes.set_title(title, parse_math=False)
-    axes.set(xlabel="environment steps", ylabel="return", xlim=(0, None))
+    axes.set_title(experiment.name, parse_math=False)
+    axes.set(xlabel="gradient steps" if experiment.dataset else "environment steps", ylabel="return", xlim=(0, None))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)

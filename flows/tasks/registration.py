@@ -8,7 +8,7 @@ from typing import Any
 
 from prefect.artifacts import create_markdown_artifact
 
-from flows.analysis.evidence import Evidence
+from flows.analysis.evidence import Evidence, LogEvidence
 from flows.events import TrainingResult
 from flows.experiment import Experiment
 from flows.promotion import ensure_champion
@@ -17,7 +17,7 @@ from flows.tasks.base import Job, step
 from flows.tracking import decisions
 from flows.tracking.evidence import log_evidence
 from flows.tracking.model import log_model
-from flows.tracking.registry import Version, find_version, model_name, register, version_of
+from flows.tracking.registry import LOG_SPLIT, Version, find_version, model_name, register, version_of
 from flows.tracking.store import open_store
 from rlcore.envs.fingerprint import combined
 from rlcore.evaluation.result import Evaluation
@@ -26,20 +26,24 @@ logger = logging.getLogger(__name__)
 
 
 @step("register", retry=True)
-def register_best(job: Job, score: Evaluation, evidence: Evidence) -> Version:
+def register_best(job: Job, score: Evaluation | None, evidence: Evidence | None, log: LogEvidence | None) -> Version:
     """Log and register the best policy, unless an interrupted attempt has done so."""
     trainer, run, name = job.trainer, job.run, job.experiment.name
     run.flush(give_up=job.scope.stop.is_set)
     version = find_version(run.store, name, run.id, trainer.steps)
     if version is None:
         policy = trainer.best_policy()
-        fingerprint = combined([trainer.splits.fingerprint, trainer.splits.scoring.fingerprint])
+        fingerprint = combined(
+            [trainer.sources.fingerprint(), *([trainer.splits.scoring.fingerprint] if score else [])]
+        )
         model_id = log_model(run.store, run.id, trainer.steps, policy, trainer.save_best, job.experiment, fingerprint)
-        tags = {
-            "return_mean": score.mean,
-            "return_std": score.std,
-            "episodes": len(score.distinct_returns),
-            "split": score.split,
+        tags: dict[str, object] = {"split": LOG_SPLIT}
+        if score:
+            tags = {"return_mean": score.mean, "return_std": score.std, "episodes": len(score.distinct_returns)}
+            tags["split"] = score.split
+        if log:
+            tags["estimate"] = log.estimate.return_mean if log.estimate.reliable else "not reliable"
+        tags |= {
             "steps": trainer.steps,
             "best_steps": trainer.best_steps,
             "agent": job.experiment.agent.type,
@@ -47,7 +51,7 @@ def register_best(job: Job, score: Evaluation, evidence: Evidence) -> Version:
         }
         version = register(run.store, name, run.id, model_id, tags)
     if decisions.latest_on(run.store, version) is None:
-        log_evidence(run.store, version, evidence)
+        log_evidence(run.store, version, evidence, log)
     run.set_tag("model_uri", version.uri)
     return version
 

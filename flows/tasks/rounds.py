@@ -17,6 +17,7 @@ from flows.recovery import INTERRUPTED
 from flows.services import record
 from flows.tasks.base import Job, as_one_task, is_deployed, step
 from flows.tasks.checkpoint import prune_checkpoints, save_checkpoint
+from flows.tasks.estimate import estimate_best
 from flows.tasks.evaluation import evaluate_round, play_baselines, score_best
 from flows.tasks.media import log_pictures, start_recording
 from flows.tasks.registration import find_champion, link_evidence, register_best
@@ -71,7 +72,7 @@ def train_round(job: Job, until: int) -> Job:
 
     def report(progress: Progress) -> None:
         # Repeat the last value of each metric, as MLflow draws a group's band only if all seeds log at the same steps.
-        history, others = job.run.metrics.history, ("evaluation/", "score/", "system/")
+        history, others = job.run.metrics.history, ("evaluation/", "estimate/", "score/", "system/")
         held = {key: next(reversed(values.values())) for key, values in history.items() if not key.startswith(others)}
         job.run.log_metrics(held | progress.metrics, progress.steps)
         announce(progress)
@@ -111,13 +112,15 @@ def score_and_register(job: Job, alone: bool) -> TrainingResult | None:
     trainer, run, stop, name = job.trainer, job.run, job.scope.stop, job.experiment.name
     if stop.is_set():
         return None
-    is_single = trainer.inspection.behavior.copies == "only one"
+    is_single, score, evidence = trainer.sources.has_one_copy, None, None
     if is_single:
         trainer.close()  # The baselines, the video and the gate then take turns with the environment.
     recording = None if is_single else start_recording(job)
     try:
-        score = score_best(job)
-        evidence = play_baselines(job, score)
+        log = estimate_best(job) if job.experiment.dataset else None
+        if job.experiment.has_environment:
+            score = score_best(job)
+            evidence = play_baselines(job, score)
         trainer.close()
     except TrainingError:
         if not stop.is_set():
@@ -126,7 +129,7 @@ def score_and_register(job: Job, alone: bool) -> TrainingResult | None:
     recording = start_recording(job) if is_single else recording
     if stop.is_set():
         return None
-    version = register_best(job, score, evidence)
+    version = register_best(job, score, evidence, log)
     result = TrainingResult(
         run_id=run.id,
         name=name,
@@ -134,9 +137,9 @@ def score_and_register(job: Job, alone: bool) -> TrainingResult | None:
         champion_uri=None,
         steps=trainer.steps,
         best_steps=trainer.best_steps,
-        return_mean=score.mean,
-        return_interval=score.interval,
-        episodes=len(score.distinct_returns),
+        return_mean=score.mean if score else math.nan,
+        return_interval=score.interval if score else (math.nan, math.nan),
+        episodes=len(score.distinct_returns) if score else 0,
         train_seconds=trainer.train_seconds,
         driver=trainer.driver,
         device=trainer.device,
@@ -149,6 +152,7 @@ def score_and_register(job: Job, alone: bool) -> TrainingResult | None:
         validation_return=trainer.best_return,
         evidence=evidence,
         evidence_url=run.store.run_url(run.experiment_id, run.id, page_path(version)),
+        estimate=log.estimate if log else None,
     )
     if is_single:
         log_pictures(job, recording)

@@ -6,16 +6,18 @@ import shlex
 import tempfile
 from dataclasses import asdict
 from pathlib import Path
+from typing import TypeVar
 
 from pydantic import TypeAdapter
 
-from flows.analysis.evidence import Evidence
+from flows.analysis.evidence import Evidence, LogEvidence
 from flows.analysis.pages import render_page
 from flows.tracking import links
 from flows.tracking.decisions import Decision
 from flows.tracking.registry import Version
 from flows.tracking.store import Store
 
+T = TypeVar("T")
 logger = logging.getLogger(__name__)
 
 _HEADLINES = {
@@ -40,24 +42,34 @@ def page_url(store: Store, version: Version) -> str:
     return store.run_url(store.client.get_run(run_id).info.experiment_id, run_id, page_path(version))
 
 
-def log_evidence(store: Store, version: Version, evidence: Evidence) -> None:
-    """Store the evidence from a new version's score, and link its page from the version's description."""
+def log_evidence(store: Store, version: Version, evidence: Evidence | None, log: LogEvidence | None = None) -> None:
+    """Store the evidence from a new version's score and its estimate, and link their page from its description."""
     run_id, client = _run_of(store, version), store.client
-    client.log_text(run_id, json.dumps(asdict(evidence)), page_path(version, "json"))
+    for suffix, each in (("json", evidence), ("log.json", log)):
+        if each:
+            client.log_text(run_id, json.dumps(asdict(each)), page_path(version, suffix))
     headline = "This version has not been through the gate."
     why = f"To put it through: rlcore promote {shlex.quote(f'{version.name}/{version.number}')}"
-    _log_page(store, version, evidence, headline=headline, why=why, promoted=None, changes=None)
+    _log_page(store, version, evidence, log, headline=headline, why=why, promoted=None, changes=None)
     link = links.run_url("", client.get_run(run_id).info.experiment_id, run_id, page_path(version))
     client.update_model_version(version.name, str(version.number), f"[Page of evidence]({link.removeprefix('/')})")
 
 
 def stored_evidence(store: Store, version: Version, suffix: str = "json") -> Evidence | None:
     """The evidence from the version's score, or with `gate.json` from its latest verdict. None if there is none."""
+    return _stored(store, version, suffix, Evidence)
+
+
+def stored_log_evidence(store: Store, version: Version) -> LogEvidence | None:
+    return _stored(store, version, "log.json", LogEvidence)
+
+
+def _stored(store: Store, version: Version, suffix: str, kind: type[T]) -> T | None:
     if not store.has_artifact(run_id := _run_of(store, version), page_path(version, suffix)):
         return None
     with tempfile.TemporaryDirectory() as folder:
         file = Path(store.client.download_artifacts(run_id, page_path(version, suffix), folder))
-        return TypeAdapter(Evidence).validate_python(json.loads(file.read_bytes()))
+        return TypeAdapter(kind).validate_python(json.loads(file.read_bytes()))
 
 
 def show_verdict(store: Store, version: Version, decision: Decision, evidence: Evidence | None = None) -> None:
@@ -66,13 +78,18 @@ def show_verdict(store: Store, version: Version, decision: Decision, evidence: E
         store.require_writable(store.client.get_run(run_id := _run_of(store, version)))
         if evidence:
             store.client.log_text(run_id, json.dumps(asdict(evidence)), page_path(version, "gate.json"))
-        if evidence := evidence or stored_evidence(store, version, "gate.json") or stored_evidence(store, version):
+        evidence = evidence or stored_evidence(store, version, "gate.json") or stored_evidence(store, version)
+        if (log := stored_log_evidence(store, version)) or evidence:
             verdict = {"headline": _HEADLINES[decision.verdict], "why": decision.why, "promoted": decision.promoted}
-            _log_page(store, version, evidence, **verdict, changes=decision.changes)
+            _log_page(store, version, evidence, log, **verdict, changes=decision.changes)
     except Exception as error:
         logger.warning("The page of evidence of %s does not show this verdict: %s", version.uri, error)
 
 
-def _log_page(store: Store, version: Version, evidence: Evidence, **verdict: object) -> None:
-    html = render_page("evidence.html", name=version.name, version=version.number, evidence=evidence, **verdict)
+def _log_page(
+    store: Store, version: Version, evidence: Evidence | None, log: LogEvidence | None, **verdict: object
+) -> None:
+    html = render_page(
+        "evidence.html", name=version.name, version=version.number, evidence=evidence, log=log, **verdict
+    )
     store.client.log_text(_run_of(store, version), html, page_path(version))

@@ -13,8 +13,10 @@ from flows.support.wording import escaped
 from flows.tracking import fingerprints, lineage
 from flows.tracking.links import VIEW_KEY
 from flows.tracking.metrics import SCORE_METRIC, valid_key
+from flows.tracking.registry import LOG_SPLIT
 from flows.tracking.store import Store, store_lock
 from rlcore.config.run import Split
+from rlcore.datasets import Dataset
 from rlcore.envs import Inspection
 from rlcore.envs.fingerprint import combined
 
@@ -30,22 +32,33 @@ TRIAL_TAG = "trial"
 _DIGEST_TAG = "mlflow.rlcore.group_digest"
 _NOTE_TAG = "mlflow.note.content"
 _MOST_CHANGES = 25
+_SCORE_NOTE = "`score/return` is the best policy's mean on the environment in the tag `split`."
+_ESTIMATE_NOTE = "`estimate/return` is estimated from held-out episodes of the log, and missing if it is not reliable."
+_ESTIMATE = "metrics.`estimate/return`", "metrics.`estimate/logged_return`", "metrics.`estimate/reliable`"
 
 
-def label_run(store: Store, run_id: str, experiment: Experiment, splits: Mapping[Split, Inspection]) -> None:
+def label_run(
+    store: Store,
+    run_id: str,
+    experiment: Experiment,
+    splits: Mapping[Split, Inspection],
+    dataset: Dataset | None = None,
+) -> None:
     """Set the run's group, name, note and lineage, and keep a name or note that the user has edited.
 
     A run that is resumed with a larger budget, or on a changed environment, moves to another group.
     """
-    own = {split: each.fingerprint for split, each in splits.items()}
-    client, group, seed = store.client, group_of(experiment, own), experiment.training.seed
+    own, logged = {split: each.fingerprint for split, each in splits.items()}, dataset.fingerprint if dataset else None
+    client, group, seed = store.client, group_of(experiment, own, logged), experiment.training.seed
     key = group.key(group.digest)
     run = client.get_run(run_id)
     tags = run.data.tags
     if tags.get(_DIGEST_TAG) == key:
         return
-    if splits:
-        fingerprints.log(store, run_id, combined(own.values()))
+    if dataset and experiment.dataset:
+        lineage.log_dataset(store, run_id, experiment.dataset.path, dataset)
+    if splits or logged:
+        fingerprints.log(store, run_id, combined(filter(None, [*own.values(), logged])))
         lineage.log_data_files(store, run_id, splits)
         lineage.log_code(store, run_id, experiment, splits)
     changes = dict(list(group.changes.items())[:_MOST_CHANGES])
@@ -67,7 +80,8 @@ def label_run(store: Store, run_id: str, experiment: Experiment, splits: Mapping
         elif oldest(f"{others} and tags.{GROUP_TAG} LIKE '{_pattern(name)}'"):
             name = f"{name} #{key[:4]}"
         details = json.dumps(asdict(group) | {"name": name, "changes": changes}, ensure_ascii=False)
-        new = {GROUP_TAG: name, GROUP_DETAILS_TAG: details, _DIGEST_TAG: key, "split": experiment.scoring_split}
+        new = {GROUP_TAG: name, GROUP_DETAILS_TAG: details, _DIGEST_TAG: key}
+        new["split"] = experiment.scoring_split if experiment.has_environment else LOG_SPLIT
         if GROUP_TAG not in tags or run.info.run_name == f"{tags[GROUP_TAG]} seed {seed}":
             new["mlflow.runName"] = f"{name} seed {seed}"
         if _NOTE_TAG not in tags:
@@ -75,12 +89,12 @@ def label_run(store: Store, run_id: str, experiment: Experiment, splits: Mapping
             new[_NOTE_TAG] = (
                 f"**{escaped(experiment.agent.type)}** on {escaped(group.environment)}, seed {seed}. "
                 f"Changed from the preset: {escaped(listed) or 'nothing'}.\n\n"
-                "`score/return` is the best policy's mean on the environment in the tag `split`. "
+                f"{_SCORE_NOTE if experiment.has_environment else _ESTIMATE_NOTE} "
                 "Compare groups of seeds, not single runs."
             )
         client.log_batch(run_id, tags=[RunTag(*tag) for tag in new.items()])
         columns = [column for other in (oldest(others), sibling) if other for column in _differing(run, other)]
-        _add_columns(store, run.info.experiment_id, columns)
+        _add_columns(store, run.info.experiment_id, [*(_ESTIMATE if dataset else ()), *columns])
 
 
 def _pattern(value: str) -> str:

@@ -14,6 +14,7 @@ from mlflow.entities import Dataset, DatasetInput, InputTag
 
 from flows.experiment import Experiment
 from flows.tracking.store import Store
+from rlcore import datasets
 from rlcore.config import EnvironmentSettings
 from rlcore.config.run import Split
 from rlcore.envs import Inspection
@@ -50,6 +51,16 @@ def log_traces(store: Store, run_id: str, files: Sequence[TraceFile]) -> None:
     if inputs:
         store.client.log_inputs(run_id, inputs)
         store.client.log_dict(run_id, {"files": [asdict(file) for file in files]}, _TRACES_FILE)
+
+
+def log_dataset(store: Store, run_id: str, path: str, dataset: datasets.Dataset) -> None:
+    """A single file's digest is the start of its SHA-256. The run's fingerprint lists those of several."""
+    first, *others = digests = list(dataset.fingerprint.parts.values())
+    profile = {"files": len(digests), "episodes": len(dataset.episodes.starts), "steps": dataset.steps}
+    profile |= {f"rows left out {reason}": count for reason, count in dataset.left_out.items()}
+    store.client.log_inputs(
+        run_id, [_input(Path(path), _digest_of(set(digests)) if others else first, "training", profile)]
+    )
 
 
 def log_data_files(store: Store, run_id: str, splits: Mapping[Split, Inspection]) -> None:

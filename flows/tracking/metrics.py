@@ -19,7 +19,7 @@ from mlflow.system_metrics.metrics.gpu_monitor import GPUMonitor
 from flows.analysis.evidence import Evidence
 from flows.tracking.store import Store
 from rlcore.config.metrics import MetricSettings
-from rlcore.evaluation.result import Evaluation
+from rlcore.evaluation.result import Estimate, Evaluation
 
 SCORE_METRIC, SCORE_BASELINE = "score/info/", "score/baseline/"
 
@@ -38,6 +38,14 @@ def score_metrics(score: Evaluation, declared: Mapping[str, MetricSettings]) -> 
     values |= {"limits_met": score.keeps_limits(declared)} if any(x.has_limit for x in declared.values()) else {}
     found = {f"score/{name}": value for name, value in values.items() if not math.isinf(value)}
     return found | {SCORE_METRIC + name: value for name, value in score.checked_metrics(declared).items()}
+
+
+def estimate_metrics(estimate: Estimate) -> dict[str, float]:
+    """An estimate that is not reliable has other keys, so that no table or chart shows it as a result."""
+    (low, high), key = estimate.return_interval, "return" if estimate.reliable else "unreliable_return"
+    values = {key: estimate.return_mean, f"{key}_low": low, f"{key}_high": high}
+    values |= {"logged_return": estimate.logged_return, "reliable": estimate.reliable}
+    return {f"estimate/{name}": value for name, value in values.items() if math.isfinite(value)}
 
 
 def baseline_metrics(evidence: Evidence) -> dict[str, float]:

@@ -19,6 +19,11 @@ def require_own_name(store: Store, experiment: Experiment) -> None:
     """Raise InputError if the name was not given, and earlier runs of that name are all on another environment."""
     known = None if experiment.is_named else store.client.get_experiment_by_name(experiment.name)
     runs = store.client.search_runs([known.experiment_id], max_results=_RUNS) if known else []
+    logs = {Path(path).parent for run in runs if (path := run.data.params.get("dataset.path"))}
+    if experiment.dataset and logs:
+        if Path(experiment.dataset.path).parent not in logs:
+            raise InputError(f"the name {experiment.name!r} belongs to a log in {min(logs)}. Choose a name with --name")
+        return
     others = list({(each.id, each.path): each for run in runs if (each := _environment_of(run))}.values())
     if not others or any(_is_same(experiment.environment, each) for each in others):
         return

@@ -12,6 +12,8 @@ from flows.tracking.store import Store, if_exists, store_lock, unless_exists
 from rlcore.errors import InputError
 
 CHAMPION = "champion"
+LOG_SPLIT = "log"
+"""The `split` of a run or a version that has no score, but only an estimate from a log."""
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,10 @@ def versions(store: Store, name: str) -> list[ModelVersion]:
 
 def version_numbers(store: Store, name: str) -> list[int]:
     return sorted(int(version.version) for version in versions(store, name))
+
+
+def has_only_an_estimate(store: Store, version: Version) -> bool:
+    return bool(store.client.get_model_version(version.name, str(version.number)).tags.get("split") == LOG_SPLIT)
 
 
 def recorded_score(store: Store, version: Version) -> Sample:

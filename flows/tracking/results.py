@@ -11,7 +11,7 @@ from flows.experiment.groups import Group
 from flows.tracking.labels import GROUP_DETAILS_TAG, GROUP_TAG
 from flows.tracking.metrics import SCORE_BASELINE, SCORE_METRIC, valid_key
 from flows.tracking.provenance import is_own, owner_tags
-from flows.tracking.registry import model_name
+from flows.tracking.registry import LOG_SPLIT, model_name
 from flows.tracking.runs import CURVE_TAG, EARLY_STOP_TAG, KIND_TAG
 from flows.tracking.store import Store, store_lock
 from rlcore.errors import InputError
@@ -19,6 +19,7 @@ from rlcore.errors import InputError
 REPORT = "comparison.html"
 _BASELINE_TAG = "mlflow.rlcore.random."
 _PAGE = 1000
+_LOGGED = "estimate/logged_return"
 
 
 def find_experiment(store: Store, name: str) -> tuple[str, str]:
@@ -48,11 +49,12 @@ def results(store: Store, experiment_id: str) -> Iterator[Result]:
 def _result(run: Run) -> Result:
     tags, metrics, params = run.data.tags, run.data.metrics, run.data.params
     details = json.loads(tags[GROUP_DETAILS_TAG])
-    score = metrics.get("score/return", math.nan)
+    score = metrics.get("estimate/return" if tags.get("split") == LOG_SPLIT else "score/return", math.nan)
     states: dict[str, State] = {"FINISHED": "finished", "FAILED": "failed", "KILLED": "stopped"}
     state = states.get(run.info.status, "running")
     if state == "finished" and not abs(score) < 1e308:  # MLflow stores infinity as the largest float.
-        state = "unscored" if tags.get("driver") == "interactive" and "score/return" not in metrics else "failed"
+        may_lack = tags.get("driver") == "interactive" or tags.get("split") == LOG_SPLIT
+        state = "unscored" if may_lack and "score/return" not in metrics else "failed"
     group, figures = Group(**details | {"name": tags.get(GROUP_TAG, details["name"])}), _under(SCORE_METRIC, metrics)
     declared = {name: figures.pop(key) for name in group.metrics if (key := valid_key(name)) in figures}
     return Result(
@@ -67,7 +69,8 @@ def _result(run: Run) -> Result:
         params,
         run.info.start_time,
         declared | dict(sorted(figures.items())),
-        _under(SCORE_BASELINE, metrics),
+        _under(SCORE_BASELINE, metrics)
+        | ({"the log": metrics[_LOGGED]} if _LOGGED in metrics and tags.get("split") == LOG_SPLIT else {}),
     )
 
 

@@ -418,9 +418,9 @@ class Agent:
     def warm_start(self, folder: Folder) -> None:
         """Begin from what `save_learned` or `Trainer.save_best` wrote."""
         with self._lock:
-            learned, units = self._core.load_warm_start(folder)
-            if units != self.interface.units:
-                self._build(self.interface.with_units(units))
+            learned, interface = self._core.load_warm_start(folder)
+            if interface.to_json() != self.interface.to_json():
+                self._build(interface)
             self._core.warm_start(learned)
 
     def save(self, folder: Folder) -> None:

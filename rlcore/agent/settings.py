@@ -22,6 +22,8 @@ def loop_settings(*sources: Mapping[str, Any]) -> Settings:
     """
     given: dict[str, Any] = reduce(merge, map(_sections, sources), {})
     settings = with_custom_settings(resolve(Settings, *sources))
+    if settings.dataset:
+        raise InputError("An Agent learns from your own loop. To learn from a dataset, use rlcore.Trainer.")
     count = settings.agent.parallel_interactions or given["environment"].get("count") or 1
     agent: dict[str, Any] = {"parallel_interactions": count}
     if not given["agent"].get("rollout_steps"):

@@ -2,10 +2,12 @@
 
 from rlcore.algorithms.base import Algorithm
 from rlcore.algorithms.baselines import Constant, Random
+from rlcore.algorithms.bc import BC
 from rlcore.algorithms.c51 import C51
 from rlcore.algorithms.custom import custom_class
 from rlcore.algorithms.ddpg import DDPG
 from rlcore.algorithms.dqn import DQN
+from rlcore.algorithms.iql import IQL
 from rlcore.algorithms.keras_models import with_keras_model
 from rlcore.algorithms.naf import NAF
 from rlcore.algorithms.ppo import PPO
@@ -16,6 +18,7 @@ from rlcore.algorithms.trpo import TRPO
 from rlcore.algorithms.xqc import XQC
 from rlcore.config import AGENTS, AgentSettings, Settings
 from rlcore.config.on_policy import PolicyGradientSettings
+from rlcore.config.sources import OFFLINE_AGENTS
 from rlcore.errors import InputError
 from rlcore.policy import Interface
 
@@ -32,6 +35,8 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     "td3": TD3,
     "sac": SAC,
     "xqc": XQC,
+    "bc": BC,
+    "iql": IQL,
     "random": Random,
     "constant": Constant,
 }
@@ -39,6 +44,10 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
 
 def build_algorithm(settings: Settings, interface: Interface) -> Algorithm:
     agent = settings.agent
+    if agent.type == "bc" and not settings.dataset:
+        raise InputError(
+            "bc learns from a dataset, and none is given. In an environment, iql can go on from its policy."
+        )
     _require_supported_actions(agent, interface)
     kind = ALGORITHMS.get(agent.type) or custom_class(settings)
     if issubclass(kind, PPO) and isinstance(agent, PolicyGradientSettings) and (used := tensorforce_options(agent)):
@@ -54,6 +63,7 @@ def _require_supported_actions(agent: AgentSettings, interface: Interface) -> No
     for name, spec in interface.actions.items():
         if spec.type not in agent.action_types:
             fitting = [kind for kind, model in AGENTS.items() if needed <= set(model.action_types)]
+            fitting = [kind for kind in fitting if kind not in OFFLINE_AGENTS]
             raise InputError(
                 f"{agent.type} takes {' and '.join(agent.action_types)} actions, but action {name!r} is "
                 f"{spec.describe()}. The agents that fit are {', '.join(fitting)}."

@@ -103,17 +103,23 @@ class QNetworks:
     """
 
     def __init__(
-        self, settings: LearningSettings, interface: Interface, actor: Actor, count: int, outputs: Shape = ()
+        self,
+        settings: LearningSettings,
+        interface: Interface,
+        actor: Actor,
+        count: int,
+        outputs: Shape = (),
+        path: str = "critic",
     ) -> None:
         spec, self._actions = _critic_spec(settings, interface, actor), interface.actions
         cut = max((i + 1 for i, layer in enumerate(spec["layers"]) if layer["type"] in ("lstm", "gru")), default=0)
-        self.torso = torso("critic", actor.preprocessing.outputs, {**spec, "layers": spec["layers"][:cut]})
+        self.torso = torso(path, actor.preprocessing.outputs, {**spec, "layers": spec["layers"][:cut]})
         layers, width = spec["layers"][cut:], self.torso.shape[0] + sum(a.size for a in self._actions.values())
         if not any(layer["type"] == "dense" for layer in layers):  # Q would be linear in the action
             layers = [{"type": "dense", "size": 256, "activation": "relu"}, *layers]
-        bodies = [chain(f"critic/q{i}", (width,), layers) for i in range(count)]
+        bodies = [chain(f"{path}/q{i}", (width,), layers) for i in range(count)]
         self._parts = [
-            (body, projection(f"critic/q{i}/head", body.shape, outputs, 0.1)) for i, body in enumerate(bodies)
+            (body, projection(f"{path}/q{i}/head", body.shape, outputs, 0.1)) for i, body in enumerate(bodies)
         ]
         self.weights = weights_of(self.torso, *(module for part in self._parts for module in part))
 

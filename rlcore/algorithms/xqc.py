@@ -86,6 +86,7 @@ class XQC(WithQNetworks):
             updated, (total, entropy), norm = self.actor_optimizer.step(state, loss, hyper)
             surplus = entropy - hyper.target_entropy * sum(spec.size for spec in self.interface.actions.values())
             updated, *_ = self.temperature_optimizer.step(updated, lambda p: (p[LOG_TEMPERATURE] * surplus, ()), hyper)
+            updated[LOG_TEMPERATURE] = tf.minimum(updated[LOG_TEMPERATURE], tf.math.log(hyper.max_temperature + 1e-12))
             # Metrics are averaged over all gradient steps, so these also count for the skipped ones.
             return {name: updated[name] for name in self.delayed}, steps * tf.stack([total, entropy, norm])
 

@@ -24,9 +24,9 @@ MARGIN = 0.5
 """The aim is this many standard deviations of an episode inside the limit, so that the gate finds it clearly kept."""
 _WINDOW = 0.05
 """The share of the budget over which episodes are averaged."""
-_MIN_EPISODES = 10
+_MIN_EPISODES = 4
 _EXPLORING = 0.1
-"""While epsilon is this far above its last value, episodes say little about the policy, and are not counted."""
+"""Episodes that begin while epsilon is this far above its lowest value say little about the policy."""
 
 
 class Multipliers:
@@ -36,9 +36,13 @@ class Multipliers:
         self._names, self._budget = settings.costs, settings.training.steps
         metrics = [settings.metrics[name] for name in self._names]
         self._bounds = np.array([[x.at_most for x in metrics], [x.at_least for x in metrics]], float)
-        count, self._last_epsilon = len(metrics), min(extremes(getattr(settings.agent, "exploration", 0)))
-        self.arrays = {name: np.zeros(count) for name in ("mean", "variance", "episodes", "cost_squares")}
-        self.arrays |= {"integral": np.full((2, count), _START), "reward_sums": np.zeros(3), "ended": np.zeros(())}
+        count, self._lowest_epsilon = len(metrics), min(extremes(getattr(settings.agent, "exploration", 0)))
+        self.arrays = {name: np.zeros(count) for name in ("mean", "variance", "latest", "episodes", "cost_squares")}
+        self.arrays |= {
+            "integral": np.full((2, count), _START),
+            "reward_sums": np.zeros(3),
+        }
+        self.arrays |= {"ended": np.zeros(()), "counts_after": np.zeros(())}
 
     def update(self, batch: Batch, ended: Sequence[Mapping[str, float]], epsilon: float) -> np.ndarray:
         """Take in a rollout and the metrics of the episodes that ended in it. Returns each cost's multiplier."""
@@ -46,9 +50,13 @@ class Multipliers:
         reward = batch.reward.astype(float)
         own["reward_sums"] += steps, reward.sum(), np.square(reward).sum()
         own["cost_squares"] += np.square(batch.extras["costs"], dtype=float).sum((0, 1))
-        own["ended"] += len(ended)
-        for episode in ended if epsilon <= self._last_epsilon + _EXPLORING else ():
-            self._add_episode(np.array([episode.get(name, math.nan) for name in self._names]))
+        is_exploring = epsilon > self._lowest_epsilon + _EXPLORING
+        for episode in ended:
+            own["ended"] += 1
+            if own["ended"] > own["counts_after"] and not is_exploring:
+                self._add_episode(np.array([episode.get(name, math.nan) for name in self._names]))
+        if is_exploring:  # Each copy is in an episode that does not count.
+            own["counts_after"] = own["ended"] + batch.reward.shape[1]
         side, deviation = np.array([[1], [-1]]), np.sqrt(own["variance"])
         excess = side * (own["mean"] - self._bounds) + MARGIN * deviation
         error = np.nan_to_num(np.clip(excess / np.maximum(deviation, 1e-30), -1, 1)) * (own["episodes"] > 0)
@@ -61,9 +69,11 @@ class Multipliers:
         own["episodes"] += is_known
         in_window = max(_WINDOW * self._budget * own["ended"] / own["reward_sums"][0], _MIN_EPISODES)
         weight = is_known / np.clip(own["episodes"], 1, in_window)
-        change = np.where(is_known, values - own["mean"], 0)
-        own["mean"] += weight * change
-        own["variance"] = (1 - weight) * (own["variance"] + weight * change**2)
+        values = np.where(is_known, values, own["latest"])
+        own["mean"] += weight * (values - own["mean"])
+        # From successive differences, so that the trend of learning does not count as spread.
+        own["variance"] += weight * ((own["episodes"] > 1) * (values - own["latest"]) ** 2 / 2 - own["variance"])
+        own["latest"] = values
 
     def _unit(self) -> np.ndarray:
         """The multiplier at which a cost varies as much as the reward does."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 
 class Section(BaseModel):
@@ -74,9 +74,16 @@ def merge(base: Mapping[str, Any], override: Mapping[str, Any], in_kwargs: bool 
     return merged
 
 
+def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] > bounds[1]:
+        raise ValueError(f"the lower bound {bounds[0]:g} is above the upper bound {bounds[1]:g}")
+    return bounds
+
+
 Number = Annotated[float, BeforeValidator(read_number)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(read_number)]
 Natural = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(read_number)]
 Count = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(read_number)]
 Episodes = Annotated[Count, Field(le=1_000_000)]
+Range = Annotated[tuple[Number, Number], AfterValidator(_ordered)]
 AnyCase = BeforeValidator(lower)

@@ -10,7 +10,8 @@ from rlcore.config.auto import REPLAY_AGENTS, candidates, errors
 from rlcore.config.base import lower, merge
 from rlcore.config.explain import explain
 from rlcore.config.networks import long_form
-from rlcore.config.run import Settings
+from rlcore.config.run import NO_ENVIRONMENT, Settings
+from rlcore.config.sources import require_fitting_source
 from rlcore.errors import InputError
 from rlcore.presets import preset
 
@@ -18,11 +19,13 @@ S = TypeVar("S", bound=Settings)
 DEFAULT_AGENT = "auto"
 _EPISODES_WITH_LIMITS = 40
 """Selection episodes if there are limits, which are often broken in only a few episodes."""
+_OFFLINE = {"training": {"steps": 20_000}, "evaluation": {"selection_share": None}}
+"""The defaults with a data set. Gradient steps are no measure of what an evaluation may cost."""
 
 
 def _expand(source: Mapping[str, Any]) -> dict[str, Any]:
     """Expand short forms, such as `environment: ID` and `network: LAYERS`, into full sections."""
-    short = {"environment": "id", "agent": "type"}
+    short = {"environment": "id", "dataset": "path", "agent": "type"}
     source = {k: {short[k]: v} if k in short and isinstance(v, str) else v for k, v in source.items()}
     if isinstance(agent := source.get("agent"), Mapping) and "network" in agent:
         source["agent"] = {**agent, "network": long_form(agent["network"])}
@@ -56,10 +59,13 @@ def resolve(model: type[S], *sources: Mapping[str, Any]) -> S:
     sources = ({"agent": {"type": DEFAULT_AGENT}}, *sources)
     given: dict[str, Any] = reduce(merge, map(_expand, sources), {})
     environment, kind = _text(given, "environment", "id", ""), lower(_text(given, "agent", "type", ""))
-    if is_auto := kind == "auto":
+    is_offline = given.get("dataset") is not None
+    if is_auto := kind == "auto" and not is_offline:
         kind = _early_choice(given, environment)
     base = preset(kind, environment)
-    if given.get("preset") is False:
+    if is_offline:
+        base = _OFFLINE | ({} if given.get("environment") else {"environment": {"id": NO_ENVIRONMENT}})
+    elif given.get("preset") is False:
         base = {}
     elif isinstance(agent := given.get("agent"), Mapping) and agent.get("parallel_interactions"):
         base = merge(base, {"environment": {"count": None}})
@@ -71,6 +77,7 @@ def resolve(model: type[S], *sources: Mapping[str, Any]) -> S:
         settings = model.model_validate(merged)
     except ValidationError as error:
         raise InputError(explain(error, model, merged)) from None
+    require_fitting_source(settings)
     if settings.has_limits and "selection_episodes" not in settings.evaluation.model_fields_set:
         return changed(settings, evaluation={"selection_episodes": _EPISODES_WITH_LIMITS})
     return settings

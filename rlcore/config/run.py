@@ -15,10 +15,12 @@ from pydantic import (
 )
 
 from rlcore.config.agents import AgentSettings, AutoSettings, ConstantSettings, CustomSettings, RandomSettings
-from rlcore.config.base import AnyCase, Count, Episodes, Natural, Number, Positive, Section, lower, merge
+from rlcore.config.base import AnyCase, Count, Episodes, Natural, Number, Positive, Range, Section, lower, merge
 from rlcore.config.continuous import DDPGSettings, NAFSettings, SACSettings, TD3Settings, XQCSettings
+from rlcore.config.dataset import DatasetSettings
 from rlcore.config.metrics import MAX_METRICS, MetricSettings
 from rlcore.config.off_policy import C51Settings, DQNSettings, RainbowSettings
+from rlcore.config.offline import BCSettings, IQLSettings
 from rlcore.config.on_policy import A2CSettings, PPOSettings, TRPOSettings, VPGSettings
 from rlcore.secrets.store import with_references
 
@@ -35,16 +37,12 @@ AGENTS: dict[str, type[AgentSettings]] = {
     "td3": TD3Settings,
     "sac": SACSettings,
     "xqc": XQCSettings,
+    "bc": BCSettings,
+    "iql": IQLSettings,
     "random": RandomSettings,
     "constant": ConstantSettings,
 }
 """The settings model of each built-in `agent.type`."""
-
-
-def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
-    if bounds[0] > bounds[1]:
-        raise ValueError(f"the lower bound {bounds[0]:g} is above the upper bound {bounds[1]:g}")
-    return bounds
 
 
 def _device(name: str) -> str:
@@ -54,7 +52,8 @@ def _device(name: str) -> str:
 
 
 Split = Literal["train", "validation", "test"]
-Range = Annotated[tuple[Number, Number], AfterValidator(_ordered)]
+NO_ENVIRONMENT = "<none>"
+"""The `environment.id` of a run that has only a data set."""
 
 
 class WrapperSettings(Section):
@@ -198,7 +197,10 @@ class TrainingSettings(Section):
     """How long, where and from which seed to train."""
 
     steps: Count = 100_000
-    """Environment steps to train for, over all copies. This budget is rounded up to whole rollouts."""
+    """Environment steps to train for, over all copies. This budget is rounded up to whole rollouts.
+
+    With a `dataset` they are gradient steps, by default 20,000.
+    """
     seed: Natural = 0
     """Seeds the initial weights, the actions and the training episodes."""
     device: Annotated[str, AnyCase, AfterValidator(_device)] = "auto"
@@ -255,6 +257,8 @@ class Settings(Section):
     """All settings that affect what a run learns."""
 
     environment: EnvironmentSettings
+    dataset: Annotated[DatasetSettings | None, Field(exclude_if=lambda dataset: dataset is None)] = None
+    """A log to learn from. `environment` is then optional, and is used only to evaluate."""
     agent: SerializeAsAny[AgentSettings] = PPOSettings()
     training: TrainingSettings = TrainingSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
@@ -283,6 +287,10 @@ class Settings(Section):
         if len(metrics) > MAX_METRICS or any(not 0 < len(name) <= 100 for name in metrics):
             raise ValueError(f"takes at most {MAX_METRICS} metrics, with names of at most 100 characters")
         return metrics
+
+    @property
+    def has_environment(self) -> bool:
+        return self.environment.id != NO_ENVIRONMENT
 
     def environment_for(self, split: Split) -> EnvironmentSettings:
         changes = None if split == "train" else getattr(self.evaluation, split)
@@ -317,7 +325,7 @@ class Settings(Section):
     @property
     def costs(self) -> tuple[str, ...]:
         """The metrics whose limits steer learning."""
-        if isinstance(self.agent, RandomSettings | ConstantSettings) or self.agent.episodes_per_update:
+        if self.dataset or isinstance(self.agent, RandomSettings | ConstantSettings) or self.agent.episodes_per_update:
             return ()
         return tuple(n for n, x in self.metrics.items() if x.has_limit and x.steer and x.reduce in ("sum", "last"))
 
@@ -328,9 +336,11 @@ class Settings(Section):
     @property
     def count(self) -> int:
         """Parallel copies of the environment, with the default applied."""
+        if self.dataset:
+            return 1
         return self.environment.count or self.agent.parallel_interactions or self.agent.default_count
 
     @property
     def rollout_steps(self) -> int:
         """Steps of each copy between updates, with the default applied."""
-        return self.agent.rollout_steps or max(1, self.agent.default_rollout // self.count)
+        return self.agent.rollout_steps or (100 if self.dataset else max(1, self.agent.default_rollout // self.count))

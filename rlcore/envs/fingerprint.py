@@ -5,7 +5,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -80,6 +80,13 @@ def combined(fingerprints: Iterable[Fingerprint]) -> Fingerprint:
     own = list(fingerprints)
     parts = dict(sorted(part for each in own for part in each.parts.items()))
     return Fingerprint(parts, max(each.modified for each in own), all(each.has_code for each in own))
+
+
+def of_files(files: Sequence[Path]) -> Fingerprint:
+    """Of a data set. The names are relative to the folder that holds them all."""
+    folder, versions = Path(os.path.commonpath([file.parent for file in files])), list(map(file_version, files))
+    parts = {_name(file, folder): _content_digest(file, own)[:16] for file, own in zip(files, versions, strict=True)}
+    return Fingerprint(parts, max((own[2] / 1e9 for own in versions if own), default=0.0))
 
 
 @dataclass(frozen=True)

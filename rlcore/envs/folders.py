@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from rlcore.config.dataset import MINARI
 from rlcore.config.run import EnvironmentSettings, Settings
 from rlcore.envs.importing import COPY_VARIABLE, is_found_in, project_folder
 from rlcore.envs.source_files import defining_file, is_installed, is_pathlike, module_files, names_in, read_with_imports
@@ -41,7 +42,9 @@ def locate_run(settings: S, folders: Sequence[Path], also: Sequence[str] = (), g
         if located.working_folder is None:
             folder = locate(other.model_copy(update={"path": located.path}), folders).working_folder
             located = located.model_copy(update={"working_folder": folder})
-    return settings.model_copy(update={"environment": located})
+    if (dataset := settings.dataset) and not dataset.path.startswith(MINARI):
+        dataset = dataset.model_copy(update={"path": str(folders[0] / Path(dataset.path).expanduser())})
+    return settings.model_copy(update={"environment": located, "dataset": dataset})
 
 
 def working_folder(environment: EnvironmentSettings, given: Any = None) -> Path:

@@ -111,7 +111,7 @@ def inspect(factory: EnvFactory, driver: str = "host", may_block: bool = False, 
         interface,
         compiled,
         fingerprint(code, found.while_building, found.while_playing, factory.folders[0]),
-        {} if is_benchmark else _units_for(found.states),
+        {} if is_benchmark else units_for(found.states),
         built.normalizers,
         can_render,
         action_space,
@@ -128,13 +128,13 @@ def inspect_environment(environment: Source | EnvironmentSettings | EnvFactory) 
 def units_of(factory: EnvFactory | None, interface: Interface) -> Units:
     """`Inspection.units` for the user's own loop, from a few steps of a new copy or else from the declared bounds."""
     if factory and not factory.is_instance:
-        return _units_for(probe(factory, interface, states_only=True).states)
+        return units_for(probe(factory, interface, states_only=True).states)
     numbers = {name: spec for name, spec in interface.states.items() if spec.dtype == "float32" and spec.is_bounded}
     bounds = {name: [spread(x, spec.shape, "float64") for x in (spec.low, spec.high)] for name, spec in numbers.items()}
-    return _units_for({name: [np.broadcast_to(x, numbers[name].shape) for x in pair] for name, pair in bounds.items()})
+    return units_for({name: [np.broadcast_to(x, numbers[name].shape) for x in pair] for name, pair in bounds.items()})
 
 
-def _units_for(samples: Mapping[str, Sequence[np.ndarray]]) -> Units:
+def units_for(samples: Mapping[str, Sequence[np.ndarray]]) -> Units:
     """An offset and a scale for each state whose samples need them. Its well-scaled elements get 0 and 1."""
     units = {}
     for name, rows in samples.items():

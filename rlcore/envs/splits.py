@@ -19,6 +19,8 @@ def inspect_split(
     settings: Settings, split: Split, given: Any = None, driver: str = "host", *, probes: bool = True
 ) -> Inspection:
     """Inspect one of a run's environments. `given` is a class, a factory or an instance in place of the id."""
+    if not settings.has_environment:
+        raise InputError("This needs an environment to play, and the experiment has only a dataset.")
     environment = settings.environment_for(split)
     factory = EnvFactory(environment, given if environment.id == settings.environment.id else None, settings.reductions)
     asks_for_one_copy = settings.environment.count == settings.evaluation.count == 1

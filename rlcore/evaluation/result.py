@@ -75,6 +75,27 @@ class Evaluation:
         return not broken_limits(self.checked_metrics(declared), declared)
 
 
+@dataclass(frozen=True)
+class Estimate:
+    """A policy's return as a log lets it be estimated. Unless it is `reliable`, it is only a guess."""
+
+    return_mean: float
+    return_interval: tuple[float, float]
+    logged_return: float
+    """The mean of the same held-out episodes."""
+    difference_interval: tuple[float, float]
+    """The 95% interval of the policy's return minus the logged one."""
+    method: str
+    reliable: bool
+    why: str
+    episodes: int
+
+    @property
+    def is_known(self) -> bool:
+        """False if there were too few episodes for any figure, or if the fits diverged."""
+        return math.isfinite(self.return_mean)
+
+
 def mean_of(values: list[float]) -> float:
     """Exact for equal values, so that a metric that is always at its limit keeps it."""
     return values[0] if len(set(values)) == 1 else sum(values) / len(values) if values else math.nan

@@ -26,8 +26,11 @@ from rlcore.training.core import TrainingCore
 
 logger = logging.getLogger("rlcore")
 
-_MIN_EPISODES = 3
-"""If a round's share of the budget pays for fewer episodes, its evaluation is skipped and later rounds get more."""
+_MIN_EPISODES, _MIN_EPISODES_WITH_LIMITS = 3, 15
+"""If a round's share of the budget pays for fewer episodes, its evaluation is skipped and later rounds get more.
+
+A limit is on a mean over all kinds of episodes. On a few hard ones, only a policy that does nothing may keep it.
+"""
 SAMPLING_SHARE = 0.1
 """The fraction of the budget reserved for testing whether the best policy does better with sampled actions."""
 
@@ -47,7 +50,7 @@ class Selection:
     train_return: float | None = None
     train_length: float | None = None
     """The mean return and length of training episodes, from the latest round in which any ended."""
-    best_safety: int = 2
+    best_safety: float = 2
     """The best policy's `safety` on the selection episodes."""
     evaluations_without_gain: int = 0
 
@@ -63,31 +66,37 @@ class Allowance(NamedTuple):
     max_steps: int
 
 
-def allowance(steps_left: int, rounds_left: int, length: float, max_episodes: int) -> Allowance | None:
+def allowance(
+    steps_left: int, rounds_left: int, length: float, max_episodes: int, least: int = _MIN_EPISODES
+) -> Allowance | None:
     """The evaluation that this round can afford if episodes have this `length`, or None to skip it.
 
     Episodes may turn out longer, so `max_steps` caps them: every round but the last leaves at least half of the steps.
     """
     episodes = min(max_episodes, int(steps_left / (rounds_left * max(length, 1))))
-    if episodes < (min(_MIN_EPISODES, max_episodes) if rounds_left > 1 else 1):
+    if episodes < (min(least, max_episodes) if rounds_left > 1 else 1):
         return None
     return Allowance(episodes, steps_left // min(rounds_left, 2) // episodes)
 
 
-def safety(result: Evaluation, declared: Mapping[str, MetricSettings]) -> int:
-    """0 if a limit is broken, 1 if a mean lies within a margin of its limit, and otherwise 2.
+def safety(result: Evaluation, declared: Mapping[str, MetricSettings]) -> float:
+    """0 if a limit is broken, and otherwise 1, 1.5 or 2, as the means keep no, a narrow or a wide margin to the limits.
 
     Choosing the highest return that only just keeps a limit would often deliver a policy that breaks it on new data.
-    The margin is the one that steering aims for, or three standard errors if that is less.
+    The narrow margin is the one that steering aims for, or three standard errors if that is less. The wide one grows
+    with the skewness, since a few episodes tend to understate a cost that is rare and large.
     """
     if not result.keeps_limits(declared):
         return 0
+    level = 2.0
     for name, metric in declared.items():
         if metric.has_limit and len(set(values := result.values(name))) > 1:
-            margin = float(np.std(values, ddof=1)) * min(MARGIN, 3 / math.sqrt(len(values)))
-            if not all(metric.allows(result.metrics[name] + side * margin) for side in (-1, 1)):
-                return 1
-    return 2
+            mean, deviation = result.metrics[name], float(np.std(values, ddof=1))
+            narrow = deviation * min(MARGIN, 3 / math.sqrt(len(values)))
+            wide = narrow * (1 + abs(float(np.mean((np.subtract(values, mean) / deviation) ** 3))) / 3)
+            kept = [metric.allows(mean - margin) and metric.allows(mean + margin) for margin in (narrow, wide)]
+            level = min(level, 1 + sum(kept) / 2)
+    return level
 
 
 def gain(result: Evaluation, best_returns: tuple[float, ...], best_return: float) -> float:
@@ -121,18 +130,13 @@ class History:
     selection: Selection = field(default_factory=Selection)
 
 
-class PolicySelector:
-    """Policies are compared on the validation environment, and the best one is scored on the test environment.
+class LatestPolicy:
+    """Without an environment nothing is compared. Choosing by estimates would favour the policy whose is most wrong."""
 
-    The limits of `metrics` come first, as `safety` ranks them. Among equally safe policies, the return decides.
-    """
-
-    def __init__(self, core: TrainingCore, splits: Splits) -> None:
-        self._core, self._splits, self._settings = core, splits, core.settings.evaluation
-        self._actor, self._closed = core.algorithm.actor, False
+    def __init__(self, core: TrainingCore) -> None:
+        self._core, self._settings, self._actor = core, core.settings.evaluation, core.algorithm.actor
         if self._settings.sample:
             self._actor = self.policy().sampling().actor
-        self._evaluator = Evaluator(splits.selection, self._settings, partial(_training_env, core.collector, splits))
         self.history, self.best = History(), NamedArrays()
         self.best_is_stale = False
         """Whether the environment may have changed since the best policy was evaluated."""
@@ -149,6 +153,31 @@ class PolicySelector:
 
     def best_policy(self) -> Policy:
         return Policy(self._core.interface, self._actor, self.best) if self.best else self.policy()
+
+    def select(self) -> Evaluation | None:
+        self.history.evaluated_steps = self.history.best_steps = self._core.counters.timesteps
+        return None
+
+    def reevaluate_best(self) -> None:
+        return
+
+    def _update_selection(self, **changes: Any) -> None:
+        self.history.selection = replace(self.history.selection, **changes)
+
+    def close(self) -> None:
+        return
+
+
+class PolicySelector(LatestPolicy):
+    """Policies are compared on the validation environment, and the best one is scored on the test environment.
+
+    The limits of `metrics` come first, as `safety` ranks them. Among equally safe policies, the return decides.
+    """
+
+    def __init__(self, core: TrainingCore, splits: Splits) -> None:
+        super().__init__(core)
+        self._splits, self._closed = splits, False
+        self._evaluator = Evaluator(splits.selection, self._settings, partial(_training_env, core.collector, splits))
 
     def add_training_episodes(self, metrics: MetricTable) -> None:
         """Their lengths predict the cost of an evaluation, and their returns are compared with the score."""
@@ -171,7 +200,8 @@ class PolicySelector:
         steps_left = int((1 - SAMPLING_SHARE) * settings.selection_share * budget) - so_far.steps
         rounds_left = 1 + math.ceil((budget - steps) / (settings.every or budget))
         length = min(max(so_far.longest, so_far.train_length or 2 * steps / run.count), settings.max_steps)
-        if allowed := allowance(steps_left, rounds_left, length, settings.selection_episodes):
+        least = _MIN_EPISODES_WITH_LIMITS if run.has_limits else _MIN_EPISODES
+        if allowed := allowance(steps_left, rounds_left, length, settings.selection_episodes, least):
             result = self._play_within(self.policy(), *allowed)
             is_complete = not result.cut_off or allowed.max_steps >= settings.max_steps
             self._update_selection(longest=max(result.lengths) * (1 if is_complete else 2))
@@ -221,7 +251,7 @@ class PolicySelector:
     def _keep_if_best(self, result: Evaluation) -> None:
         best_return, so_far = self.history.best_return, self.history.selection
         level = safety(result, self._core.settings.metrics)
-        lead = (1, 0.0)
+        lead = (1.0, 0.0)
         if best_return is not None:
             lead = level - so_far.best_safety, gain(result, so_far.best_returns, best_return)
         self._update_selection(evaluations_without_gain=0 if lead > (0, 0) else so_far.evaluations_without_gain + 1)
@@ -234,9 +264,6 @@ class PolicySelector:
         self.history.best_steps = self._core.counters.timesteps
         self.history.best_return = result.mean if result else None
         self._update_selection(best_returns=result.distinct_returns if result else ())
-
-    def _update_selection(self, **changes: Any) -> None:
-        self.history.selection = replace(self.history.selection, **changes)
 
     def _warn_if_sampling_is_better(self, score: Evaluation) -> None:
         """Training samples its actions, and scoring does not. That may be why training earned more than the score."""

@@ -63,6 +63,9 @@ class Hyperparameters(dict[str, Array]):
     target_noise: Array
     target_noise_clip: Array
     target_entropy: Array
+    max_temperature: Array
+    expectile: Array
+    inverse_temperature: Array
 
     if not TYPE_CHECKING:  # If mypy saw this method, it would accept any name.
 

@@ -12,6 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from .arrays import Array, Arrays, Namespace
+from .columns import LogColumns
 from .errors import InputError
 from .limits import require_small_specs
 from .masks import read_mask, read_masks
@@ -115,6 +116,7 @@ class Interface:
     action_leaves: Mapping[str, Leaf]
     action_tree: Tree
     masks: Mapping[str, MaskSource]
+    columns: LogColumns | None = None
 
     def __post_init__(self) -> None:
         require_small_specs(self.states, self.actions)
@@ -310,6 +312,7 @@ class Interface:
             "actions": entries(self.actions, self.action_leaves),
             "action_tree": self.action_tree,
             "masks": {name: asdict(source) for name, source in self.masks.items()},
+            **({"columns": asdict(self.columns)} if self.columns else {}),
         }
 
     @classmethod
@@ -325,6 +328,7 @@ class Interface:
             {name: Leaf(**frozen(entry["leaf"])) for name, entry in actions.items()},
             data["action_tree"],
             {name: MaskSource(**frozen(source)) for name, source in data["masks"].items()},
+            LogColumns(**frozen(data["columns"])) if "columns" in data else None,
         )
         interface._require_consistent()
         return interface

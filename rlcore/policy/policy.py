@@ -133,7 +133,15 @@ class Policy:
 
         An action that was trained with a mask needs it, as `<action>_mask`. Recurrent state, as `internals/<name>`,
         is optional. The result has a column for each action and for each part of the next recurrent state.
+        A policy that has learned from a log also takes that log's columns, and then answers with its action columns.
         """
+        interface, logged = self.interface, self.interface.columns
+        if logged is None or not logged.apply_to(columns, interface.states):
+            return self._predict(columns)
+        result = self._predict(logged.joined(columns, interface.states, interface.actions))
+        return logged.split({name: result.pop(name) for name in interface.actions}) | result
+
+    def _predict(self, columns: Mapping[str, Any]) -> dict[str, np.ndarray]:
         for name in self._masked:
             if columns.get(f"{name}_mask") is None:
                 raise InputError(f"The column '{name}_mask' is missing. {_NEEDS_MASK}")

@@ -23,8 +23,12 @@ def answer(policy: Policy, batch: Any) -> dict[str, np.ndarray] | np.ndarray:
 
 
 def answer_table(policy: Policy, names: list[Any], rows: list[list[Any]]) -> dict[str, np.ndarray] | np.ndarray:
-    """`answer` for a table. If none of its column names is the policy's, it is treated as a bare array."""
-    if not any(name in policy.required_columns or "mask" in str(name).lower() for name in names):
+    """`answer` for a table. If none of its column names is the policy's, it is treated as a bare array.
+
+    That never holds for a policy that has learned from named columns, as their order might differ.
+    """
+    is_by_name = policy.interface.columns and any(isinstance(name, str) and not name.isdigit() for name in names)
+    if not (is_by_name or any(name in policy.required_columns or "mask" in str(name).lower() for name in names)):
         return answer(policy, rows)
     if len(set(names)) < len(names) or any(len(row) != len(names) for row in rows):
         raise InputError(f"Each row needs one value for each of the columns {names}, and those must differ.")

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, cast
 from rlcore.config import AGENTS, AgentSettings, Settings, merge, resolve
 from rlcore.config.agents import AutoSettings
 from rlcore.config.auto import REPLAY_AGENTS, candidates
+from rlcore.config.sources import require_fitting_source
 from rlcore.policy import Interface, Spec, Specs
 from rlcore.presets import preset
 
@@ -40,6 +41,8 @@ def choose_agent(
         has_preset = settings.preset and preset(agent.type, settings.environment.id)
         why = "it has a preset for this environment" if has_preset else _TAKES_THE_SETTINGS
         return Choice(agent, None if "type" in agent.model_fields_set else why)
+    if settings.dataset:
+        return Choice(sized_agent(settings, "iql", interface.states), "it can improve on a log without trying actions")
     kind, why = _by_spaces(settings, interface, is_tensor_code)
     accepting, types = candidates(agent.given), {spec.type for spec in interface.actions.values()}
     accepting = [each for each in accepting if AGENTS[each].model_fields.keys() >= set(needed)] or accepting
@@ -62,6 +65,7 @@ def sized_agent(settings: Settings, kind: str, states: Specs) -> AgentSettings:
         return resolve(Settings, {"environment": "-", "agent": base | {"type": kind}}, {"agent": given}).agent
 
     plain = settings.model_copy(update={"agent": validated({})})
+    require_fitting_source(plain)
     return validated(merge(_sizes(plain), _as_vectors(states, given))) if kind in REPLAY_AGENTS else plain.agent
 
 

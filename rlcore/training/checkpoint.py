@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from rlcore.envs.fingerprint import Fingerprint
 from rlcore.errors import CheckpointError
 from rlcore.policy import Folder, storage
 from rlcore.policy.arrays import prefixed, under
-from rlcore.policy.interface import Interface, Units
+from rlcore.policy.interface import Interface
 
 FORMAT_VERSION = 1
 NamedArrays = dict[str, np.ndarray]
@@ -86,16 +86,38 @@ def save_learned(folder: Folder, interface: Interface, architecture: Mapping[str
     storage.save(folder, "learner", FORMAT_VERSION, data, learned)
 
 
-def load_learned(folder: Folder, interface: Interface, architecture: Mapping[str, Any]) -> tuple[NamedArrays, Units]:
-    """What `save_learned` wrote and the units of its observations, or an error if it was for another architecture."""
+def load_learned(
+    folder: Folder, interface: Interface, architecture: Mapping[str, Any]
+) -> tuple[NamedArrays, Interface, str]:
+    """What `save_learned` wrote, the interface to use it with, and its agent type. Another architecture is an error."""
     data, arrays = storage.load(folder, "learner", FORMAT_VERSION)
     with storage.reading(folder):
         saved = Interface.from_json(data["interface"])
-        require_fit(folder, saved, interface)
+        interface = continued(folder, saved, interface)
+        design, kind = dict(data["design"]), data["design"].get("agent type")
+        if (kind, architecture["agent type"]) == ("bc", "iql"):  # They have the same actor.
+            design |= {part: architecture[part] for part in ("agent type", "critic")}
         for part, value in architecture.items():
-            if (found := dict(data["design"]).get(part)) != value:
+            if (found := design.get(part)) != value:
                 raise CheckpointError(f"A warm start needs the same {part}, but {folder} has {found}, not {value}.")
-    return arrays, saved.units
+    return arrays, interface, kind
+
+
+def continued(folder: Folder, saved: Interface, current: Interface) -> Interface:
+    """The interface with which weights that were `saved` go on: the `current` one, in their units.
+
+    A policy that goes from a log into an environment keeps the log's columns, and its ranges where they are narrower.
+    """
+    if saved.columns and not current.columns and not saved.mismatch(current):
+        narrower = {
+            name: spec
+            for name, spec in saved.actions.items()
+            if np.all(spec.bounds[0] >= current.actions[name].bounds[0])
+            and np.all(spec.bounds[1] <= current.actions[name].bounds[1])
+        }
+        current = replace(current, actions={**current.actions, **narrower}, columns=saved.columns)
+    require_fit(folder, saved, current)
+    return current.with_units(saved.units)
 
 
 def require_fit(folder: Folder, saved: Interface, current: Interface) -> None:

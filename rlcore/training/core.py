@@ -24,13 +24,14 @@ from rlcore.memory.batch import Batch
 from rlcore.memory.replay import HEAD, allocate, fill, used_rows
 from rlcore.ops import Hyperparameters, State, tf
 from rlcore.policy.arrays import Arrays, prefixed, under
-from rlcore.policy.interface import Interface, Units
+from rlcore.policy.interface import Interface
 from rlcore.policy.storage import Folder, reading, select
 from rlcore.progress import GRADIENT_STEPS, MetricsAccumulator, Progress
 from rlcore.training import checkpoint, time_limit
 from rlcore.training.checkpoint import NamedArrays, Snapshot
 from rlcore.training.learner import Learner
 from rlcore.training.off_policy import OffPolicyLearner
+from rlcore.training.offline import OfflineLearner
 from rlcore.training.on_policy import OnPolicyLearner
 from rlcore.training.schedules import Counters, Schedules
 from rlcore.training.updates import MAX_ROLLOUTS, CompiledLearner, compiled_learner, fused_loop
@@ -245,16 +246,18 @@ class TrainingCore(Generic[C]):
     def save_warm_start(self, folder: Folder, learned: NamedArrays) -> None:
         checkpoint.save_learned(folder, self.interface, self._architecture(), learned)
 
-    def load_warm_start(self, folder: Folder) -> tuple[NamedArrays, Units]:
-        """The arrays for `warm_start`, and the observation units that a core needs for them. Nothing changes yet."""
+    def load_warm_start(self, folder: Folder) -> tuple[NamedArrays, Interface]:
+        """The arrays for `warm_start`, and the interface that a core needs for them. Nothing changes yet."""
         if self.counters.timesteps:
             raise InputError("A warm start must come before the first step.")
-        learned, units = checkpoint.load_learned(folder, self.interface, self._architecture())
-        return self.select_learned(learned, folder), units
+        learned, interface, kind = checkpoint.load_learned(folder, self.interface, self._architecture())
+        if kind != self.settings.agent.type:  # From a clone, IQL's critics start anew.
+            learned = self.learned() | learned
+        return self.select_learned(learned, folder), interface
 
     def warm_start(self, learned: NamedArrays) -> None:
         self.assign(learned)
-        self.counters.is_warm = True
+        self.counters.is_warm = not self.settings.dataset  # A data set is there whole from the first step.
 
     def _architecture(self) -> dict[str, Any]:
         """What a warm start must match. A Keras model's JSON is left out, as the names of its layers vary."""
@@ -283,6 +286,8 @@ class TrainingCore(Generic[C]):
 
 
 def build_learner(algorithm: Algorithm, settings: Settings, interactive: bool = False) -> Learner:
+    if settings.dataset:
+        return OfflineLearner(algorithm, 1)
     if isinstance(algorithm, OffPolicy):
         return OffPolicyLearner(
             algorithm, settings.count, settings.rollout_steps, 0 if interactive else len(settings.costs)
@@ -300,8 +305,13 @@ def _require_room(learner: Learner, rollout_size: int) -> None:
     frames = sum(spec.size * np.dtype(spec.dtype).itemsize for spec in learner.preprocessing.stored.values())
     step = 2 * frames + 4 * sum(spec.size for spec in learner.algorithm.interface.actions.values()) + 16
     require_room("A rollout", rollout_size * step, "Lower environment.count or agent.rollout_steps.")
-    if isinstance(learner, OffPolicyLearner):
-        require_room("A batch", learner.algorithm.settings.batch_size * step, "Lower agent.batch_size.")
+    if isinstance(learner, OffPolicyLearner | OfflineLearner):
+        batches = rollout_size if isinstance(learner, OfflineLearner) else 1
+        require_room(
+            "A batch",
+            batches * getattr(learner.algorithm.settings, "batch_size") * step,  # noqa: B009
+            "Lower agent.batch_size.",
+        )
 
 
 def _losses_and_norms(metrics: MetricTable) -> MetricTable:

@@ -2,31 +2,31 @@
 
 import logging
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from rlcore import seeds, traces
 from rlcore.algorithms.base import Algorithm
+from rlcore.algorithms.bc import imitation_loss
 from rlcore.algorithms.programs import shared_program, uses_xla
 from rlcore.backend.functions import Function
 from rlcore.collectors.base import NumpyParams
+from rlcore.collectors.dataset import DatasetCollector
 from rlcore.config.agents import LearningSettings
 from rlcore.config.run import DemonstrationSettings
+from rlcore.datasets.recordings import from_traces
 from rlcore.errors import InputError
 from rlcore.memory.batch import Batch
-from rlcore.memory.demonstrations import Demonstrations
+from rlcore.memory.transitions import Transitions
 from rlcore.ops import Hyperparameters, Optimizer, State, TensorRandom, tf
 from rlcore.ops.initializers import initialize
-from rlcore.ops.tensors import TENSORFLOW, sum_over_actions, weighted_mean
-from rlcore.policy import NUMPY, Array, Arrays, ForwardPass, NumpyRandom, Spec
-from rlcore.policy.values import ActionValues
+from rlcore.ops.tensors import TENSORFLOW
+from rlcore.policy import NUMPY, Array, Arrays, ForwardPass, NumpyRandom
 from rlcore.training.core import TrainingCore
-from rlcore.training.learner import RUNNING_RETURN
+from rlcore.training.learner import REWARDS, RUNNING_RETURN
 
 logger = logging.getLogger("rlcore")
 
-MARGIN = 0.8
 _ADAM = LearningSettings(type="cloning", max_gradient_norm=10)
 
 
@@ -51,13 +51,23 @@ class Pretraining:
         return sum(file.reward_sum for file in self.files)
 
 
+def fit_normalizers(core: TrainingCore, collector: DatasetCollector) -> None:
+    """Set the statistics of the observations and the rewards from the steps to learn from."""
+    core.store(collector.sample())
+    if f"{REWARDS}/variance" in core.state:
+        returns = collector.running_returns(float(core.schedules.value("discount")))
+        found = {"mean": returns.mean(), "variance": returns.var(), "count": len(returns)}
+        core.assign({f"{REWARDS}/{part}": np.array(value, np.float32) for part, value in found.items()})
+        core.require_finite(core.state, {}, "in the data set")
+
+
 def pretrain(core: TrainingCore, settings: DemonstrationSettings, fill: bool = True) -> Pretraining:
     """Clone the traces, and with `fill` put them into the replay buffer, if there is one."""
     learner, hyper = core.learner, core.schedules.current()
     if not core.algorithm.actor.weights:
         raise InputError(f"The {core.settings.agent.type} agent learns nothing, so it cannot use traces.")
     loaded = traces.load(settings.folder, core.interface)
-    data = Demonstrations(loaded, core.interface, learner.preprocessing)
+    data = Transitions(from_traces(loaded, core.interface), learner.preprocessing)
     with tf.device(core.device.path):
         state = core.state
         for batch in data.in_order(learner.chunk_length, learner.batch_width):
@@ -66,7 +76,7 @@ def pretrain(core: TrainingCore, settings: DemonstrationSettings, fill: bool = T
     core.require_finite(state, {"loss/cloning": losses}, "while cloning the traces")
     state = state | {RUNNING_RETURN: core.state[RUNNING_RETURN]}
     if learner.replay and fill:
-        if len(data) + len(data.ends) > learner.replay.capacity:
+        if len(data) + len(data.starts) > learner.replay.capacity:
             logger.warning(f"The traces have {len(data):,} steps, of which the replay buffer holds only the last.")
         with core.writing_memory():
             state = _fill_memory(core, state, data, hyper)
@@ -77,7 +87,7 @@ def pretrain(core: TrainingCore, settings: DemonstrationSettings, fill: bool = T
 
 
 def _clone(
-    algorithm: Algorithm, state: State, data: Demonstrations, settings: DemonstrationSettings, seed: int
+    algorithm: Algorithm, state: State, data: Transitions, settings: DemonstrationSettings, seed: int
 ) -> tuple[State, np.ndarray]:
     """Batches are random steps. For a recurrent actor they are consecutive sequences, which carry on its state."""
     cloning, actor, steps = Cloning(algorithm), algorithm.actor, settings.gradient_steps
@@ -105,7 +115,7 @@ def _clone(
     return state | {name: params[name] for name in actor.weights} | targets, np.array(losses)
 
 
-def _fill_memory(core: TrainingCore, state: State, data: Demonstrations, hyper: Hyperparameters) -> State:
+def _fill_memory(core: TrainingCore, state: State, data: Transitions, hyper: Hyperparameters) -> State:
     algorithm, width = core.algorithm, core.learner.batch_width
     params, random = NumpyParams(state), NumpyRandom(seeds.generator(core.settings.training.seed, seeds.Stream.CLONING))
     carried = {name: np.zeros((width, *shape), np.float32) for name, shape in algorithm.internals.items()}
@@ -130,23 +140,6 @@ def _fill_memory(core: TrainingCore, state: State, data: Demonstrations, hyper: 
     return state
 
 
-def imitation_loss(spec: Spec, policy: Any, action: Array) -> Array:
-    """For each element of an action.
-
-    For a float action it is the squared error of the mode, which leaves the policy's deviation, and so its exploration,
-    unchanged. For a discrete one it is the cross-entropy, or for Q values the large-margin loss of Hester et al.
-    (2018): max(Q + margin on all other actions) - Q(action).
-    """
-    if not spec.choices:
-        return tf.square(policy.mode() - action)
-    if not isinstance(policy, ActionValues):
-        return -policy.log_prob(action)
-    chosen = tf.one_hot(tf.cast(action, tf.int64), spec.choices)
-    rivals = policy.values + MARGIN * (1 - chosen)
-    allowed = rivals if policy.mask is None else tf.where(policy.mask, rivals, np.float32(-1e9))
-    return tf.reduce_max(allowed, -1) - tf.reduce_sum(chosen * policy.values, -1)
-
-
 class Cloning:
     """The gradient step, with its own Adam optimiser."""
 
@@ -161,10 +154,7 @@ class Cloning:
         def loss(params: Arrays) -> tuple[Array, tuple[Array, Arrays]]:
             fwd = batch.unrolled(params, TensorRandom(counters[0]).fork(counters[1]))
             policies = self.actor.distributions(fwd, inputs, batch.masks)
-            terms = sum_over_actions(
-                imitation_loss(self.specs[n], policy, batch.actions[n]) for n, policy in policies.items()
-            )
-            total = weighted_mean(terms, batch.valid)
+            total = imitation_loss(self.specs, policies, batch.actions, batch.valid)
             return total, (total, fwd.internals)
 
         hyper = Hyperparameters({name: tf.constant(x, tf.float32) for name, x in _ADAM.runtime_values().items()})

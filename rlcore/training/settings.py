@@ -42,7 +42,9 @@ def environment_object(environment: Source | Mapping[str, Any] | None) -> Any:
 
 def effective(settings: S, factory: EnvFactory) -> S:
     """The settings with the counts filled in, and the budget and the rounds rounded up to whole rollouts."""
-    if factory.is_instance:
+    if settings.dataset:
+        settings = changed(settings, agent={"learning_starts": 0} if settings.agent.warm_up else {})
+    elif factory.is_instance:
         if settings.environment.count not in (None, 1):
             raise InputError(
                 f"An instance is one copy of an environment, but environment.count is {settings.count}. "
@@ -77,6 +79,16 @@ def adapted(settings: S, inspection: Inspection, is_new: bool) -> S:
     switches = [f"normalize_{values}" for values in inspection.normalizers]
     switches = [name for name in switches if is_new and hasattr(settings.agent, name)]
     return changed(settings, agent=dict.fromkeys(switches, True))
+
+
+def gating_note(settings: Settings) -> str | None:
+    """A message if a limit does not steer learning."""
+    limited = [name for name, metric in settings.metrics.items() if metric.has_limit and metric.steer]
+    if not (gating := [name for name in limited if name not in settings.costs and hasattr(settings.agent, "discount")]):
+        return None
+    why = "this agent learns from whole episodes" if settings.agent.episodes_per_update else "it is no sum or total"
+    why = "a dataset has no metrics" if settings.dataset else why
+    return f"The limit on {gating[0]} only gates, and does not steer learning, as {why}."
 
 
 def units_to_learn_in(settings: Settings, find: Callable[[], Units]) -> Units:
@@ -130,7 +142,7 @@ def with_training_changes(saved: Settings, **changes: Any) -> Settings:
 def resumed_settings(folder: Folder, saved: Settings, environment: Source | None, trust: bool) -> Settings:
     """A `Trainer`'s saved settings, with the caller's `environment`. Unlike an `Agent`, it has to build that."""
     section = saved.environment
-    if environment is None and section.id.startswith("<"):
+    if environment is None and section.id.startswith("<") and saved.has_environment:
         raise CheckpointError(
             f"{folder} was trained on {section.id}. Pass it as Trainer.load(folder, environment=...)."
         )

@@ -50,7 +50,7 @@ class CompiledLearner:
 
 
 def compiled_learner(learner: Learner) -> CompiledLearner:
-    key = "update", learner.count, learner.padded, learner.replay and learner.replay.fields.get("costs")
+    key = "update", type(learner), learner.count, learner.padded, learner.replay and learner.replay.fields.get("costs")
     return shared_program(learner.algorithm, key, lambda: CompiledLearner(learner))
 
 

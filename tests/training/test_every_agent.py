@@ -22,7 +22,7 @@ from rlcore.algorithms import ALGORITHMS
 
 
 def test_every_algorithm_joins_these_tests():
-    assert set(AGENTS) == set(ALGORITHMS)
+    assert set(AGENTS) == set(ALGORITHMS) - {"bc", "iql"}, "those two are in test_offline.py"
 
 
 @cases(RICH[1], extra=RICH[:1])

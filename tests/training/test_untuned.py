@@ -1,9 +1,17 @@
 """What lets the default agents learn without tuning: held exploration, time limits, limits and warm starts."""
 
+from types import SimpleNamespace
+
 import gymnasium as gym
 import numpy as np
 import pytest
 from agents import ROLLOUT, differences, flat_state, make, make_probe, reports, resume_and_compare
+
+from rlcore import Evaluation
+from rlcore.collectors.multipliers import Multipliers
+from rlcore.config import Settings, resolve
+from rlcore.config.metrics import MetricSettings
+from rlcore.evaluation.selection import safety
 
 LIMIT = {"smoke": {"reduce": "sum", "at_most": 3}}
 
@@ -61,6 +69,24 @@ def test_a_limit_steers_to_the_best_days_for_burning(agent, metrics):
     assert score.metrics["total"] <= 3.2 and score.mean > 1.6 and score.mean / score.metrics["total"] > 0.8
 
 
+def test_a_multiplier_ignores_the_episodes_of_early_exploration():
+    settings = resolve(Settings, {"environment": "-", "agent": "dqn", "training": {"steps": 1000}, "metrics": LIMIT})
+    multipliers, ones = Multipliers(settings), np.ones((8, 4))
+    batch, smoky = SimpleNamespace(reward=ones, extras={"costs": ones[..., None]}), [{"smoke": 12}] * 4
+    early = [multipliers.update(batch, smoky, epsilon).item() for epsilon in (1, 0.5, 0.03)]
+    assert early[0] == early[2] < multipliers.update(batch, smoky, 0.03).item()
+
+
+def test_a_cost_that_is_rare_and_large_needs_a_wider_margin_to_its_limit():
+    def level(*values):
+        return safety(
+            Evaluation((0,) * 40, (), episode_metrics={"smoke": values}), {"smoke": MetricSettings(**LIMIT["smoke"])}
+        )
+
+    assert [level(*[0] * 38, x, x) for x in (5, 15, 25, 70)] == [2, 1.5, 1, 0]
+    assert level(*[0, 3.8] * 20) == 2
+
+
 def test_a_limit_that_is_no_sum_only_gates_and_the_run_says_so(caplog):
     assert furnace("ppo", {"smoke": {"reduce": "mean", "at_most": 0.2}}).fit().metrics["total"] > 0
     assert "The limit on smoke only gates" in caplog.text
@@ -70,6 +96,11 @@ def test_multipliers_held_noise_and_a_found_time_limit_resume_exactly(tmp_path):
     trainer = furnace("dqn", LIMIT, exploration_hold=20)
     trainer.run(8 * ROLLOUT)
     assert not resume_and_compare(trainer, tmp_path, Furnace)
+
+
+def test_the_temperature_of_xqc_stays_below_its_ceiling():
+    trainer = make_probe("Probe", "xqc", max_temperature=1e-3)
+    assert reports(trainer, 10 * ROLLOUT)[-1].metrics["policy/temperature"] <= 1.001e-3
 
 
 def test_held_exploration_repeats_its_actions(monkeypatch):
