@@ -145,8 +145,8 @@ def _show(result: "TrainingResult") -> None:
         *([("Evidence", result.evidence_url)] if result.evidence_url else []),
         ("Run", result.run_url),
     ]
-    if not result.episodes:
-        rows.append(("To use it", f"rlcore promote {shlex.quote(result.model_uri.removeprefix('models:/'))}"))
+    if not result.episodes and result.estimate and result.estimate.reliable:
+        rows.append(("Next", f"rlcore promote {shlex.quote(result.model_uri.removeprefix('models:/'))}"))
     if result.flow_run_url:
         rows.append(("Flow run", result.flow_run_url))
     output.result(result.to_json(), rows + view_rows(result.view_url, not result.ui_command), above)

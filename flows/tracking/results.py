@@ -49,7 +49,9 @@ def results(store: Store, experiment_id: str) -> Iterator[Result]:
 def _result(run: Run) -> Result:
     tags, metrics, params = run.data.tags, run.data.metrics, run.data.params
     details = json.loads(tags[GROUP_DETAILS_TAG])
-    score = metrics.get("estimate/return" if tags.get("split") == LOG_SPLIT else "score/return", math.nan)
+    score = metrics.get("score/return", math.nan)
+    if tags.get("split") == LOG_SPLIT and metrics.get("estimate/reliable"):
+        score = metrics["estimate/return"]
     states: dict[str, State] = {"FINISHED": "finished", "FAILED": "failed", "KILLED": "stopped"}
     state = states.get(run.info.status, "running")
     if state == "finished" and not abs(score) < 1e308:  # MLflow stores infinity as the largest float.

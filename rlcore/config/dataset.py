@@ -60,7 +60,7 @@ class DatasetSettings(Section):
     max_gap: Positive | None = None
     """The longest time between two steps, in seconds or in the column's own numbers. By default 1.5 usual steps."""
     episode_steps: Count | None = None
-    """Returns are summed over windows of so many rows. By default over episodes, or in a stream over up to 100 rows."""
+    """Returns are summed over windows of so many rows. By default over episodes, or in a stream over 20 to 100 rows."""
     held_out: Annotated[Number, Field(ge=0, lt=0.5)] = 0.2
     """The share of the episodes that is kept from learning, for the estimate. With a `time`, they are the latest."""
     split: Annotated[Literal["test", "validation"], AnyCase] = "test"

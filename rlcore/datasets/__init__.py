@@ -1,6 +1,7 @@
 """Data sets to learn from: logs in CSV and Parquet files, traces, and Minari's. Nothing here needs TensorFlow."""
 
 import glob
+import os
 from pathlib import Path
 
 from rlcore.config.dataset import MINARI, DatasetSettings
@@ -37,10 +38,10 @@ def files_of(path: str) -> list[Path]:
     """The files that `dataset.path` stands for, without hidden ones and the lock files of spreadsheets."""
     from rlcore.traces import natural_order
 
-    given = Path(path).expanduser()
-    if given.is_file():
+    given = Path(os.path.expanduser(path))  # noqa: PTH111
+    if os.path.isfile(given):  # noqa: PTH113
         return [given]
-    if given.is_dir():
+    if is_folder := os.path.isdir(given):  # noqa: PTH112
         found = [file for file in given.iterdir() if file.suffix.lower() in _SUFFIXES]
     else:  # A folder that exists is no pattern, even if its name has brackets.
         root = next(folder for folder in given.absolute().parents if folder.is_dir())
@@ -48,6 +49,6 @@ def files_of(path: str) -> list[Path]:
         found = [root / name for name in glob.glob(pattern, root_dir=root, recursive=True)]  # noqa: PTH207
     files = [file for file in found if file.is_file() and not file.name.startswith((".", "~$"))]
     if not files:
-        problem = "holds no CSV, Parquet or trace file" if given.is_dir() else "matches no file"
+        problem = "holds no CSV, Parquet or trace file" if is_folder else "matches no file"
         raise InputError(f"dataset.path: {given} {problem}.")
     return sorted(files, key=natural_order)

@@ -13,8 +13,8 @@ from rlcore.policy import NUMPY, Arrays, Interface
 from rlcore.policy.interface import Units
 from rlcore.policy.preprocessing import Preprocessing, past_name
 
-_WINDOW, _WINDOWS = 100, 100
-"""A stream is cut into windows of this many rows, or into shorter ones if there would be fewer than so many."""
+_SHORTEST, _LONGEST, _WINDOWS = 20, 100, 100
+"""A stream is cut into windows of between so many rows, as long as leaves about so many windows."""
 
 
 class Episodes(NamedTuple):
@@ -50,8 +50,10 @@ class Dataset:
     episodes: Episodes
     fingerprint: Fingerprint
     """The hash of each file."""
-    is_chronological: bool = False
-    """Whether later episodes are known to be newer."""
+    is_complete: np.ndarray
+    """Whether the row has its observation, its action and its reward, even if no next row follows."""
+    episode_times: np.ndarray | None = None
+    """When each episode began, if that is known."""
     propensity: np.ndarray | None = None
     left_out: Mapping[str, int] = field(default_factory=dict)
     """How many rows are no steps, by the reason."""
@@ -90,11 +92,14 @@ class Dataset:
     def split(self, settings: DatasetSettings) -> tuple[np.ndarray, Episodes]:
         """The rows of the steps to learn from, and the held-out episodes.
 
-        When a log grows, no episode moves from the first to the second. So a retrained policy has not seen them either.
+        When newer episodes are added, none moves from the first to the second. So a retrained policy has not seen them.
         """
         index = np.arange(count := len(self.episodes.starts))
         # Multiples of the golden ratio spread evenly over 0 to 1, and fall in with no cycle of the log.
-        place = (count - 1 - index) / count if self.is_chronological else (index + 1) * 0.618033988749895 % 1
+        place, times = (index + 1) * 0.618033988749895 % 1, self.episode_times
+        # If many episodes begin at one time, the column counts the steps of each, and says nothing about their order.
+        if times is not None and np.unique(times, return_counts=True)[1].max() <= max(count / 5, 1):
+            place[np.argsort(times, kind="stable")] = index[::-1] / count
         shares = 1 + (settings.split == "validation")
         is_learned = place >= shares * settings.held_out
         is_held_out = ~is_learned & (place >= (shares - 1) * settings.held_out)
@@ -121,7 +126,7 @@ def find_episodes(
     starts = np.flatnonzero(is_first)
     if window is None and is_stream:
         usual = int(np.median(np.diff(starts, append=len(reward))))
-        window = max(1, min(_WINDOW, usual, len(reward) // _WINDOWS))
+        window = min(_LONGEST, usual, max(_SHORTEST, len(reward) // _WINDOWS))
     if window:
         starts = np.flatnonzero(ages(is_first) % window == 0)
     is_known = ~np.isnan(reward)

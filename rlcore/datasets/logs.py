@@ -23,7 +23,7 @@ from rlcore.policy.specs import elementwise, spread
 _BYTES_FOR_A_ROW = 60
 """While the rows are sorted, beside four bytes for each cell."""
 _ROUNDING = 1e-5
-"""A float action may lie beyond its range by this share of it."""
+"""A float action may lie beyond its range by this share of it, and by what float32 rounds off."""
 
 
 class _Reader:
@@ -75,7 +75,7 @@ def from_tables(files: Sequence[Path], settings: DatasetSettings, environment: I
         "with an empty cell": read.has_empty | (order.is_misplaced & (not settings.time)),
         "that share their time with another": order.is_misplaced,
         "at the end of an episode or a file, with no next observation": ends & ~terminated,
-        "before a gap in time": before_gap & ~terminated,
+        "before a gap in time (see dataset.max_gap)": before_gap & ~terminated,
         "before a row whose observation is not known": before_unknown & ~terminated,
     }
     is_step, left_out = np.ones(len(reward), bool), {}
@@ -91,7 +91,8 @@ def from_tables(files: Sequence[Path], settings: DatasetSettings, environment: I
         age=ages(is_first | np.roll(~is_observed, 1)),
         episodes=episodes,
         fingerprint=fingerprint,
-        is_chronological=bool(settings.time) or is_stream,
+        is_complete=is_observed & ~read.has_empty,
+        episode_times=order.time[episodes.starts] if order.time is not None else episodes.starts if is_stream else None,
         propensity=propensity,
         left_out=left_out,
     )
@@ -100,7 +101,7 @@ def from_tables(files: Sequence[Path], settings: DatasetSettings, environment: I
 def _require_usable(is_step: np.ndarray, reward: np.ndarray, left_out: dict[str, int]) -> None:
     if not is_step.any():
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in left_out.items())
-        raise InputError(f"All rows of the log are left out: {reasons}. See dataset.terminated and dataset.max_gap.")
+        raise InputError(f"All rows of the log are left out: {reasons}.")
     if not reward.any(where=is_step) and np.nan_to_num(reward).any():
         raise InputError(
             "The log has rewards only in rows that have no next row. If episodes truly end there, mark those rows with "
@@ -158,7 +159,10 @@ def _actions(read: _Reader, interface: Interface, masks: dict[str, np.ndarray]) 
                     read.refuse(column, ~is_allowed & ~read.has_empty, "is an action that the row's mask forbids.")
             else:
                 own = replace(spec, shape=(), low=lows[index], high=highs[index])
-                values, slack = read.numbers(column), _ROUNDING * max(abs(lows[index]), abs(highs[index]))
+                values, slack = (
+                    read.numbers(column),
+                    _ROUNDING * (highs[index] - lows[index] + 0.02 * abs(highs[index])),
+                )
                 is_outside = (values < lows[index] - slack) | (values > highs[index] + slack)
                 read.refuse(
                     column, is_outside, f"lies outside the action's range, {lows[index]:g} to {highs[index]:g}."
@@ -176,9 +180,9 @@ def _propensity(read: _Reader, name: str, interface: Interface) -> np.ndarray:
 
 
 def _terminated(read: _Reader, name: str) -> np.ndarray:
-    """In a column that has no 0, an empty cell stands for 0. Otherwise it is unknown."""
-    values = read.log.numbers(name)[read.rows]
+    """In a file whose column has no 0, an empty cell stands for 0. Otherwise it is unknown."""
+    files = np.split(read.log.numbers(name), np.cumsum(read.log.sizes)[:-1])
+    values = np.concatenate([each if (each == 0).any() else np.nan_to_num(each) for each in files])[read.rows]
     read.refuse(name, ~np.isnan(values) & (values != 0) & (values != 1), "is not 0 or 1.")
-    if (values == 0).any():
-        read.has_empty |= np.isnan(values)
+    read.has_empty |= np.isnan(values)
     return values == 1

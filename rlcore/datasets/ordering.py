@@ -9,6 +9,7 @@ import numpy as np
 from rlcore.config.dataset import DatasetSettings
 from rlcore.datasets import cells
 from rlcore.datasets.tables import Table
+from rlcore.datasets.times import is_day_first, times
 from rlcore.errors import InputError
 
 _MOST_SHARED_TIMES = 0.1
@@ -39,8 +40,9 @@ class Log:
         return self._joined(cells.numbers(t, name, mark) for t, mark in zip(self.tables, self._marks, strict=True))
 
     def times(self, name: str) -> np.ndarray:
-        pairs = zip(self.tables, self._marks, strict=True)
-        return self._joined(cells.times(table, name, mark, self.settings.day_first) for table, mark in pairs)
+        pairs, day_first = zip(self.tables, self._marks, strict=True), self.settings.day_first
+        day_first = is_day_first(self.tables, name) if day_first is None else day_first
+        return self._joined(times(table, name, mark, day_first) for table, mark in pairs)
 
     def refusal(self, name: str, row: int, problem: str) -> InputError:
         file = int(np.searchsorted(np.cumsum(self.sizes), row, "right"))
@@ -57,14 +59,17 @@ class Order:
     """Whether it begins an episode, or a file that has no times."""
     follows_gap: np.ndarray
     is_misplaced: np.ndarray
-    """Whether its episode is unknown, or another row has the same time."""
+    """Whether its episode is unknown, or another row has nearly the same time."""
     repeats: int = 0
     """How many rows were dropped as copies of others."""
+    time: np.ndarray | None = None
 
 
 def ordered(log: Log) -> Order:
     settings, count = log.settings, sum(log.sizes)
     episode = cells.episode_codes(log.tables, settings.episode) if settings.episode else np.zeros(count, np.int32)
+    if (episode < 0).all():
+        raise InputError(f"The log's column {settings.episode!r} is empty.")
     return _by_time(log, episode, settings.time) if settings.time else _in_file_order(log, episode)
 
 
@@ -110,9 +115,13 @@ def _by_time(log: Log, episode: np.ndarray, name: str) -> Order:
             "is the time of another row too. Name a finer dataset.time, or dataset.episode with an id for each run."
         )
         raise log.refusal(name, int(rows[is_tied.argmax()]), problem)
-    usual = wait[wait > 0]
-    longest = log.settings.max_gap or (1.5 * np.quantile(usual, 0.25, overwrite_input=True) if len(usual) else np.inf)
-    return Order(rows, np.isnan(wait), wait > longest, is_tied | np.roll(is_tied, -1), len(copies))
+    usual = np.quantile(wait[wait > 0], 0.25, overwrite_input=True) if (wait > 0).any() else np.inf
+    if not log.settings.max_gap and (wait < usual / 4).mean() <= _MOST_SHARED_TIMES:
+        is_tied = wait < usual / 4
+    follows_gap = wait > (log.settings.max_gap or 1.5 * usual)
+    if not is_placed.all():  # A row without a time may belong between its neighbours in the file.
+        follows_gap[1:] |= (np.abs(np.diff(np.cumsum(is_placed)[rows])) == 1) & (np.abs(np.diff(rows)) > 1)
+    return Order(rows, np.isnan(wait), follows_gap, is_tied | np.roll(is_tied, -1), len(copies), time[rows])
 
 
 def _copies(log: Log, rows: np.ndarray, tied: np.ndarray) -> np.ndarray:

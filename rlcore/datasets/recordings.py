@@ -45,6 +45,7 @@ def from_traces(loaded: Sequence[traces.Trace], interface: Interface, window: in
         *(interface, states, masks, actions, reward, terminal == 1, np.ones_like(is_step), is_step, ages(is_first)),
         episodes=find_episodes(is_first, np.where(is_step, reward, np.nan), terminal == 1, window),
         fingerprint=Fingerprint({trace.file.path: trace.file.sha256[:16] for trace in loaded}),
+        is_complete=is_step,
     )
 
 

@@ -35,6 +35,8 @@ def interface_for_columns(settings: DatasetSettings, numbers: Numbers, environme
             raise InputError(f"dataset.{key} names {given} columns, but {source} needs {size}.")
     if settings.action_values and _by_column(settings.action_values, settings) != counts:
         raise InputError(f"dataset.action_values does not fit the environment's actions, which have {counts} values.")
+    if settings.action_range and len(discrete) == len(interface.actions):
+        raise InputError("dataset.action_range is for float actions, and the environment has none.")
     columns, actions = iter(settings.actions), {}
     for name, spec in interface.actions.items():
         names = [next(columns) for _ in range(spec.size)]
@@ -57,11 +59,11 @@ def _own_interface(settings: DatasetSettings, numbers: Numbers) -> Interface:
 
     width, codes = len(settings.observations), settings.observation_values
     observation = choices([codes] * width) if codes else spaces.Box(-np.inf, np.inf, (width,))
-    if counts := settings.action_values or len(settings.mask) // len(settings.actions):
+    if counts := settings.action_values or (settings.mask and max(len(settings.mask) // len(settings.actions), 2)):
         return interface_of(observation, choices(_by_column(counts, settings)), {})
     for name in () if settings.action_range else settings.actions:
         values = np.unique(numbers(name))
-        if len(values := values[~np.isnan(values)]) <= _FEW_VALUES and (values == np.rint(values)).all():
+        if 0 < len(values := values[~np.isnan(values)]) <= _FEW_VALUES and (values == np.rint(values)).all():
             raise InputError(
                 f"The action {name!r} has only a few whole numbers. Set dataset.action_values if they are choices "
                 "counted from 0, or dataset.action_range if values between them are possible."

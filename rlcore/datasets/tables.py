@@ -2,7 +2,6 @@
 
 import csv
 import io
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,7 +19,11 @@ from rlcore.errors import InputError
 from rlcore.policy.columns import plain_name
 
 MEMORY_ADVICE = "Learn from fewer rows or columns."
-_SEPARATORS, _TITLE_ROWS, _SPARE_CELLS = ",;\t|", 100, 8
+_SEPARATORS, _TITLE_ROWS = ",;\t|", 100
+_PLAIN_TYPES = [
+    getattr(pa.types, f"is_{kind}")
+    for kind in ("integer", "floating", "decimal", "boolean", "string", "large_string", "timestamp", "date", "duration")
+]
 _TEXT_FACTOR = 8
 """How many times its size a CSV file takes in memory, while it is read."""
 
@@ -42,6 +45,8 @@ class Table:
 def open_table(path: Path, wanted: Sequence[str]) -> Table:
     with _reading(path), path.open("rb") as file:
         start = file.read(4)
+    if not start:
+        raise InputError(f"{path} is empty.")
     if start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0") or start.startswith(b"\x1f\x8b"):
         raise InputError(f"{path} is a workbook or an archive. Save the log as a CSV or Parquet file.")
     return _parquet(path, wanted) if start == b"PAR1" else _csv(path, wanted)
@@ -51,7 +56,7 @@ def open_table(path: Path, wanted: Sequence[str]) -> Table:
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, pa.ArrowException, csv.Error, pd.errors.ParserError, pd.errors.ParserWarning) as error:
+    except (OSError, pa.ArrowException, csv.Error, pd.errors.ParserError) as error:
         raise InputError(f"{path} cannot be read: {getattr(error, 'strerror', None) or str(error).strip()}") from None
 
 
@@ -85,49 +90,55 @@ def _parquet(path: Path, wanted: Sequence[str]) -> Table:
             raise InputError(f"{path}: the column {name!r} holds {values.type}. Give each number a column of its own.")
         if pa.types.is_dictionary(values.type):
             values = values.cast(values.type.value_type)
+        if not any(is_kind(values.type) for is_kind in _PLAIN_TYPES):  # such as a UUID
+            values = pa.array([None if cell is None else str(cell) for cell in values.to_pylist()], pa.string())
         return pd.Series(values, dtype=pd.ArrowDtype(values.type))
 
     return Table(path, pd.RangeIndex(1, rows + 1), column)
 
 
 def _csv(path: Path, wanted: Sequence[str]) -> Table:
-    with _reading(path), warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
+    with _reading(path):
         require_room(f"Reading {path}", _TEXT_FACTOR * path.stat().st_size, f"Save it as Parquet. {MEMORY_ADVICE}")
         text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
-        separator, above, header = _find_header(text[:1_000_000], wanted)
-        positions = _positions(path, header, wanted)
-        frame = pd.read_csv(
-            io.BytesIO(text.encode()),
-            sep=separator,
-            skiprows=above + 1,
-            names=range(len(header) + _SPARE_CELLS),
-            index_col=False,
-            dtype=str,
-            na_filter=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-        )
-    frame.index += above + 2
-    frame = frame.apply(lambda cells: cells.str.strip(" \t\xa0\x1a"))
+        content, text = text.replace("\r\n", "\n").replace("\r", "\n").encode(), ""
+        separator, above, header = _find_header(content, wanted)
+        positions, counts = _positions(path, header, wanted), _count_cells(path, content, separator, len(header))
+        options = {"index_col": False, "na_filter": False, "skip_blank_lines": False, "skipinitialspace": True}
+        frame = pd.read_csv(io.BytesIO(content), sep=separator, names=range(counts.max()), dtype=str, **options)
+    frame = frame.set_axis(counts.index).iloc[above + 1 :].apply(lambda cells: cells.str.strip(" \t\xa0\x1a"))
     is_filled = frame != ""
-    width = max(index for index, name in enumerate(header) if name.strip()) + 1
-    if (is_long := is_filled.iloc[:, width:].any(axis=1)).any():
+    is_row = is_filled.any(axis=1)
+    counts = counts.iloc[above + 1 :][is_row]
+    usual, width = counts.mode().max(), max(index for index, name in enumerate(header) if name.strip()) + 1
+    if (is_long := is_filled[is_row].iloc[:, width:].any(axis=1) | (counts > max(usual, len(header)))).any():
         raise InputError(
             f"{path}, row {is_long.idxmax()}: it has more cells than the header. "
             f"If a number or a text holds the separator {separator!r}, it must be in quotes."
         )
-    frame = frame.loc[is_filled.any(axis=1), sorted(set(positions.values()))]
+    frame = frame.loc[is_row, sorted(set(positions.values()))]
+    frame.loc[counts < min(usual, width)] = ""  # Which of its cells is missing is not known.
     return Table(path, frame.index, lambda name: frame[positions[name]], separator)
 
 
-def _find_header(text: str, wanted: Sequence[str]) -> tuple[str, int, list[str]]:
+def _rows(content: bytes, separator: str) -> Iterator[list[str]]:
+    return csv.reader(
+        io.TextIOWrapper(io.BytesIO(content), "utf-8", newline=""), delimiter=separator, skipinitialspace=True
+    )
+
+
+def _count_cells(path: Path, content: bytes, separator: str, width: int) -> pd.Series:
+    """By the rows' numbers. pandas cannot tell a missing cell from an empty one."""
+    counts, has_quotes = [], b'"' in content
+    for row in _rows(content, separator):
+        counts.append(len(row))
+        if has_quotes and any("\n" in cell and cell.count(separator) >= width - 1 for cell in row):
+            raise InputError(f"{path}, row {len(counts)}: a quotation mark is not closed, and takes in the next rows.")
+    return pd.Series(counts, pd.RangeIndex(1, len(counts) + 1))
+
+
+def _find_header(content: bytes, wanted: Sequence[str]) -> tuple[str, int, list[str]]:
     """The separator, the number of rows above the header, and the header: the row with most of the wanted names."""
     names = set(map(plain_name, wanted))
-    rows = [
-        (separator, index, cells)
-        for separator in _SEPARATORS
-        for index, cells in enumerate(
-            islice(csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True), _TITLE_ROWS)
-        )
-    ]
+    rows = [(each, *row) for each in _SEPARATORS for row in enumerate(islice(_rows(content, each), _TITLE_ROWS))]
     return max(rows, key=lambda row: (len(names & set(map(plain_name, row[2]))), len(row[2]) > 1), default=(",", 0, []))

@@ -22,7 +22,7 @@ def expected(observations: np.ndarray, targets: np.ndarray, neighbours: int) -> 
     """
     from sklearn.ensemble import RandomForestRegressor
 
-    centred = observations - observations.mean(0)
+    centred = observations - observations.mean(0, float)
     centred /= np.maximum(centred.std(0), 1e-12)
     inputs = centred
     if len(centred) > 20 * centred.shape[1]:

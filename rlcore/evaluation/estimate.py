@@ -13,18 +13,19 @@ import numpy as np
 from rlcore.backend.threads import one_blas_thread
 from rlcore.datasets.dataset import Dataset, Episodes
 from rlcore.datasets.variety import as_table, expected
-from rlcore.envs.arguments import agent_actions
 from rlcore.errors import InputError
-from rlcore.evaluation.fitted_q import Steps, fit_values, random_features
+from rlcore.evaluation.fitted_q import GROUPS, Steps, fit_values, random_features
 from rlcore.evaluation.result import Estimate
 from rlcore.policy import NUMPY, Arrays, ForwardPass, NumpyRandom, Policy
 
 MIN_EPISODES = 20
-_MOST_ROWS, _LONGEST, _GROUPS = 30_000, 2000, 10
+_MOST_ROWS, _LONGEST = 30_000, 2000
 _FITS = (0.5, 0.1), (0.8, 0.03), (1.3, 0.01)
 """The length scale of the features and the ridge penalty, for each of the fits that are averaged."""
 _RARE, _MOST_RARE = 0.02, 0.1
 """An action is rare where the log has it less often than the first. The policy may take so many rare ones."""
+_NEAR = 0.15
+"""A float action counts as the same within this share of its standard deviation over the whole log."""
 _FIT_ERROR = 0.2
 """The interval is wider by this share of the gain, for errors of the features that more data would not mend."""
 
@@ -43,7 +44,7 @@ def estimate_policy(policy: Policy, dataset: Dataset, episodes: Episodes) -> Est
         masks = {name: values[rows] for name, values in own.masks.items()}
         actions = actor.act(ForwardPass(NUMPY, policy.params, (len(rows),), {}, random=random), inputs, masks)
         values = policy.interface.to_environment(NUMPY, actions)
-        return {name: agent_actions(own.interface, name, each, (len(rows),)) for name, each in values.items()}
+        return {n: actions[n] if x.choices else x.to_unit(values[n]) for n, x in own.interface.actions.items()}
 
     return estimate_return(choose, own, episodes)
 
@@ -59,6 +60,7 @@ class _Sample(NamedTuple):
     rows: np.ndarray
     episode: np.ndarray
     time: np.ndarray
+    is_last: np.ndarray
 
 
 def _sample(dataset: Dataset, episodes: Episodes) -> _Sample:
@@ -71,37 +73,46 @@ def _sample(dataset: Dataset, episodes: Episodes) -> _Sample:
     limit = longest if is_longest.sum() > 2 or not dataset.episodes.terminated[is_longest].all() else None
     episode = np.repeat(np.arange(len(episodes.starts)), episodes.lengths)
     time = np.arange(len(episode)) - (np.cumsum(episodes.lengths) - episodes.lengths)[episode]
-    is_step = dataset.is_step[rows := episodes.starts[episode] + time]
-    horizons = np.where(episodes.terminated, longest, episodes.lengths)
-    return _Sample(episodes, horizons, limit, rows[is_step], episode[is_step], time[is_step])
+    rows, horizons = episodes.starts[episode] + time, np.where(episodes.terminated, longest, episodes.lengths)
+    is_last = (time + 1 == horizons[episode]) & (~dataset.terminated[rows] | (limit is not None))
+    kept = dataset.is_step[rows] | (is_last & dataset.is_complete[rows])
+    return _Sample(episodes, horizons, limit, rows[kept], episode[kept], time[kept], is_last[kept])
 
 
-def _nearness(dataset: Dataset, rows: np.ndarray, chosen: Arrays, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`Steps.weights` and `Steps.offsets`. Floats are measured in the spread of the log's actions in one situation."""
-    logged = {name: values[rows] for name, values in dataset.actions.items()}
-    weights, offsets = np.ones(len(rows)), np.zeros((len(rows), 0))
+def _nearness(dataset: Dataset, rows: np.ndarray, chosen: Arrays, table: np.ndarray) -> tuple[np.ndarray, ...]:
+    """`Steps.weights` and `Steps.offsets`, and whether the policy's action is rare in each row's situation.
+
+    Floats are measured in the spread of the log's actions in one situation. Each element must also be matched alone,
+    since the log may have only low and high values, or other elements may make up for it.
+    """
+    weights, offsets, matches = np.ones(len(rows)), np.zeros((len(rows), 0)), []
     for name, spec in dataset.interface.actions.items():
-        ours, theirs = chosen[name].reshape(len(rows), -1), logged[name].reshape(len(rows), -1)
+        ours, theirs = chosen[name].reshape(len(rows), -1), dataset.actions[name][rows].reshape(len(rows), -1)
         if spec.choices:
             weights *= (ours == theirs).all(1)
         else:
-            spread = np.maximum((theirs - expected(table, theirs, 10)).std(0), 0.02)
-            offsets = np.hstack([offsets, (theirs - ours) / spread])
-    return weights * np.exp(-np.square(offsets).sum(1) / max(offsets.shape[1], 1)), offsets
+            width = np.maximum(_NEAR * theirs.std(0), 1e-4)
+            spread = np.maximum((theirs - expected(table, theirs, 10)).std(0), width / 4)
+            offsets = np.hstack([offsets, np.clip((theirs - ours) / spread, -100, 100)])
+            matches.append(np.abs(theirs - ours) <= width)
+    weights *= np.exp(-np.square(offsets).sum(1) / max(offsets.shape[1], 1))
+    return weights, offsets, expected(table, np.column_stack([weights, *matches]), 25).min(1) < _RARE
 
 
 def estimate_return(choose: Choose, dataset: Dataset, episodes: Episodes) -> Estimate:
     sample = _sample(dataset, episodes)
     method = "fitted Q evaluation" if dataset.propensity is None else "doubly robust"
     count, logged = len(sample.horizons), float(sample.episodes.returns.mean()) if len(sample.horizons) else math.nan
+    shorter = " dataset.episode_steps cuts long episodes into shorter ones."
     problem = None
     if count < MIN_EPISODES or len(sample.rows) < MIN_EPISODES:
-        problem = f"An estimate needs {MIN_EPISODES} held-out episodes, and there are {count}."
+        problem = f"An estimate needs {MIN_EPISODES} held-out episodes, and there are {count}. See dataset.held_out."
+        problem += shorter * bool(dataset.episodes.lengths.mean() > 100)
     elif sample.horizons.max() > _LONGEST:
-        problem = f"An estimate reaches {_LONGEST:,} steps ahead, and the log has longer episodes."
+        problem = f"An estimate reaches {_LONGEST:,} steps ahead, and the log has longer episodes.{shorter}"
     if problem:
-        advice, nothing = " dataset.episode_steps cuts long episodes into shorter ones.", (math.nan, math.nan)
-        return Estimate(math.nan, nothing, logged, nothing, method, False, problem + advice, count)
+        nothing = math.nan, math.nan
+        return Estimate(math.nan, nothing, logged, nothing, method, False, problem, count)
     with one_blas_thread(), np.errstate(all="ignore"):
         return _weighed(_fit(choose, dataset, sample), sample, method)
 
@@ -123,18 +134,16 @@ class _Fit(NamedTuple):
 def _fit(choose: Choose, dataset: Dataset, sample: _Sample) -> _Fit:
     rows, starts, horizons = sample.rows, sample.episodes.starts, sample.horizons
     terminated = dataset.terminated[rows]
-    needed, places = np.unique(np.concatenate([starts, rows, rows + ~terminated]), return_inverse=True)
+    needed, places = np.unique(
+        np.concatenate([starts, rows, rows + ~(terminated | sample.is_last)]), return_inverse=True
+    )
     first, now, after = np.split(places, [len(starts), len(starts) + len(rows)])
     states = {name: values[needed] for name, values in dataset.states.items()}
     table = as_table(states | {f"{name} mask": values[needed] for name, values in dataset.masks.items()})[now]
-    weights, offsets = _nearness(dataset, rows, choose(rows), table)
-    is_rare = expected(table, weights[:, None], 25)[:, 0] < _RARE
+    weights, offsets, is_rare = _nearness(dataset, rows, choose(rows), table)
     rewards = np.column_stack([dataset.reward[rows], is_rare, np.ones(len(rows)), terminated])
-    group = (
-        np.arange(len(starts)) * _GROUPS // len(starts)
-    )  # Neighbouring episodes may be alike, so they stay together.
-    is_last = terminated & (sample.time + 1 == sample.limit)
-    kept = np.arange(_GROUPS + 1)[:, None] != group
+    group = np.arange(len(starts)) * GROUPS // len(starts)  # Neighbouring episodes may be alike, so they stay together.
+    kept = np.arange(GROUPS + 1)[:, None] != group
     kept = kept / kept.sum(1, keepdims=True)
     ratios = None if dataset.propensity is None else _ratios(weights / dataset.propensity[rows], sample)
 
@@ -147,7 +156,7 @@ def _fit(choose: Choose, dataset: Dataset, sample: _Sample) -> _Fit:
     for index, (length_scale, ridge) in enumerate(_FITS):
         features = random_features(states, dataset.interface.states, length_scale, np.random.default_rng(index))
         following = features[after] * ~terminated[:, None]
-        steps = Steps(features[now], following, rewards, weights, offsets, is_last, group[sample.episode])
+        steps = Steps(features[now], following, rewards, weights, offsets, sample.is_last, group[sample.episode])
         values = fit_values(steps, horizons.max(), ridge)
         policy.append(mean_value(values, features))
         correction.append(kept @ _residuals(steps, values, ratios, sample))
@@ -187,8 +196,8 @@ def _half_width(values: np.ndarray) -> float:
     from scipy.special import stdtrit
 
     values = np.atleast_2d(values)
-    variance = (_GROUPS - 1) * values.mean(0)[:-1].var() + values[:, -1].var(ddof=len(values) > 1)
-    return float(stdtrit(_GROUPS - 1, 0.975) * np.sqrt(variance))
+    variance = (GROUPS - 1) * values.mean(0)[:-1].var() + values[:, -1].var(ddof=len(values) > 1)
+    return float(stdtrit(GROUPS - 1, 0.975) * np.sqrt(variance))
 
 
 def _weighed(fit: _Fit, sample: _Sample, method: str) -> Estimate:
@@ -196,7 +205,7 @@ def _weighed(fit: _Fit, sample: _Sample, method: str) -> Estimate:
     gain, spread = float(gains[:, -1].mean()), float(sample.episodes.returns.std())
     allowance = _FIT_ERROR * abs(gain)
     half, half_of_gain = (math.hypot(_half_width(each), allowance) for each in (gains + fit.logged, gains))
-    scale, misfit = max(spread, abs(gain)), fit.logger - fit.logged
+    scale, misfit = max(spread, abs(gain), 1e-4 * abs(logged)), fit.logger - fit.logged
     checks = {
         f"The policy strays from the log: on {min(max(fit.rare, 0), 1):.0%} of its steps it takes an action that the "
         "log hardly has in that situation.": fit.rare <= _MOST_RARE,

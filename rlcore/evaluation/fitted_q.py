@@ -4,12 +4,14 @@ The value of h steps is fitted to reward + the value of h - 1 steps in the next 
 With fixed features this is one matrix, so a horizon of any length needs no discount and no gradient steps.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from rlcore.policy import Arrays, Specs
 
+GROUPS = 10
 _FEATURES, _CROSSED_FEATURES, _MOST_ONE_HOT = 256, 24, 1024
 
 
@@ -27,8 +29,9 @@ class Steps(NamedTuple):
     offsets: np.ndarray
     """The logged float actions minus the policy's. Q is quadratic in them, and V is its value at 0."""
     is_last: np.ndarray
-    """Marks the terminal steps at a time limit, which are used only for the value of one step."""
+    """Marks the last steps of episodes that ran out of time, which are used only for the value of one step."""
     groups: np.ndarray
+    """Which of the jackknife's `GROUPS` the step belongs to."""
 
 
 def random_features(states: Arrays, specs: Specs, length_scale: float, rng: np.random.Generator) -> np.ndarray:
@@ -59,27 +62,31 @@ def _moments(steps: Steps, rows: np.ndarray) -> np.ndarray:
     return (x.T * steps.weights[rows]) @ np.hstack([x, steps.rewards[rows], steps.next_features[rows]])
 
 
-def _solved(moments: np.ndarray, size: int, ridge: float) -> np.ndarray:
-    """The coefficients of the state's `size` features. The constant is not penalised."""
+def _solved(moments: np.ndarray, ridge: float, prior: np.ndarray | None = None) -> np.ndarray:
+    """The coefficients, which the penalty draws towards `prior`, or 0. The constant is hardly penalised."""
     penalties = np.full(count := len(moments), ridge)
-    penalties[0] = 1e-9
-    return np.linalg.solve(moments[:, :count] + np.diag(penalties), moments[:, count:])[:size]
+    penalties[0] = 1e-6
+    targets = (
+        moments[:, count:] if prior is None else moments[:, count : count + prior.shape[1]] + penalties[:, None] * prior
+    )
+    return np.linalg.solve(moments[:, :count] + np.diag(penalties), targets)
 
 
 def fit_values(steps: Steps, horizon: int, ridge: float) -> np.ndarray:
     """Coefficients as `[fit, steps left, feature, reward]`. Fit g leaves out group g, and the last fit none."""
-    size, rewards, groups = steps.features.shape[1], steps.rewards.shape[1], range(steps.groups.max() + 1)
+    size, rewards = steps.features.shape[1], steps.rewards.shape[1]
 
-    def fits(which: np.ndarray) -> list[np.ndarray]:
-        parts = [_moments(steps, np.flatnonzero(which & (steps.groups == g) & (steps.weights > 0))) for g in groups]
+    def leaving_out(which: np.ndarray) -> Iterator[np.ndarray]:
+        rows = which & (steps.weights > 0)
+        parts = [_moments(steps, np.flatnonzero(rows & (steps.groups == group))) for group in range(GROUPS)]
         total = np.sum(parts, 0)
-        return [_solved(total - part, size, ridge) for part in (*parts, 0)]
+        return (total - part for part in (*parts, 0))
 
-    usual = fits(~steps.is_last)
-    values = np.zeros((len(usual), horizon + 1, size, rewards))
-    for own, fit, last in zip(values, usual, fits(steps.is_last) if steps.is_last.any() else usual, strict=True):
-        reward, transition = fit[:, :rewards], np.ascontiguousarray(fit[:, rewards:])
-        own[1] = last[:, :rewards]
+    values = np.zeros((GROUPS + 1, horizon + 1, size, rewards))
+    for own, usual, last in zip(values, leaving_out(~steps.is_last), leaving_out(steps.is_last), strict=True):
+        fit = _solved(usual, ridge)
+        reward, transition = fit[:size, :rewards], np.ascontiguousarray(fit[:size, rewards:])
+        own[1] = _solved(last, 3 * ridge, fit[:, :rewards])[:size] if steps.is_last.any() else reward
         for left in range(2, horizon + 1):
             own[left] = np.clip(reward + transition @ own[left - 1], -1e30, 1e30)
     return values

@@ -67,6 +67,8 @@ SAVED = {
     "tabs in UTF-16": lambda: csv(sep="\t").encode("utf-16"),
     "a mark and CRLF": lambda: csv(lineterminator="\r\n").encode("utf-8-sig"),
     "a padded title": lambda: ("Anlage Süd, März;;;;;;\n;;;;;;\n" + csv(sep=";")).encode("cp1252"),
+    "CR below an empty row": lambda: "title\r\r" + csv(lineterminator="\r"),
+    "a note of two lines": lambda: csv(table().assign(note="checked,\nby night")),
     "empty rows": lambda: csv().replace("\n2,", "\n\n,,,,,,\n2,") + "\n\n",
     "another header": lambda: csv(table().rename(columns=lambda name: f" {name.upper().replace(' ', '_')} ")),
     "shuffled": lambda: csv(table().sample(frac=1, random_state=0)),
@@ -81,6 +83,7 @@ SAVED = {
         spelling: lambda spelling=spelling: csv(date_format=spelling)
         for spelling in (
             *("%d/%m/%Y %H:%M", "%m/%d/%y %I:%M %p", "%d.%m.%Y %H:%M:%S", "%Y/%m/%d %H:%M", "%Y%m%d%H%M"),
+            *("%a %d/%m/%Y %H:%M", "%Y%m%d%H", "%Y%m%d_%H%M", "%a %b %d %Y %H:%M:%S GMT+0200 (CEST)"),
             *("%Y-%m-%dT%H:%M:%S+02:00", "%d-%b-%Y %H:%M", "%B %d, %Y %H:%M"),
         )
     },
@@ -111,6 +114,8 @@ def test_parquet_and_a_glob_of_both_kinds_give_the_same(tmp_path):
         (with_cell(11, "done", ""), {}, {11}, "with an empty cell"),
         (with_cell(5, "stamp", ""), {}, {4, 5}, "before a gap in time"),
         (with_cell(5, "batch", ""), {"time": None}, {4, 5}, "with an empty cell"),
+        (with_cell(5, "stamp", ""), {"max_gap": 80_000}, {4, 5}, "before a gap in time"),
+        (with_cell(5, "stamp", table().stamp[4] + pd.Timedelta("9s")), {}, {3, 4, 5}, "that share their time"),
         (table().drop(5), {}, {4, 5}, "before a gap in time"),
         (with_cell(5, "stamp", table().stamp[4]), {}, {3, 4, 5}, "that share their time with another"),
         (table()[:54], {}, {*range(53, 60)}, "at the end of an episode or a file, with no next observation"),
@@ -145,7 +150,13 @@ FLOATS = {"action_values": None, "action_range": [0, 1.5]}
         (MASKED, {"mask": list("abc")}, "row 6, column 'pump': '1' is an action that the row's mask forbids"),
         (table().assign(p=0), {"propensity": "p"}, "row 2, column 'p'"),
         (csv(table(12), date_format="%d/%m/%Y %H:%M"), {}, "Set dataset.day_first"),
-        (csv(date_format="%y-%m-%d %H:%M"), {}, "Set dataset.day_first"),
+        (csv(date_format="%y/%m/%d %H:%M"), {"day_first": True}, "Write years with four digits"),
+        (csv(date_format="%d %b %H:%M"), {}, "It needs the year"),
+        (csv(table().assign(stamp=[*range(59), "late"])), {}, "row 61, column 'stamp': 'late' is no number"),
+        (csv(table().assign(note="")).replace(",5.5,", ",5,5,"), {}, "row 7: it has more cells than the header"),
+        (csv(table().assign(note="-")).replace("0,-\n", '0,"\n', 2), {}, "row 2: a quotation mark is not closed"),
+        (csv(table().assign(profit="1.250"), decimal=","), {}, "column 'profit': '1.250' is no number with"),
+        (table().assign(pump=1e6 + 9), FLOATS | {"action_range": [1e6, 1e6 + 1]}, "lies outside the action's range"),
         (csv(table().assign(level="1.234", profit=1, **{"unit price": 2}), sep=";"), {}, "Set dataset.decimal"),
         (with_cell(5, "level", "5,5"), {}, "row 7, column 'level': '5,5' is no number with the file's decimal mark"),
         (csv().replace(",5.5,", ",5,5,"), {}, "row 7: it has more cells than the header"),
@@ -156,7 +167,7 @@ FLOATS = {"action_values": None, "action_range": [0, 1.5]}
         (table().assign(LEVEL=1, Level=2).drop(columns="level"), {}, "has 2 columns named 'level'"),
         (table().assign(profit=lambda x: x.index % 12 // 11), {"terminated": None}, "dataset.terminated"),
         (table()[:0], {}, "has 0 rows"),
-        ("", {}, "has no column"),
+        ("", {}, "is empty"),
         (b"PK\x03\x04", {}, "is a workbook"),
         (table().to_parquet()[:-20], {}, "cannot be read"),
     ],
@@ -166,6 +177,28 @@ def test_a_bad_or_ambiguous_log_is_refused_with_its_cause(content, settings, mes
     with pytest.raises(rlcore.InputError) as error:
         load(tmp_path, content, **settings)
     assert message in str(error.value)
+
+
+def test_a_row_that_lacks_a_cell_is_left_out(tmp_path):
+    assert steps(load(tmp_path, csv(table().assign(note=0)).replace(",5.5,", ","))) == expected({4, 5})
+
+
+def test_the_files_together_decide_between_day_and_month(tmp_path):
+    for day, rows in table().groupby(table().stamp.dt.day):
+        rows.to_csv(tmp_path / f"{day}.csv", date_format="%m/%d/%Y %H:%M")
+    assert steps(load(tmp_path, table()[:0], path=tmp_path)) == expected()
+
+
+def test_parquet_may_have_uuids_for_ids_and_digits_for_dates(tmp_path):
+    frame = table().assign(batch=lambda x: x.batch.map(lambda i: bytes([200 + i] * 16)))
+    frame["stamp"] = pd.date_range("2024-01-01", periods=60).strftime("%Y%m%d").astype(int)
+    assert steps(load(tmp_path, frame, name="log.parquet")) == expected()
+
+
+def test_of_machines_that_run_side_by_side_the_latest_steps_are_held_out(tmp_path):
+    frame = pd.concat([table(100).assign(batch=machine, done=0) for machine in range(3)])
+    _, held_out = load(tmp_path, frame, episode_steps=10).split(DatasetSettings(path="-"))
+    assert held_out.starts.tolist() == [80, 90, 180, 190, 280, 290]
 
 
 def test_the_settings_decide_what_is_ambiguous(tmp_path):

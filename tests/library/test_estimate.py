@@ -47,6 +47,34 @@ def test_float_actions_in_a_stream_are_estimated_only_near_the_logged_ones(tmp_p
     assert not far.reliable and "strays from the log" in far.why
 
 
+@pytest.mark.parametrize(
+    ("logged", "chosen"),
+    [
+        (lambda price, rng: rng.choice([-0.8, 0.8], (5000, 1)), [0.3]),
+        (lambda price, rng: rng.uniform(-1, 1, (5000, 1)) * (price[:, None] < 0.5), [0.6]),
+        (lambda price, rng: rng.normal(0, 0.1, (5000, 12)), [0.55] + [0] * 11),
+        (lambda price, rng: rng.uniform(-0.002, 0.002, (5000, 1)), [0.03]),
+    ],
+    ids=["between two levels", "in half of the states", "in one of many columns", "a narrow band of the range"],
+)
+def test_a_float_action_that_the_log_lacks_is_a_stray(logged, chosen, tmp_path):
+    rng, names = np.random.default_rng(0), [f"order {index}" for index in range(len(chosen))]
+    log = pd.DataFrame(logged(price := rng.random(5000), rng), columns=names)
+    log = log.assign(week=np.arange(5000) // 5, stock=0, price=price, profit=log[names[0]])
+    section = store_section(tmp_path, log, mask=[], actions=names, action_range=[-1, 1])
+    found = estimate(section, lambda stock, price: np.tile(chosen, (len(price), 1)))
+    assert not found.reliable and "strays from the log" in found.why
+
+
+def test_a_settlement_in_the_last_row_of_a_cut_episode_counts(tmp_path):
+    order = np.random.default_rng(0).integers(2, size=(3000, 5))
+    stock, day = np.cumsum(order, 1) - order, np.tile(np.arange(5), (3000, 1))
+    log = {"stock": stock, "price": day, "order": order, "profit": order - 3 * (stock - 2) * (day == 4)}
+    log = pd.DataFrame({name: x.ravel() for name, x in log.items()}).assign(week=np.arange(15_000) // 5)
+    found = estimate(store_section(tmp_path, log, mask=[], action_values=2), lambda stock, day: np.ones(len(day), int))
+    assert found.return_mean == pytest.approx(-1, abs=0.5)
+
+
 def test_a_fixed_last_step_that_the_observation_hides_is_no_chance_of_ending(tmp_path):
     log = store_log(3000).assign(done=lambda x: np.arange(len(x)) % DAYS // (DAYS - 1), profit=lambda x: x.profit + 3)
     found = estimate(store_section(tmp_path, log, terminated="done"), when_cheap)
@@ -58,6 +86,7 @@ def test_a_fixed_last_step_that_the_observation_hides_is_no_chance_of_ending(tmp
     [
         (store_log(noise=0), {}, "strays from the log"),
         (store_log(50), {}, "needs 20 held-out episodes, and there are 10"),
+        (store_log(30), {"episode": None}, "needs 20 held-out episodes"),
         (store_log(), {"held_out": 0}, "and there are 0"),
     ],
 )
