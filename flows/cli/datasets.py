@@ -37,7 +37,7 @@ def check_dataset(experiment: "Experiment") -> tuple[dict[str, Any], list[tuple[
         ("Steps", f"{found.steps:,}"),
         ("Episodes", f"{found.episodes:,}, of which {ends}"),
         *(("Action", f"{name}: {spec.describe()}") for name, spec in dataset.interface.actions.items()),
-        ("Variety", f"{found.variety:.0%} of the actions is not explained by the observations"),
+        ("Variety", f"{found.variety:.0%} (how much the actions vary in the same situation)"),
         *(("Note", note) for note in found.notes),
     ]
     return {"dataset": {"path": settings.path} | asdict(found)}, rows, [table(lines, text_columns=2)]

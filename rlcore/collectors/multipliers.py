@@ -7,6 +7,7 @@ it while they keep it. It works on the logarithm, so the units of the reward and
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -22,11 +23,17 @@ _START = -1.0
 """The integral begins low. A policy that has given up an action early may never try it again."""
 MARGIN = 0.5
 """The aim is this many standard deviations of an episode inside the limit, so that the gate finds it clearly kept."""
+_MOST_SKEWNESS = 6
 _WINDOW = 0.05
 """The share of the budget over which episodes are averaged."""
 _MIN_EPISODES = 4
 _EXPLORING = 0.1
 """Episodes that begin while epsilon is this far above its lowest value say little about the policy."""
+
+
+def widening(skewness: Any) -> Any:
+    """The factor on the margin. A few episodes tend to understate a cost that is rare and large."""
+    return 1 + np.abs(skewness) / 3
 
 
 class Multipliers:
@@ -37,7 +44,9 @@ class Multipliers:
         metrics = [settings.metrics[name] for name in self._names]
         self._bounds = np.array([[x.at_most for x in metrics], [x.at_least for x in metrics]], float)
         count, self._lowest_epsilon = len(metrics), min(extremes(getattr(settings.agent, "exploration", 0)))
-        self.arrays = {name: np.zeros(count) for name in ("mean", "variance", "latest", "episodes", "cost_squares")}
+        self.arrays = {
+            name: np.zeros(count) for name in ("mean", "variance", "third_moment", "latest", "episodes", "cost_squares")
+        }
         self.arrays |= {
             "integral": np.full((2, count), _START),
             "reward_sums": np.zeros(3),
@@ -58,7 +67,8 @@ class Multipliers:
         if is_exploring:  # Each copy is in an episode that does not count.
             own["counts_after"] = own["ended"] + batch.reward.shape[1]
         side, deviation = np.array([[1], [-1]]), np.sqrt(own["variance"])
-        excess = side * (own["mean"] - self._bounds) + MARGIN * deviation
+        skewness = np.clip(own["third_moment"] / np.maximum(deviation**3, 1e-30), -_MOST_SKEWNESS, _MOST_SKEWNESS)
+        excess = side * (own["mean"] - self._bounds) + MARGIN * deviation * widening(skewness)
         error = np.nan_to_num(np.clip(excess / np.maximum(deviation, 1e-30), -1, 1)) * (own["episodes"] > 0)
         own["integral"] = np.clip(own["integral"] + _INTEGRAL_GAIN * steps / self._budget * error, -_RANGE, _RANGE)
         each = np.exp(own["integral"] + _PROPORTIONAL_GAIN * error) * side * ~np.isnan(self._bounds)
@@ -71,6 +81,7 @@ class Multipliers:
         weight = is_known / np.clip(own["episodes"], 1, in_window)
         values = np.where(is_known, values, own["latest"])
         own["mean"] += weight * (values - own["mean"])
+        own["third_moment"] += weight * ((values - own["mean"]) ** 3 - own["third_moment"])
         # From successive differences, so that the trend of learning does not count as spread.
         own["variance"] += weight * ((own["episodes"] > 1) * (values - own["latest"]) ** 2 / 2 - own["variance"])
         own["latest"] = values

@@ -12,7 +12,7 @@ import numpy as np
 
 from rlcore.collectors.base import Collector, MetricTable
 from rlcore.collectors.host import HostCollector
-from rlcore.collectors.multipliers import MARGIN
+from rlcore.collectors.multipliers import MARGIN, widening
 from rlcore.config.metrics import MetricSettings
 from rlcore.envs.splits import Splits
 from rlcore.envs.vector import VectorEnv
@@ -83,8 +83,8 @@ def safety(result: Evaluation, declared: Mapping[str, MetricSettings]) -> float:
     """0 if a limit is broken, and otherwise 1, 1.5 or 2, as the means keep no, a narrow or a wide margin to the limits.
 
     Choosing the highest return that only just keeps a limit would often deliver a policy that breaks it on new data.
-    The narrow margin is the one that steering aims for, or three standard errors if that is less. The wide one grows
-    with the skewness, since a few episodes tend to understate a cost that is rare and large.
+    The wide margin is the one that steering aims for, and the narrow one lacks its allowance for skewness. Both shrink
+    with more than 36 episodes, as the standard error does.
     """
     if not result.keeps_limits(declared):
         return 0
@@ -93,7 +93,7 @@ def safety(result: Evaluation, declared: Mapping[str, MetricSettings]) -> float:
         if metric.has_limit and len(set(values := result.values(name))) > 1:
             mean, deviation = result.metrics[name], float(np.std(values, ddof=1))
             narrow = deviation * min(MARGIN, 3 / math.sqrt(len(values)))
-            wide = narrow * (1 + abs(float(np.mean((np.subtract(values, mean) / deviation) ** 3))) / 3)
+            wide = narrow * widening(np.mean((np.subtract(values, mean) / deviation) ** 3))
             kept = [metric.allows(mean - margin) and metric.allows(mean + margin) for margin in (narrow, wide)]
             level = min(level, 1 + sum(kept) / 2)
     return level
