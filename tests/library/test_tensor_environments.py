@@ -30,7 +30,7 @@ class Counter:
 
 
 def test_example_learns_under_the_compiled_driver():
-    with Trainer(BOAT, steps=20_000) as trainer:
+    with Trainer(BOAT, "ppo", steps=20_000) as trainer:
         untrained = evaluate(trainer.policy(), BOAT, 8, count=1).mean
         trainer.run()
         assert trainer.driver == "compiled"

@@ -77,7 +77,7 @@ def test_with_an_environment_the_usual_gate_decides_and_training_can_go_on_there
     simulator = f"{ROOT / 'examples' / 'tank.py'}:"
     given = "--set", f"environment={simulator}Tank", "--set", f"baselines.operator={simulator}operator"
     result = user.run("train", "plant.yaml", "--name", "both", *given, *QUICK).json
-    assert (result["verdict"], result["estimate"]["reliable"]) == ("first", True)
+    assert result["verdict"] == "first" and result["return_mean"] > result["estimate"]["logged_return"]
     assert result["baselines"]["operator"]["difference_interval"][0] > 0
     page = artifact(user, result["run_id"], "evidence/version-1.html")
     assert "Worst episodes" in page and "Estimate from the log" in page

@@ -49,5 +49,5 @@ def test_every_command_in_a_block_parses():
 
 @every_page
 def test_benchmarks_that_a_page_names_exist(page):
-    for name in re.findall(r"benchmarks\.([a-z]+)", page.read_text("utf-8")):
+    for name in re.findall(r"benchmarks\.([a-z_]+)", page.read_text("utf-8")):
         assert name == "md" or (ROOT / f"benchmarks/{name}.py").exists()
