@@ -61,7 +61,7 @@ def compare_with_loggers(folder: Path, names: list[str]) -> bool:
 
 
 def compare_with_peer(folder: Path, names: list[str], peer: str) -> bool:
-    """Both get two layers of 128 units, batches of 256, the same 80% of the episodes, and one thread."""
+    """Both get two layers of 128 units, batches of 256, 80% of the episodes, and one thread."""
     print("| Environment | rlcore | Seconds | d3rlpy | Seconds |\n|---|---|---|---|---|")
     holds = True
     for name in names:

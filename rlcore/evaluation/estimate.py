@@ -24,7 +24,7 @@ _FITS = (0.5, 0.1), (0.8, 0.03), (1.3, 0.01)
 """The length scale of the features and the ridge penalty, for each of the fits that are averaged."""
 _RARE, _MOST_RARE = 0.02, 0.1
 """An action is rare where the log has it less often than the first. The policy may take so many rare ones."""
-_NEAR = 0.15
+_NEAR = 0.25
 """A float action counts as the same within this share of its standard deviation over the whole log."""
 _FIT_ERROR = 0.2
 """The interval is wider by this share of the gain, for errors of the features that more data would not mend."""
@@ -92,7 +92,7 @@ def _nearness(dataset: Dataset, rows: np.ndarray, chosen: Arrays, table: np.ndar
             weights *= (ours == theirs).all(1)
         else:
             width = np.maximum(_NEAR * theirs.std(0), 1e-4)
-            spread = np.maximum((theirs - expected(table, theirs, 10)).std(0), width / 4)
+            spread = np.maximum((theirs - expected(table, theirs, 10)).std(0), width / 8)
             offsets = np.hstack([offsets, np.clip((theirs - ours) / spread, -100, 100)])
             matches.append(np.abs(theirs - ours) <= width)
     weights *= np.exp(-np.square(offsets).sum(1) / max(offsets.shape[1], 1))
