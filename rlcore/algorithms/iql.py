@@ -4,7 +4,7 @@ Each gradient step updates, in this order:
 
 1. V(s), towards an upper expectile of min Q_target(s, a) over the logged actions
 2. two critics, towards r + discount * V(s')
-3. the actor, by cloning with weights min(exp(inverse_temperature * A), 100), where A is Q_target(s, a) - V(s)
+3. the actor, by cloning with weights min(exp(inverse_temperature * A), 20), where A is Q_target(s, a) - V(s)
 4. the target critics, by Polyak averaging
 
 Unlike in the paper, A is divided by its standard deviation in the batch, so that the rewards' scale needs no tuning.
@@ -23,7 +23,8 @@ from rlcore.ops import Hyperparameters, Metrics, Optimizer, State, TargetNetwork
 from rlcore.ops.tensors import computed_once, standardize, weighted_mean
 from rlcore.policy import Array, Arrays, Interface, Spec
 
-_LARGEST_WEIGHT = 100
+_LARGEST_WEIGHT = 20
+"""With the paper's 100, one lucky step outweighs what an expert usually does in a rare state."""
 
 
 class IQL(OffPolicy):
