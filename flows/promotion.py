@@ -2,7 +2,6 @@
 
 import logging
 import math
-import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -62,11 +61,9 @@ def challenge(
                 decision, evidence = _decide(champion, challenger, experiment, number, unfit, force)
             else:
                 result = _by_estimate(store, challenger, experiment, unfit, by_a_person)
-                decision, evidence = (
-                    _decision(number, _verdict(result, force, unfit), result.why, champion, challenger),
-                    None,
-                )
-                decision = replace(decision, changes=_changes(champion, challenger) if champion else None)
+                decision = _decision(number, _verdict(result, force, unfit), result.why, champion, challenger)
+                changes = _changes(champion, challenger) if champion else None
+                decision, evidence = replace(decision, changes=changes), None
             # The lock holds only in this home. If another machine has decided meanwhile, start again.
             if (champion_of(store, name), len(decisions.history(store, name)) + 1) == (champion, number):
                 return _enact(store, challenger, replace(decision, **origin), evidence)
@@ -118,8 +115,8 @@ def _by_estimate(
     result = gate_on_estimate(log.estimate, experiment.promotion.margin)
     if by_a_person or not result.passed:
         return result
-    command = f"rlcore promote {shlex.quote(f'{version.name}/{version.number}')}"
-    return GateResult(False, f"With only an estimate, a person must decide, with `{command}`. {result.why}")
+    why = f"With only an estimate, a person must decide, with `{version.promote_command}`. {result.why}"
+    return GateResult(False, why)
 
 
 def _verdict(result: GateResult, force: bool, unfit: str | None) -> Verdict:

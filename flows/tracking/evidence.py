@@ -2,7 +2,6 @@
 
 import json
 import logging
-import shlex
 import tempfile
 from dataclasses import asdict
 from pathlib import Path
@@ -49,7 +48,7 @@ def log_evidence(store: Store, version: Version, evidence: Evidence | None, log:
         if each:
             client.log_text(run_id, json.dumps(asdict(each)), page_path(version, suffix))
     headline = "This version has not been through the gate."
-    why = f"To put it through: rlcore promote {shlex.quote(f'{version.name}/{version.number}')}"
+    why = f"To put it through: {version.promote_command}"
     _log_page(store, version, evidence, log, headline=headline, why=why, promoted=None, changes=None)
     link = links.run_url("", client.get_run(run_id).info.experiment_id, run_id, page_path(version))
     client.update_model_version(version.name, str(version.number), f"[Page of evidence]({link.removeprefix('/')})")

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -26,6 +27,10 @@ class Version:
     @property
     def uri(self) -> str:
         return f"models:/{self.name}/{self.number}"
+
+    @property
+    def promote_command(self) -> str:
+        return f"rlcore promote {shlex.quote(f'{self.name}/{self.number}')}"
 
 
 def model_name(name: str) -> str:

@@ -44,14 +44,14 @@ class Multipliers:
         metrics = [settings.metrics[name] for name in self._names]
         self._bounds = np.array([[x.at_most for x in metrics], [x.at_least for x in metrics]], float)
         count, self._lowest_epsilon = len(metrics), min(extremes(getattr(settings.agent, "exploration", 0)))
+        of_each_metric = "mean", "variance", "third_moment", "latest", "episodes", "cost_squares"
         self.arrays = {
-            name: np.zeros(count) for name in ("mean", "variance", "third_moment", "latest", "episodes", "cost_squares")
-        }
-        self.arrays |= {
+            **{name: np.zeros(count) for name in of_each_metric},
             "integral": np.full((2, count), _START),
             "reward_sums": np.zeros(3),
+            "ended": np.zeros(()),
+            "counts_after": np.zeros(()),
         }
-        self.arrays |= {"ended": np.zeros(()), "counts_after": np.zeros(())}
 
     def update(self, batch: Batch, ended: Sequence[Mapping[str, float]], epsilon: float) -> np.ndarray:
         """Take in a rollout and the metrics of the episodes that ended in it. Returns each cost's multiplier."""

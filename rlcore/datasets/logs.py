@@ -158,15 +158,11 @@ def _actions(read: _Reader, interface: Interface, masks: dict[str, np.ndarray]) 
                     is_allowed = np.take_along_axis(mask, table[:, index, None].astype(np.int64), 1)[:, 0]
                     read.refuse(column, ~is_allowed & ~read.has_empty, "is an action that the row's mask forbids.")
             else:
-                own = replace(spec, shape=(), low=lows[index], high=highs[index])
-                values, slack = (
-                    read.numbers(column),
-                    _ROUNDING * (highs[index] - lows[index] + 0.02 * abs(highs[index])),
-                )
-                is_outside = (values < lows[index] - slack) | (values > highs[index] + slack)
-                read.refuse(
-                    column, is_outside, f"lies outside the action's range, {lows[index]:g} to {highs[index]:g}."
-                )
+                values, low, high = read.numbers(column), lows[index], highs[index]
+                own = replace(spec, shape=(), low=low, high=high)
+                slack = _ROUNDING * (high - low + 0.02 * abs(high))
+                is_outside = (values < low - slack) | (values > high + slack)
+                read.refuse(column, is_outside, f"lies outside the action's range, {low:g} to {high:g}.")
                 table[:, index] = np.clip(np.nan_to_num(own.to_unit(values), copy=False), -1, 1)
         actions[name] = table.reshape(-1, *spec.shape)
     return actions
