@@ -7,7 +7,10 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from flows.blocks import evaluate, promote, rollback
     from flows.own_loop import Tracking
+
+__all__ = ["evaluate", "promote", "rollback", "track"]
 
 NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
@@ -18,6 +21,15 @@ NO_TELEMETRY = {
 }
 
 os.environ.update(NO_TELEMETRY)
+
+
+def __getattr__(name: str) -> Any:
+    """Imports Prefect and MLflow only when a building block is used."""
+    if name in __all__:
+        from flows import blocks
+
+        return getattr(blocks, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def track(

@@ -6,10 +6,12 @@ from prefect import flow
 from prefect.artifacts import create_markdown_artifact
 from prefect.states import Completed
 
+from flows.parameters import flow_run_name
 from flows.support.wording import escaped, number
+from flows.tasks.links import link_to_mlflow
 
 
-@flow(name="compare", flow_run_name="compare {name}", persist_result=False)
+@flow(name="compare", flow_run_name=flow_run_name, persist_result=False)
 def compare(name: str) -> Any:
     """Rank an experiment's groups of seeds, and log the report to MLflow.
 
@@ -19,6 +21,7 @@ def compare(name: str) -> Any:
     from flows.comparison import compare_runs
 
     comparison = compare_runs(name)
+    link_to_mlflow("The runs in MLflow", comparison.view_url)
     lines = [f"[The report]({comparison.report_url})", ""] if comparison.report_url else []
     for ranking in comparison.rankings:
         lines += [f"## {escaped(ranking.environment)}", "", escaped(ranking.verdict.why), ""]

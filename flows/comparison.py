@@ -6,7 +6,7 @@ from pathlib import Path
 
 from flows.analysis.ranking import Ranking, rank
 from flows.analysis.report import render
-from flows.support.home import home_folder
+from flows.support.home import home_folder, write_report
 from flows.tracking import fingerprints, results
 from flows.tracking.abandoned import close_abandoned
 from flows.tracking.registry import model_name
@@ -49,12 +49,7 @@ def compare_runs(name: str, out: Path | None = None) -> Comparison:
     rankings = [replace(each, random_return=_baseline(store, experiment_id, each)) for each in rank(runs)]
     rankings = [replace(each, changes=_changes(store, each, rankings[i + 1 :])) for i, each in enumerate(rankings)]
     html = render(name, rankings, {run.run_id: run.curve for run in runs})
-    out = out or home_folder("reports") / f"{model_name(name)[:60]}.html"
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        out.write_text(html, encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"cannot write {out}: {error.strerror}") from None
+    out = write_report(out or home_folder("reports") / f"{model_name(name)[:60]}.html", html)
     url = None
     try:
         url = store.run_url(experiment_id, results.log_report(store, experiment_id, html), results.REPORT)

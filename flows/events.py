@@ -1,5 +1,6 @@
 """A flow's progress events. They go through a context variable, as a flow's JSON parameters cannot hold a callback."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -78,6 +79,14 @@ class TrainingResult:
             return figures if estimate.reliable else "has no reliable estimate"
         return f"scores {self.return_mean:.6g}"
 
+    @property
+    def merit(self) -> tuple[bool, float]:
+        """Ranks seeds. The test environment's return must not, or the chosen one's score would be partly luck."""
+        evidence, value = self.evidence, self.return_mean
+        if evidence and evidence.split == "test":
+            value = -math.inf if self.validation_return is None else self.validation_return
+        return evidence is None or evidence.limits_met, value if not math.isnan(value) else -math.inf
+
     def to_json(self) -> dict[str, Any]:
         own = {key: value for key, value in vars(self).items() if key not in ("evidence", "estimate")}
         own |= {"estimate": asdict(self.estimate)} if self.estimate else {}
@@ -109,6 +118,11 @@ class GroupResult:
     """By seed, in rising order."""
     failed: list[UnfinishedSeed]
     stopped: list[UnfinishedSeed]
+
+    @property
+    def model_uri(self) -> str:
+        """The version of the best seed."""
+        return max(self.runs.values(), key=lambda run: run.merit).model_uri
 
 
 @dataclass(frozen=True)

@@ -4,15 +4,18 @@ import math
 import statistics
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
 import rlcore
+from flows import notifications
+from flows.analysis.drift import inputs_in_score
 from flows.analysis.evidence import weigh
 from flows.experiment import Experiment
 from flows.promotion import ensure_champion
-from flows.scoring import Episodes, gather_evidence
+from flows.scoring import Episodes, episode_pages, evidence_of, play_rivals
 from flows.tracking import provenance
 from flows.tracking.abandoned import close_abandoned
 from flows.tracking.evidence import log_evidence
@@ -91,8 +94,11 @@ class Tracking:
         agent, run, experiment, policy = self._agent, self._run, self._experiment, self._agent.policy()
         score, evidence = None if returns is None else _as_evaluation(returns), None
         if score is None and self._inspection:
-            score = Episodes.of_score(experiment).play(policy, self._inspection)
-            evidence = gather_evidence(score, experiment, self._inspection, Episodes.of_score(experiment))
+            episodes = Episodes.of_score(experiment)
+            score = replace(episodes, recorded=range(episodes.count)).play(policy, self._inspection)
+            rivals = play_rivals(score, experiment, self._inspection, episodes)
+            evidence = evidence_of(score, rivals, experiment, self._inspection)
+            run.log_pages(episode_pages(experiment.name, score, rivals))
             run.log_metrics(baseline_metrics(evidence), agent.timesteps)
         if score:
             run.log_metrics(score_metrics(score, experiment.metrics), agent.timesteps)
@@ -101,7 +107,10 @@ class Tracking:
         run.flush(give_up=lambda: False)
         log_traces(run.store, run.id, agent.traces)
         fingerprint = self._inspection.fingerprint if self._inspection else None
-        model_id = log_model(run.store, run.id, agent.timesteps, policy, agent.save_learned, experiment, fingerprint)
+        inputs = inputs_in_score(score) if score else None
+        model_id = log_model(
+            run.store, run.id, agent.timesteps, policy, agent.save_learned, experiment, fingerprint, inputs
+        )
         tags: dict[str, object] = {
             "return_mean": statistics.fmean(played) if played else math.nan,
             "scored_on": "given returns" if returns is not None else "fresh episodes" if score else "training episodes",
@@ -128,6 +137,9 @@ class Tracking:
             stack.callback(self._run.release)
             stack.push(lambda _kind, failure, _trace: self._run.end_after(error or failure))
             agent.watch(None)
+            if isinstance(error, Exception):
+                text = f"The training loop of {self._experiment.name} has failed: {type(error).__name__}: {error}"
+                notifications.notify(self._experiment.name, "failed", text, self.run_url)
             if error is None and self._registered_at != (agent.timesteps, agent.updates, agent.traces):
                 self.register()
 

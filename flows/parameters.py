@@ -4,6 +4,8 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from prefect import Flow, get_client
@@ -14,6 +16,9 @@ from prefect.runtime import flow_run
 from pydantic import WrapValidator
 
 from flows.experiment import Experiment, from_sections, load_experiment, parse_overrides, with_overrides
+from flows.experiment.reading import read_file
+from flows.experiment.sections import NotifySettings
+from rlcore.config import resolve
 from rlcore.errors import InputError
 from rlcore.secrets.store import with_references
 
@@ -37,9 +42,27 @@ def resolve_experiment(experiment: Experiment | ExperimentParameter, overrides: 
     return load_experiment(experiment, changes) if isinstance(experiment, str) else from_sections(experiment, changes)
 
 
+def resolve_notify(parameters: Mapping[str, Any]) -> NotifySettings | None:
+    """The `notify` section in a flow's parameters, for when the rest of its experiment cannot be resolved."""
+    with suppress(Exception):
+        given = parameters.get("experiment") or {}
+        sections = read_file(Path(given).expanduser()) if isinstance(given, str) else given
+        sources = [sections, *parse_overrides(parameters.get("overrides") or [])]
+        return resolve(
+            Experiment, {"environment": "-"}, *({"notify": x["notify"]} for x in sources if "notify" in x)
+        ).notify
+    return None
+
+
 def flow_run_name() -> str:
-    given = flow_run.parameters["experiment"]
-    return f"{flow_run.flow_name} {given if isinstance(given, str) else dict(given).get('name', '')}".strip()
+    """The flow and what it works on, in place of a name that Prefect's server drew. Any other name stays."""
+    lists = import_module("coolname.data").config.values()
+    words = {word for each in lists for word in each.get("words", ())}
+    if (name := flow_run.name) and not (len(parts := name.split("-")) == 2 and words.issuperset(parts)):
+        return name
+    given = flow_run.parameters
+    subject = given.get("experiment") or given.get("name") or given.get("run_id") or ""
+    return f"{flow_run.flow_name} {subject if isinstance(subject, str) else dict(subject).get('name', '')}".strip()
 
 
 def without_secrets(parameters: Mapping[str, Any]) -> dict[str, Any]:
@@ -53,13 +76,17 @@ def without_secrets(parameters: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _sections_without_secrets(sections: Mapping[str, Any]) -> dict[str, Any]:
-    """Secrets are in the sections that build an environment. `validation` and `test` are inside `evaluation`."""
+    """Secrets are in `notify` and in the environments. `validation` and `test` are inside `evaluation`."""
     found = dict(sections)
     for name, section in sections.items():
         if isinstance(section, Mapping) and name in ("environment", "validation", "test"):
             found[name] = {key: with_references(value) for key, value in section.items()}
         elif isinstance(section, Mapping) and name == "evaluation":
             found[name] = _sections_without_secrets(section)
+        elif isinstance(section, Mapping) and name == "notify":
+            found[name] = {k: x if k == "events" else with_references(x, name, True) for k, x in section.items()}
+        elif name == "notify":
+            found[name] = with_references(section, name, True)
     return found
 
 

@@ -12,22 +12,27 @@ from typing import Any
 from flows.analysis.evidence import Evidence
 from flows.analysis.gate import GateResult, gate, gate_on_estimate
 from flows.analysis.statistics import Sample
-from flows.experiment import Experiment
+from flows.experiment import Experiment, parse_overrides, with_absolute_files, with_overrides
 from flows.experiment.groups import environment_digest
-from flows.experiment.versions import changes_between
-from flows.scoring import Episodes, gather_evidence, play_version
+from flows.experiment.sections import Event
+from flows.experiment.versions import changes_between, experiment_for_gate
+from flows.notifications import notify
+from flows.scoring import Episodes, evidence_of, play_rivals, play_version
 from flows.tracking import decisions
 from flows.tracking.decisions import Baseline, Decision, Verdict
-from flows.tracking.evidence import show_verdict, stored_evidence, stored_log_evidence
+from flows.tracking.evidence import page_url, show_verdict, stored_evidence, stored_log_evidence
 from flows.tracking.fresh import problem_in_fresh_process
 from flows.tracking.model import fetch
 from flows.tracking.registry import (
+    NO_PROMOTION_TAG,
     Version,
     champion_of,
     has_only_an_estimate,
     model_name,
     recorded_score,
     version_numbers,
+    version_of,
+    versions,
 )
 from flows.tracking.store import Store
 from rlcore.envs.splits import inspect_for_scoring
@@ -36,6 +41,19 @@ from rlcore.evaluation.result import Evaluation
 from rlcore.secrets.redaction import redact_text
 
 logger = logging.getLogger(__name__)
+
+
+def promote(store: Store, model: str, force: bool, assignments: Sequence[str], reason: str) -> Decision:
+    """`challenge` on a person's request, under the settings of both the version and the champion."""
+    version = version_of(store, model)
+    champion, found = champion_of(store, version.name) or version, []
+    for each in (champion, version):
+        with suppress(InputError):  # A damaged champion must be replaceable, and the gate refuses a damaged rival.
+            found.append(fetch(each).experiment)
+    found = found or [fetch(version).experiment]
+    experiment = experiment_for_gate(found[0], found[-1], challenger_is_newer=version.number > champion.number)
+    experiment = with_overrides(experiment, parse_overrides(with_absolute_files(experiment, assignments)))
+    return challenge(store, version, experiment, force, by_a_person=True, reason=reason[:200])
 
 
 def challenge(
@@ -66,12 +84,25 @@ def challenge(
                 decision, evidence = replace(decision, changes=changes), None
             # The lock holds only in this home. If another machine has decided meanwhile, start again.
             if (champion_of(store, name), len(decisions.history(store, name)) + 1) == (champion, number):
-                return _enact(store, challenger, replace(decision, **origin), evidence)
+                return _enact(store, challenger, replace(decision, **origin), evidence, experiment)
 
 
-def _enact(store: Store, version: Version, decision: Decision, evidence: Evidence | None = None) -> Decision:
+def _enact(
+    store: Store,
+    version: Version,
+    decision: Decision,
+    evidence: Evidence | None = None,
+    experiment: Experiment | None = None,
+) -> Decision:
+    """`version` is the challenger, or the champion that is rolled back."""
     decisions.enact(store, version.name, decision)
     show_verdict(store, version, decision, evidence)
+    link, involved = "", filter(None, (decision.previous_version, decision.challenger_version))
+    with suppress(Exception):  # The decision holds, and must be told, even if the store has just gone away.
+        link = page_url(store, version)
+    event: Event = "promoted" if decision.promoted else "refused" if decision.verdict == "refused" else "rolled_back"
+    text = f"Version {version.number} of {version.name} {decision.outcome}. {decision.why}"
+    notify(version.name, event, text, link, experiment.notify if experiment else None, involved)
     return decision
 
 
@@ -85,9 +116,8 @@ def _decide(
     if isinstance(new, str):
         result = GateResult(False, unfit or f"The challenger cannot play: {new}")
     else:
-        evidence = gather_evidence(
-            new, experiment, inspect(), episodes, (champion, old) if champion else None, settings.confidence
-        )
+        rivals = play_rivals(new, experiment, inspect(), episodes, (champion, old) if champion else None)
+        evidence = evidence_of(new, rivals, experiment, inspect(), settings.confidence)
         result = gate(evidence, settings.margin, inspect().behavior.draws)
     verdict = _verdict(result, force, unfit)
     winner, score = (champion, old) if verdict == "refused" else (challenger, new)
@@ -158,7 +188,10 @@ def ensure_champion(store: Store, experiment: Experiment, candidates: Sequence[V
     if (champion := champion_of(store, name)) or not experiment.has_environment:
         return champion
     with decisions.locked(store, name):
-        others = [Version(name, each) for each in version_numbers(store, name)]
+        eligible = {int(each.version) for each in versions(store, name) if NO_PROMOTION_TAG not in each.tags}
+        if any(each.number not in eligible for each in candidates):
+            return champion_of(store, name)
+        others = [Version(name, each) for each in sorted(eligible)]
         others = [each for each in others if each in candidates or not has_only_an_estimate(store, each)]
         for version in candidates[:1] if experiment.needs_gate else dict.fromkeys([*candidates, *others]):
             past = decisions.history(store, name)
@@ -186,7 +219,7 @@ def _decide_first(store: Store, version: Version, number: int, experiment: Exper
         _enact(store, version, decision, evidence)
 
 
-def rollback(store: Store, name: str) -> Decision:
+def rollback(store: Store, name: str, reason: str = "") -> Decision:
     """Make the previous champion the champion again. Versions that were deleted are skipped."""
     with decisions.locked(store, name):
         champion, past = champion_of(store, name), decisions.history(store, name)
@@ -199,9 +232,12 @@ def rollback(store: Store, name: str) -> Decision:
             raise RlcoreError(f"cannot go back to {restored.uri}. {unfit} Choose another with `rlcore promote --force`")
         why = f"Version {restored.number} is champion again."
         decision = replace(_decision(number, "rolled back", why, champion, restored), challenger_version=None)
-        decisions.enact(store, name, decision)
+        decision = replace(decision, reason=reason[:200])
         if champion:
-            show_verdict(store, champion, decision)
+            _enact(store, champion, decision)
+        else:  # Its alias was deleted by hand.
+            decisions.enact(store, name, decision)
+            notify(name, "rolled_back", why, "")
         try:  # The baseline is measured last, so that a slow or broken environment cannot hold up the rollback.
             if not (model := fetch(restored)).experiment.has_environment:
                 return decision

@@ -17,12 +17,12 @@ from prefect.client.schemas.sorting import FlowRunSort
 from prefect.exceptions import ObjectNotFound, PrefectHTTPStatusError
 from prefect.states import AwaitingRetry, Cancelled, Crashed
 
-from flows.hooks import record_failure
+from flows.hooks import notify_of_failure, record_failure
+from flows.services.schedules import SCHEDULE_TAG
 from flows.support import pid_files
 from flows.tracking.abandoned import close_abandoned, close_silent
 from flows.tracking.store import open_store
 
-SCHEDULE_TAG = "rlcore-schedule"
 MAX_RESUMES = 3
 """How often a run that crashes is started again."""
 INTERRUPTED = "Interrupted"
@@ -114,6 +114,8 @@ def _is_silent(client: SyncPrefectClient, run: FlowRun) -> bool:
 def _declare_dead(client: SyncPrefectClient, run: FlowRun, message: str) -> None:
     state: Any = Cancelled(message=message) if run.state and run.state.is_cancelling() else Crashed(message=message)
     client.set_flow_run_state(run.id, state, force=True)
+    if state.is_crashed() and not run.deployment_id:  # A deployed one starts again.
+        notify_of_failure(client.read_flow(run.flow_id).name, run, message)
 
 
 def _start_again(client: SyncPrefectClient, run: FlowRun) -> None:

@@ -12,7 +12,7 @@ from flows.events import RetrainingResult
 from flows.experiment import Experiment, parse_overrides, with_overrides
 from flows.experiment.groups import digest
 from flows.hooks import HOOKS
-from flows.parameters import storing_no_secrets, with_block_values, without_secrets
+from flows.parameters import flow_run_name, storing_no_secrets, with_block_values, without_secrets
 from flows.support.interrupts import stop_on_signals
 from flows.tasks.base import Scope, is_deployed
 from flows.tasks.challenger import decision_of, evaluate_champion, finish_challenger, report_verdict
@@ -28,7 +28,7 @@ from rlcore.errors import InputError
 
 
 @storing_no_secrets
-@flow(name="retrain", flow_run_name="retrain {name}", persist_result=False, **HOOKS)
+@flow(name="retrain", flow_run_name=flow_run_name, persist_result=False, **HOOKS)
 def retrain(
     name: str,
     steps: int | None = None,

@@ -1,12 +1,13 @@
 """Plays a policy and its baselines outside of training: for the score, `evaluate`, the gate and the monitor."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from typing import Self
 
 from flows.analysis.evidence import Evidence, Played, weigh
+from flows.analysis.replay import episodes_to_show, render_episode
 from flows.experiment import Experiment
 from flows.experiment.groups import environment_label
 from flows.tracking.model import fetch_policy
@@ -29,6 +30,8 @@ class Episodes:
     settings: EvaluationSettings
     stream: seeds.Stream
     count: int
+    recorded: Collection[int] = ()
+    """The numbers of those whose steps are kept."""
 
     @classmethod
     def of_score(cls, experiment: Experiment) -> Self:
@@ -43,7 +46,10 @@ class Episodes:
 
     def play(self, policy: Baseline, inspection: Inspection) -> Evaluation:
         with closing(Evaluator(inspection, self.settings)) as evaluator:
-            return evaluator.play(policy, self.stream, self.count)
+            return self.play_on(evaluator, policy)
+
+    def play_on(self, evaluator: Evaluator, policy: Baseline) -> Evaluation:
+        return evaluator.play(policy, self.stream, self.count, record=self.recorded)
 
 
 def load_baseline(experiment: Experiment, name: str) -> tuple[str, Baseline]:
@@ -65,15 +71,15 @@ def play_version(version: Version, play: Callable[[Baseline], Evaluation]) -> Ev
         return redact_text(str(error))[:500]
 
 
-def gather_evidence(
+def play_rivals(
     score: Evaluation,
     experiment: Experiment,
     inspection: Inspection,
     episodes: Episodes,
     champion: tuple[Version, Evaluation | str] | None = None,
-    confidence: float = 0.95,
     built: Evaluator | None = None,
-) -> Evidence:
+    with_references: bool = True,
+) -> dict[str, Played]:
     """Let the baselines play the `episodes` of a policy's `score`. The `champion` has played them already.
 
     `built` is an evaluator of that environment, whose copies then need not be built again.
@@ -83,15 +89,37 @@ def gather_evidence(
         for name, description in experiment.baselines.items():
             try:
                 description, baseline = load_baseline(experiment, name)
-                result: Evaluation | str = evaluator.play(baseline, episodes.stream, episodes.count)
+                result: Evaluation | str = episodes.play_on(evaluator, baseline)
             except RlcoreError as error:
                 result = redact_text(str(error))[:500]
             played[name] = Played("baseline", description, result)
         # The caller's own instance may drive real equipment, which must not get random actions unasked.
-        references = {} if inspection.factory.is_instance else play_references(evaluator, episodes.stream, score)
+        has_references = with_references and not inspection.factory.is_instance
+        references = play_references(evaluator, episodes.stream, score) if has_references else {}
     for name, reference in references.items():
         played[f"{name} actions" if name in played else name] = Played("reference", *reference)
     if champion:
         played["the champion"] = Played("champion", f"version {champion[0].number}", champion[1])
+    return played
+
+
+def evidence_of(
+    score: Evaluation,
+    rivals: Mapping[str, Played],
+    experiment: Experiment,
+    inspection: Inspection,
+    confidence: float = 0.95,
+) -> Evidence:
     label, files = environment_label(inspection.factory.settings), inspection.fingerprint.data_files
-    return weigh(score, played, experiment.metrics, confidence, label, files)
+    return weigh(score, rivals, experiment.metrics, confidence, label, files)
+
+
+def episode_pages(name: str, score: Evaluation, rivals: Mapping[str, Played]) -> dict[str, str]:
+    """The pages of the worst and the median episode of a score that was recorded, by their paths in a run."""
+    count, environment = len(score.distinct_returns), "training" if score.split == "train" else score.split
+    return {
+        f"episodes/{kind}.html": render_episode(
+            name, number, score, rivals, f"The {kind} of {count} episodes on the {environment} environment."
+        )
+        for kind, number in episodes_to_show(score).items()
+    }

@@ -1,11 +1,11 @@
 """The flows that train an agent and register its best policy: from the start, or from a run's checkpoint."""
 
-from typing import Any
+from typing import Any, cast
 
 from prefect import State, flow
 from prefect.states import Completed, Failed
 
-from flows.events import GroupResult, announce
+from flows.events import GroupResult, TrainingResult, announce
 from flows.executors.seeds import train_seeds
 from flows.experiment import Experiment
 from flows.hooks import HOOKS
@@ -17,7 +17,7 @@ from flows.tasks.environment import earlier_attempt, restore, runs_of_this_flow_
 from flows.tasks.locks import RetrainingLock
 from flows.tasks.rounds import run_job, stopped
 from flows.tracking.names import require_own_name
-from flows.tracking.registry import model_name
+from flows.tracking.registry import NO_PROMOTION_TAG, model_name
 from flows.tracking.runs import find_run
 from flows.tracking.store import open_store
 from rlcore.errors import TrainingError
@@ -25,20 +25,24 @@ from rlcore.errors import TrainingError
 
 @storing_no_secrets
 @flow(name="train", flow_run_name=flow_run_name, persist_result=False, **HOOKS)
-def train(experiment: ExperimentParameter, overrides: list[str] | None = None, seeds: int | None = None) -> Any:
+def train(
+    experiment: ExperimentParameter, overrides: list[str] | None = None, seeds: int | None = None, promote: bool = True
+) -> TrainingResult | GroupResult:
     """Train an agent and register its best policy.
 
     Args:
         experiment: An environment such as CartPole-v1, the full path of an experiment file, or that file's sections.
         overrides: KEY=VALUE changes to it, such as training.steps=200k.
         seeds: The number of runs to train in parallel, from the experiment's seed upwards.
+        promote: Let it become champion if the name has none yet. Without this, the champion is never touched.
     """
-    return _train(resolve_experiment(experiment, overrides), seeds)
+    state = _train(resolve_experiment(experiment, overrides), seeds, promote)
+    return cast(TrainingResult | GroupResult, state)  # Prefect gives the caller the state's data.
 
 
-def _train(experiment: Experiment, seeds: int | None) -> State[Any]:
+def _train(experiment: Experiment, seeds: int | None, promote: bool) -> State[Any]:
     require_own_name(open_store(), experiment)
-    with stop_on_signals() as stop, Scope(stop) as scope:
+    with stop_on_signals() as stop, Scope(stop, {} if promote else {NO_PROMOTION_TAG: "true"}) as scope:
         if seeds is not None or experiment.resources.ray:
             return _state_of_group(train_seeds(experiment, 1 if seeds is None else seeds, scope))
         attempt = earlier_attempt(open_store())
@@ -47,7 +51,7 @@ def _train(experiment: Experiment, seeds: int | None) -> State[Any]:
         return _train_one(restore(attempt.id, None, scope) if attempt else set_up(experiment, scope))
 
 
-@flow(name="resume", flow_run_name="resume {run_id}", persist_result=False, **HOOKS)
+@flow(name="resume", flow_run_name=flow_run_name, persist_result=False, **HOOKS)
 def resume(run_id: str, steps: int | None = None) -> Any:
     """Continue an MLflow run from its latest checkpoint. A challenger then gets its verdict.
 

@@ -4,18 +4,21 @@ import json
 import logging
 import statistics
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from prefect import State, flow
+from prefect.runtime import flow_run
 from prefect.states import Completed
 
 from flows.analysis.space import Space, for_trials, objective, space_of, with_params
 from flows.analysis.trials import Trial
 from flows.executors.dispatcher import dispatching
 from flows.executors.seeds import prepare_for_runs
-from flows.experiment import Experiment, dump_experiment
+from flows.experiment import Experiment
 from flows.experiment.groups import digest, group_of
 from flows.experiment.sections import ResourceSettings, TuningSettings
+from flows.experiment.shortening import short_file
 from flows.hooks import HOOKS
 from flows.parameters import ExperimentParameter, flow_run_name, resolve_experiment, storing_no_secrets
 from flows.search import Finalist, Search
@@ -23,8 +26,10 @@ from flows.support.interrupts import stop_on_signals
 from flows.support.wording import number
 from flows.tasks.base import Scope
 from flows.tasks.environment import runs_of_this_flow_run
+from flows.tasks.links import link_to_mlflow
 from flows.tasks.rounds import stopped
 from flows.tracking import searches
+from flows.tracking.labels import link_to_prefect
 from flows.tracking.names import require_own_name
 from flows.tracking.runs import TrackedRun
 from flows.tracking.store import open_store
@@ -51,9 +56,16 @@ class TuningResult:
     trials: list[Trial]
     metric: str | None
     """If it is set, all scores here are this metric's values, and not returns."""
-    experiment_file: str
+    experiment: Experiment
+    """With the best trial's settings."""
     view_url: str
     ui_command: str | None
+
+    def file_in(self, folder: Path) -> str:
+        """The text of the experiment's file in that folder."""
+        return (
+            f"# Trial {self.best_trial} of search {self.search_id}. {self.why}\n{short_file(self.experiment, folder)}"
+        )
 
 
 @storing_no_secrets
@@ -85,6 +97,8 @@ def _tune(experiment: Experiment, restart: bool) -> State[Any]:
         dispatching(template, scope) as dispatcher,
         searches.open_search(store, template, key, fingerprint, is_new, scope.tags) as run,
     ):
+        link_to_prefect(store, run.id)
+        link_to_mlflow("The search's runs in MLflow", store.runs_url(run.experiment_id, flow_run.id))
         search = Search(template, space, run, dispatcher)
         search.run_trials()
         finalists = [] if stop.is_set() else search.run_finalists()
@@ -132,17 +146,14 @@ def _choose_best(
         side = "above" if mean > before else "below"
         why += f"{f'clearly {side}' if winner else 'not detectably apart from'} the untuned {number(before)}."
     plain = {"tuning": TuningSettings(), "resources": ResourceSettings()}
-    text = f"# Trial {best.trial} of search {run.id}. {why}\n"
-    text += dump_experiment(with_params(experiment, best.params).model_copy(update=plain))
     trials = [
         replace(each, scores=tuple(aim.sign * x for x in each.scores), halfway=each.halfway and aim.sign * each.halfway)
         for each in trials
     ]
     record = {"trials": [*map(asdict, trials)], "finalists": [*map(asdict, finalists)]}
-    run.log_text(RESULT_FILE, text)
     run.log_text("trials.json", json.dumps(record, indent=1))
     run.set_tag("best_trial", best.trial)
-    return TuningResult(
+    result = TuningResult(
         name=experiment.name,
         search_id=run.id,
         best_trial=best.trial,
@@ -154,7 +165,9 @@ def _choose_best(
         finalists=finalists,
         trials=trials,
         metric=aim.metric,
-        experiment_file=text,
+        experiment=with_params(experiment, best.params).model_copy(update=plain),
         view_url=run.store.view_url(run.experiment_id),
         ui_command=run.store.ui_command(),
     )
+    run.log_text(RESULT_FILE, result.file_in(Path(experiment.environment.path or Path.cwd())))
+    return result

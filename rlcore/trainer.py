@@ -345,9 +345,12 @@ class Trainer:
         """
         return self._selector.select()
 
-    def score(self) -> Evaluation:
-        """The best policy on the test environment, or without one on episodes that neither trained nor chose it."""
-        return self._playing.score()
+    def score(self, record: bool = False) -> Evaluation:
+        """The best policy on the test environment, or without one on episodes that neither trained nor chose it.
+
+        With `record`, the result has the steps of its episodes as `trajectories`.
+        """
+        return self._playing.score(record)
 
     def estimate(self) -> Estimate:
         """The best policy's return, as the held-out episodes of the data set let it be estimated."""

@@ -71,8 +71,8 @@ def _short_collections():
 
 
 _OWN_SERVERS = (
-    "recovery overnight promotion unattended habits evidence tutorial seeds soak ray resume disk serving tune "
-    "logs own_loop"
+    "recovery overnight promotion operating unattended habits evidence tutorial seeds soak ray resume disk serving "
+    "tune logs own_loop drift"
 )
 """The pipeline's test files that need no first runs, the longest first."""
 _AGENT_FAMILIES = {"vpg a2c trpo": "gradients", "c51 rainbow naf": "values", "ddpg td3 sac": "actors"}

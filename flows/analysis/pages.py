@@ -7,6 +7,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from flows.support.wording import number, span
 
+COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6b4c9a", "#555555")
+"""One for each line of a chart. They stay distinct with the common kinds of colour blindness."""
+
 
 def render_page(template: str, **values: Any) -> str:
     loader = PackageLoader("flows.analysis", "templates")

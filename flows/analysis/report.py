@@ -11,12 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from flows.analysis.pages import render_page
+from flows.analysis.pages import COLORS, render_page
 from flows.analysis.ranking import GroupSummary, Ranking
 from flows.analysis.scores import LEVEL, MIN_SEEDS, chance_of_improvement, iqm
 
-COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6b4c9a", "#555555")
-"""One for each group that is drawn. They stay distinct with the common kinds of colour blindness."""
 _POINTS = 50
 _MOST_CHARTS = 6
 

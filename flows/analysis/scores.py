@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy import stats
+import scipy  # It imports `stats` on first use, which takes half a second.
 
 MIN_SEEDS = 3
 LEVEL = 0.04
@@ -36,14 +36,14 @@ def iqm_interval(scores: Sequence[float] | np.ndarray) -> tuple[float, float] | 
     if (count := len(scores)) < INTERVAL_SEEDS:
         return None
     ordered = np.sort(scores)
-    below = stats.binom.ppf(0.02, count, np.linspace(0.25, 0.75, 51)).astype(int)
+    below = scipy.stats.binom.ppf(0.02, count, np.linspace(0.25, 0.75, 51)).astype(int)
     ranks = np.maximum(below - 1, 0)
     return float(ordered[ranks].mean()), float(ordered[::-1][ranks].mean())
 
 
 def chance_of_improvement(scores: Sequence[float], other: Sequence[float]) -> float:
     """The probability that a run of the first group beats one of the other. A tie counts half."""
-    return float(stats.mannwhitneyu(scores, other, method="asymptotic").statistic) / (len(scores) * len(other))
+    return float(scipy.stats.mannwhitneyu(scores, other, method="asymptotic").statistic) / (len(scores) * len(other))
 
 
 def verdict(
@@ -83,5 +83,7 @@ def _p_values(own: Sequence[float], rivals: Sequence[Sequence[float]]) -> np.nda
     mean, std, count = np.transpose([(np.mean(each), np.std(each, ddof=1), len(each)) for each in (own, *rivals)])
     std = np.maximum(std, 1e-6 * np.abs(mean).max() or 1.0)  # Scores that differ by rounding are equal.
     numbers = mean[0], std[0], count[0], mean[1:], std[1:], count[1:]
-    tests = [stats.ttest_ind_from_stats(*numbers, equal_var=pooled, alternative="greater") for pooled in (False, True)]
+    tests = [
+        scipy.stats.ttest_ind_from_stats(*numbers, equal_var=pooled, alternative="greater") for pooled in (False, True)
+    ]
     return np.maximum(*(test.pvalue for test in tests))

@@ -11,7 +11,18 @@ from pathlib import Path
 
 import typer
 
-from flows.cli import comparing, models, project, retraining, scheduling, services, serving, training, tuning
+from flows.cli import (
+    comparing,
+    housekeeping,
+    models,
+    project,
+    retraining,
+    scheduling,
+    services,
+    serving,
+    training,
+    tuning,
+)
 from flows.cli.output import Failure, output
 from flows.support.home import full_disk
 from rlcore import __version__
@@ -28,14 +39,15 @@ app = typer.Typer(
 _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Begin": (project.check, project.init, project.convert),
     "Train": (training.train, training.resume, comparing.compare, tuning.tune),
-    "Use a model": (models.evaluate, models.export, serving.serve),
+    "Use a model": (models.evaluate, models.replay, models.export, serving.serve),
     "Run unattended": (services.up, services.status, services.down, scheduling.schedule),
     "Retrain": (retraining.retrain, retraining.trigger, retraining.monitor),
     "Choose the champion": (retraining.promote, retraining.rollback, retraining.history),
+    "Keep order": (housekeeping.list_, housekeeping.clean),
 }
 for panel, commands in _PANELS.items():
     for command in commands:
-        app.command(rich_help_panel=panel)(command)
+        app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
 
 
 @app.callback(invoke_without_command=True)

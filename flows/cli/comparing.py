@@ -8,11 +8,10 @@ from rich.console import RenderableType
 from rich.text import Text
 from typer import Argument, Option
 
-from flows.cli.options import Json
+from flows.cli.options import Json, require_html
 from flows.cli.output import output, table, view_rows
 from flows.support.startup import without_collection
 from flows.support.wording import number, span
-from rlcore.errors import InputError
 
 if TYPE_CHECKING:
     from flows.analysis.ranking import Ranking
@@ -24,13 +23,12 @@ def compare(
     _json: Json = False,
 ) -> None:
     """Rank an experiment's groups of seeds, and name a winner only if the evidence supports one."""
-    if out and out.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"--out: the report replaces this file, so its name must end in .html, unlike {out}")
+    require_html(out)
     with without_collection():
         from flows.comparison import compare_runs
         from flows.tracking.store import open_store
 
-        found = compare_runs(name, out and out.expanduser().absolute())
+        found = compare_runs(name, out)
     rankings = found.rankings
     data = {
         "name": found.name,

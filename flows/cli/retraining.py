@@ -1,8 +1,6 @@
 """The commands around the champion: `retrain`, `trigger`, `monitor`, `promote`, `rollback` and `history`."""
 
 import json
-import os
-from contextlib import suppress
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,23 +15,30 @@ from flows.support.wording import figures, minute, number
 from rlcore.errors import InputError
 
 if TYPE_CHECKING:
+    from flows.experiment import Experiment
     from flows.tracking.decisions import Decision
 
 Steps = Annotated[str | None, Option(metavar="N", help="New steps. By default as many as the champion had.")]
 FromScratch = Annotated[bool, Option("--from-scratch", help="Start from new weights instead of the champion's.")]
-_PATHS = (
-    "environment.path",
-    "environment.working_folder",
-    "training.demonstrations",
-    "training.recorder",
-    "dataset.path",
-)
-_SPLIT_PATHS = [f"evaluation.{split}.{key}" for split in ("validation", "test") for key in ("path", "working_folder")]
+
+
+def check_receivers(experiment: "Experiment") -> None:
+    """Refuse a URL that cannot work. One that this process cannot look up may still be known to a worker."""
+    from flows.support.apprise_sender import receiver
+    from rlcore.secrets.store import resolved
+
+    for url in experiment.notify.urls:
+        try:
+            resolved(url, "notify.urls")
+        except InputError as error:
+            output.notice(f"{error} This process sends no notification there.")
+        else:
+            receiver(url)
 
 
 def checked_champion(name: str, assignments: list[str] | None) -> dict[str, Any]:
     """The registered name, and the overrides, checked against its champion and with absolute paths for a worker."""
-    from flows.experiment import parse_overrides, with_absolute_files, with_overrides
+    from flows.experiment import PATH_KEYS, parse_overrides, with_absolute_files, with_overrides
 
     parse_overrides(assignments or ())  # A typo is refused before the slow imports.
 
@@ -45,10 +50,11 @@ def checked_champion(name: str, assignments: list[str] | None) -> dict[str, Any]
     champion = fetch(require_champion(open_store(), name))
     assignments = with_absolute_files(champion.experiment, assignments or ())
     before, after = champion.experiment, with_overrides(champion.experiment, parse_overrides(assignments))
+    check_receivers(after)
     pinned = []
-    for key in (*_PATHS, *_SPLIT_PATHS):
+    for key in PATH_KEYS:
         old, new = (follow(each.model_dump(mode="json"), tuple(key.split("."))) for each in (before, after))
-        pinned += [f"{key}={json.dumps(new)}"] if new != old and (new or key in _PATHS) else []
+        pinned += [f"{key}={json.dumps(new)}"] if new != old and (new or key.startswith("environment.")) else []
     return {"name": champion.version.name, "overrides": [*assignments, *pinned]}
 
 
@@ -96,7 +102,7 @@ def trigger(
     from flows.services import prefect_server, record
 
     budget, (registered, overrides) = read_steps(steps), checked_champion(name, assignments).values()
-    if not (record.running() or os.environ.get("PREFECT_API_URL")):
+    if not record.has_worker():
         raise InputError("no worker would answer. Start one with `rlcore up`, or use `rlcore retrain`")
     with prefect_server() as server:
         from flows import triggers
@@ -116,19 +122,29 @@ def trigger(
     output.result({"name": registered, "event_id": event_id}, rows)
 
 
-def monitor(name: Name, assignments: Assignments = None, _json: Json = False) -> None:
-    """Play the champion once, and ask for a retraining if its return has shifted or it breaks a limit."""
-    from flows.services import record
+def monitor(
+    name: Name,
+    record: Annotated[str | None, Option(metavar="DIR", help="Test what `serve --record` wrote for drift.")] = None,
+    assignments: Assignments = None,
+    _json: Json = False,
+) -> None:
+    """Check the champion once, and ask for a retraining if its return, its limits or its inputs call for one."""
+    from flows.services.record import has_worker
 
-    has_worker = bool(record.running() or os.environ.get("PREFECT_API_URL"))
+    is_answered = has_worker()
+    assignments = [*(assignments or ()), *([f"monitor.record={json.dumps(record)}"] if record else [])]
     result = run_flow("monitor", lambda: checked_champion(name, assignments), trains_here=False)
-    if result.shifted and not has_worker:
+    if result.shifted and not is_answered:
         output.notice("No worker is running to retrain it. Use `rlcore retrain`, or `rlcore up`.")
     baseline = "set now" if result.baseline_return is None else number(result.baseline_return)
-    shifted = "yes" if result.shifted else "no"
-    rows = [("Return", number(result.return_mean)), ("Baseline", baseline), ("Shifted", shifted)]
+    rows = [] if result.return_mean is None else [("Return", number(result.return_mean)), ("Baseline", baseline)]
     rows += [("Metrics", figures(result.metrics))] if result.metrics else []
     rows += [("Broken limit", each) for each in result.broken_limits]
+    rows += [] if result.rows is None else [("Served rows", f"{result.rows:,} since the latest decision")]
+    rows += [("Drifted", f"{column} {finding}") for column, finding in result.drifted.items()]
+    rows += [("Data", result.data_changes)] if result.data_changes else []
+    is_unresolved = result.drifted or result.data_changes
+    rows.append(("Shifted", "yes" if result.shifted else "as before a refused retraining" if is_unresolved else "no"))
     output.result(asdict(result), rows)
 
 
@@ -140,26 +156,11 @@ def promote(
 ) -> None:
     """Make a version the champion, if it keeps the limits and clearly beats the baselines and the present one."""
     from flows import promotion
-    from flows.experiment import parse_overrides, with_absolute_files, with_overrides
-    from flows.experiment.versions import experiment_for_gate
-    from flows.tracking.model import fetch
-    from flows.tracking.registry import champion_of, version_of
+    from flows.tracking.registry import version_of
     from flows.tracking.store import open_store
 
-    store = open_store()
-    version = version_of(store, model)
-    champion, found = champion_of(store, version.name) or version, []
-    for each in (champion, version):
-        with suppress(
-            InputError
-        ):  # A damaged champion must still be replaceable, and the gate refuses a damaged rival.
-            found.append(fetch(each).experiment)
-    found = found or [fetch(version).experiment]
-    experiment = experiment_for_gate(found[0], found[-1], challenger_is_newer=version.number > champion.number)
-    overrides = parse_overrides(with_absolute_files(experiment, assignments or ()))
-    decision = promotion.challenge(
-        store, version, with_overrides(experiment, overrides), force, by_a_person=True, reason="a command"
-    )
+    version = version_of(open_store(), model)
+    decision = promotion.promote(open_store(), version.uri, force, assignments or (), "a command")
     if force and not decision.promoted:
         raise Failure(f"{version.uri} cannot be champion, even by force. {decision.why}")
     show_decision(version.name, decision)
@@ -172,7 +173,7 @@ def rollback(name: Name, _json: Json = False) -> None:
     from flows.tracking.store import open_store
 
     name = registered_name(open_store(), name)
-    show_decision(name, promotion.rollback(open_store(), name))
+    show_decision(name, promotion.rollback(open_store(), name, "a command"))
 
 
 def history(name: Name, _json: Json = False) -> None:

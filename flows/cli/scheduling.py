@@ -1,22 +1,18 @@
 """`rlcore schedule`."""
 
-import re
 import zoneinfo
-from dataclasses import asdict
 from enum import StrEnum
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from flows.cli.options import Assignments, Json, Seeds, read_steps
+from flows.cli.options import Assignments, Json, Seeds, read_seconds, read_steps
 from flows.cli.output import output
 from flows.cli.retraining import checked_champion
 from flows.cli.training import checked_experiment, for_flow
 from flows.support.startup import silence_libraries
 from rlcore.errors import InputError
 
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
-_WORDS = "s|secs?|seconds?|m|mins?|minutes?|h|hours?|d|days?|w|weeks?"
 _SHORTEST = 10
 
 
@@ -27,8 +23,7 @@ class Flow(StrEnum):
 
 
 def _interval(text: str) -> float:
-    match = re.fullmatch(rf"(\d{{1,7}}(?:\.\d+)?)\s*({_WORDS})?", text.strip().lower())
-    if not match or (seconds := float(match[1]) * _SECONDS[(match[2] or "s")[0]]) < _SHORTEST or seconds > 1e9:
+    if (seconds := read_seconds(text)) is None or not _SHORTEST <= seconds <= 1e9:
         raise InputError(f"--interval: expected a time of at least {_SHORTEST}s, such as 30m, 6h or 1d, not {text!r}")
     return seconds
 
@@ -84,6 +79,7 @@ def schedule(
     with prefect_server() as server:
         from flows.operations import schedules
         from flows.services.client import require_server
+        from flows.services.schedules import list_all
 
         silence_libraries(output.notice)
         when = schedules.timing(cron, seconds, zone) if target else None
@@ -93,9 +89,9 @@ def schedule(
         created = schedules.create(flow, target, parameters, when, pool) if target and when else None
         for each in schedules.find(changed) if (changed := pause or resume or remove) else ():
             schedules.remove(each) if remove else schedules.set_paused(each, bool(pause))
-        listed = schedules.list_all()
+        listed = list_all()
     if server and listed and not record.running():
         output.notice("Schedules run only while the services are up. Start them with `rlcore up`.")
     rows = [(each.id, each.when + (", paused" if each.paused else "")) for each in listed]
-    data = {"schedules": [asdict(each) for each in listed]} | (asdict(created) if created else {})
+    data = {"schedules": [each.to_json() for each in listed]} | (created.to_json() if created else {})
     output.result(data, rows or [("Schedules", "none")])

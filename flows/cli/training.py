@@ -12,7 +12,7 @@ from flows.cli import options
 from flows.cli.evidence import estimate_rows, show_evidence
 from flows.cli.options import Agent, Assignments, ExperimentName, Json, Parallel, Ray, Seed, Seeds, Steps, Target
 from flows.cli.output import Failure, output, table, view_rows
-from flows.cli.retraining import show_decision
+from flows.cli.retraining import check_receivers, show_decision
 from flows.cli.running import run_flow
 from flows.support.wording import number
 
@@ -32,14 +32,16 @@ def train(
     name: ExperimentName = None,
     ray: Ray = None,
     parallel: Parallel = None,
+    promote: Annotated[bool, Option(help="Let it become champion if the name has none yet.")] = True,
     assignments: Assignments = None,
     _json: Json = False,
 ) -> None:
     """Train an agent, track the run and register its best policy."""
     flags = {"resources.ray": ray, "resources.parallel": parallel}
     experiment = checked_experiment(target, agent, steps, seed, name, assignments, flags)
+    given = {"seeds": seeds, "promote": promote}
     if seeds or experiment.resources.ray:
-        group = run_flow("train", lambda: {"experiment": for_flow(experiment), "seeds": seeds}, trains_here=False)
+        group = run_flow("train", lambda: {"experiment": for_flow(experiment), **given}, trains_here=False)
         _show_group(group, listed=seeds is not None)
         return
 
@@ -52,7 +54,7 @@ def train(
         store = open_store()
         if experiment.warm_start:
             resolve_model(store, experiment.warm_start)
-        return {"experiment": for_flow(experiment)}
+        return {"experiment": for_flow(experiment), **given}
 
     _show(run_flow("train", prepare))
 
@@ -73,6 +75,7 @@ def checked_experiment(
     overrides = [nested(key, value) for key, value in flags.items() if value is not None]
     experiment = load_experiment(target, overrides + parse_overrides(assignments or ()))
 
+    check_receivers(experiment)
     from rlcore import traces
     from rlcore.datasets import require_files
     from rlcore.envs import inspect_environment

@@ -50,21 +50,22 @@ def tune(
     result: TuningResult = run_flow(
         "tune", lambda: {"experiment": for_flow(experiment), "restart": restart}, trains_here=False
     )
-    file = out or _default_file(result)
-    if not _holds(file, result):
-        file = create_file(file, result.experiment_file)
+    text = result.file_in(out.expanduser().absolute().parent.resolve() if out else Path.cwd())
+    file = out or _default_file(result.name, text)
+    if not _holds(file, text):
+        file = create_file(file, text)
     _show(result, file)
 
 
-def _default_file(result: "TuningResult") -> Path:
+def _default_file(name: str, text: str) -> Path:
     """The first of NAME-tuned.yaml, NAME-tuned-2.yaml and so on that is free, or holds this result already."""
-    stem = "-".join([*re.findall(r"\w+", result.name[:50]), "tuned"])
+    stem = "-".join([*re.findall(r"\w+", name[:50]), "tuned"])
     files = (Path(f"{stem}{f'-{index}' if index > 1 else ''}.yaml") for index in count(1))
-    return next(file for file in files if not file.exists() or _holds(file, result))
+    return next(file for file in files if not file.exists() or _holds(file, text))
 
 
-def _holds(file: Path, result: "TuningResult") -> bool:
-    return file.is_file() and file.read_bytes() == result.experiment_file.encode()
+def _holds(file: Path, text: str) -> bool:
+    return file.is_file() and file.read_bytes() == text.encode()
 
 
 def _show(result: "TuningResult", file: Path) -> None:
@@ -91,5 +92,5 @@ def _show(result: "TuningResult", file: Path) -> None:
     ]
     data: dict[str, Any] = asdict(result) | {"path": str(file.absolute())}
     data["trials"] = [asdict(trial) | {"score": trial.score} for trial in result.trials]
-    del data["experiment_file"]
+    del data["experiment"]
     output.result(data, rows, [table(finalists, text_columns=2)])

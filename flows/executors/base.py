@@ -3,9 +3,10 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, cast
 
 from mlflow.entities import Run
+from prefect.states import Completed
 from pydantic import TypeAdapter
 
 from flows.events import TrainingResult
@@ -44,15 +45,15 @@ class Outcome:
     """A trial's means of the metrics that have a limit."""
 
 
-class RunUnfinished(Exception):
-    """Raised with the outcome of a run that did not finish, so that Prefect shows its task as failed."""
+class RunFailed(Exception):
+    """Raised with the outcome of a run that has failed, so that Prefect shows its task as failed."""
 
     def __init__(self, outcome: Outcome) -> None:
         super().__init__(outcome)
         self.outcome = outcome
 
     def __str__(self) -> str:
-        return self.outcome.error or "It was asked to stop."
+        return self.outcome.error
 
 
 class WorkerLost(Exception):
@@ -68,7 +69,7 @@ class Executor(Protocol):
     """How often a request is tried before it fails, if its worker is lost each time."""
 
     def execute(self, request: RunRequest, on_progress: Callable[[float], None]) -> Outcome:
-        """Execute the request as a Prefect task, and wait for it. Raises RunUnfinished or WorkerLost."""
+        """Execute the request as a Prefect task, and wait for it. Raises RunFailed or WorkerLost."""
 
     def request_stop(self) -> None:
         """Ask every run to save a checkpoint and stop."""
@@ -77,9 +78,12 @@ class Executor(Protocol):
         """End the workers."""
 
 
-def require_finished(outcome: Outcome) -> Outcome:
-    if outcome.status not in ("finished", "pruned"):
-        raise RunUnfinished(outcome)
+def as_task_result(outcome: Outcome) -> Outcome:
+    """A run that was asked to stop, and has saved its checkpoint, has not failed."""
+    if outcome.status == "stopped":
+        return cast(Outcome, Completed(name="Stopped", data=outcome))  # Prefect gives the caller the state's data.
+    if outcome.status in ("failed", "refused"):
+        raise RunFailed(outcome)
     return outcome
 
 

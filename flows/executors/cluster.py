@@ -24,7 +24,7 @@ from prefect_ray import RayTaskRunner
 from prefect_ray.context import remote_options
 
 from flows import NO_TELEMETRY
-from flows.executors.base import Outcome, RunRequest, RunUnfinished, WorkerLost, require_finished
+from flows.executors.base import Outcome, RunFailed, RunRequest, WorkerLost, as_task_result
 from flows.executors.machine import cpus_for, fitting, gpus_for
 from flows.executors.shipping import copy_project
 from flows.experiment import Experiment
@@ -61,7 +61,7 @@ def _run(request: RunRequest, variables: dict[str, str]) -> Outcome:
         raise TrainingError(f"{socket.gethostname()} cannot see {shared}, so MLFLOW_TRACKING_URI must name a server")
     with stop_on_signals() as stop, tempfile.TemporaryDirectory(prefix="rlcore-") as scratch:
         os.environ.update({"RLCORE_HOME": shared or scratch, COPY_VARIABLE: str(Path(_PROJECT).absolute())})
-        return require_finished(work(request, stop))
+        return as_task_result(work(request, stop))
 
 
 class RayExecutor:
@@ -114,15 +114,17 @@ class RayExecutor:
         try:
             self._wait_for(future.wrapped_future)
             outcome: Outcome = future.result()
-        except RunUnfinished as unfinished:
-            self._final_states[future.task_run_id] = Failed(message=str(unfinished))
+        except RunFailed as failure:
+            self._final_states[future.task_run_id] = Failed(message=str(failure))
             raise
         except Exception as error:
             self._final_states[future.task_run_id] = Crashed(message=type(error).__name__)
             if isinstance(error, ray.exceptions.RayError):
                 raise WorkerLost(_cause(error)) from None
             raise
-        self._final_states[future.task_run_id] = Completed()
+        self._final_states[future.task_run_id] = Completed(
+            name="Stopped" if outcome.status == "stopped" else "Completed"
+        )
         return outcome
 
     def _wait_for(self, reference: Any) -> None:

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from contextvars import copy_context
 from dataclasses import replace
 
-from flows.executors.base import Executor, Outcome, RunRequest, RunUnfinished, WorkerLost, find_run, stored_outcome
+from flows.executors.base import Executor, Outcome, RunFailed, RunRequest, WorkerLost, find_run, stored_outcome
 from flows.executors.local import LocalExecutor
 from flows.executors.machine import Machine
 from flows.experiment import Experiment
@@ -66,11 +66,12 @@ class Dispatcher:
             if losses:
                 logger.warning("The run of %s goes on from its latest checkpoint, as %s.", request.label, reason)
             try:
-                return self._executor.execute(request, lambda done: self._progress.update({request.key: done}))
-            except RunUnfinished as unfinished:
-                if unfinished.outcome.status != "stopped":
-                    return unfinished.outcome
+                outcome = self._executor.execute(request, lambda done: self._progress.update({request.key: done}))
+                if outcome.status != "stopped":
+                    return outcome
                 losses, reason = losses + 1, "its worker was told to stop"
+            except RunFailed as failure:
+                return failure.outcome
             except WorkerLost as lost:
                 losses, reason = losses + 1, str(lost)
 

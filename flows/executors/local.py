@@ -14,7 +14,7 @@ from multiprocessing.process import BaseProcess
 from joblib.externals.loky.backend.utils import kill_process_tree
 
 from flows.executors import reservations, worker
-from flows.executors.base import Outcome, RunRequest, WorkerLost, require_finished
+from flows.executors.base import Outcome, RunRequest, WorkerLost, as_task_result
 from flows.executors.machine import BYTES_PER_RUN, Machine, cpus_for, gpus_for, worker_gpus
 from flows.experiment import Experiment
 from flows.tasks.base import step
@@ -47,6 +47,8 @@ class _Worker:
                 self.kill()
             return message
         self.kill()
+        if self._stop_pipe.poll(1):  # The signal that stops the flow has ended a worker that was still starting.
+            return Outcome("stopped")
         raise WorkerLost(f"its process ended with code {self._process.exitcode}")
 
     def kill(self) -> None:
@@ -56,7 +58,7 @@ class _Worker:
 
 @step("run", task_run_name="{request.label}")
 def _run(request: RunRequest, worker: _Worker, on_progress: Callable[[float], None]) -> Outcome:
-    return require_finished(worker.execute(request, on_progress))
+    return as_task_result(worker.execute(request, on_progress))
 
 
 class LocalExecutor:

@@ -17,6 +17,7 @@ from flows.services import record
 from flows.tasks.base import Scope
 from flows.tasks.checkpoint import prune_checkpoints
 from flows.tasks.environment import with_warm_start_pinned
+from flows.tasks.links import link_to_mlflow
 from flows.tasks.registration import find_champion, link_evidence
 from flows.tracking.evidence import stored_evidence
 from flows.tracking.registry import version_of
@@ -63,6 +64,8 @@ def train_seeds(experiment: Experiment, count: int, scope: Scope) -> GroupResult
     ended: dict[int, Outcome] = {}
     progress = partial(GroupProgress, total=count, unit="runs")
     with dispatching(experiment, scope) as dispatcher:
+        store = open_store()
+        link_to_mlflow("The runs in MLflow", store.runs_url(store.experiment_id(experiment.name), flow_run.id))
         line = f"Training {experiment.name} with {experiment.agent.type} on {count} seeds"
         announce(progress(0, line=line + (f"\n{why_chosen(experiment.agent.type, why)}" if why else "")))
         for key, seed in seeds.items():

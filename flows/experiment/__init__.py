@@ -14,6 +14,7 @@ from pydantic import Field, ValidationInfo, field_validator
 from flows.experiment.reading import read_file, read_text, write_text
 from flows.experiment.sections import (
     MonitorSettings,
+    NotifySettings,
     PromotionSettings,
     ResourceSettings,
     TrackingSettings,
@@ -29,6 +30,12 @@ from rlcore.secrets.redaction import remember
 from rlcore.secrets.store import resolved
 
 MAX_BASELINES = 10
+_SPLITS = "environment", "evaluation.validation", "evaluation.test"
+PATH_KEYS = (
+    *(f"{section}.{key}" for section in _SPLITS for key in ("path", "working_folder")),
+    *("training.demonstrations.folder", "training.recorder.folder", "dataset.path", "monitor.record"),
+)
+"""The settings that name a file or a folder. They are made absolute when an experiment is read."""
 _KWARGS = r"(environment|evaluation\.(validation|test))(\.wrappers\[\d+\])?\.kwargs"
 _KEYS_WITH_FLAGS = (
     "name agent.type training.steps training.seed evaluation.episodes tuning.trials tuning.seeds "
@@ -53,6 +60,7 @@ class Experiment(Settings):
     tracking: TrackingSettings = TrackingSettings()
     promotion: PromotionSettings = PromotionSettings()
     monitor: MonitorSettings = MonitorSettings()
+    notify: NotifySettings = NotifySettings()
     tuning: TuningSettings = TuningSettings()
     resources: ResourceSettings = ResourceSettings()
 
@@ -73,6 +81,12 @@ class Experiment(Settings):
     def needs_gate(self) -> bool:
         """Whether even the first champion must pass the gate."""
         return bool(self.baselines) or self.has_limits
+
+    @property
+    def watches_data(self) -> bool:
+        """Whether the monitor asks for a retraining when a data file has changed."""
+        wanted = self.monitor.data_changes
+        return not (self.has_environment or self.monitor.record) if wanted is None else wanted
 
     @field_validator("baselines", mode="before")
     @classmethod
@@ -121,9 +135,11 @@ def load_stored(file: str | Path) -> Experiment:
     return upgraded(load_experiment(str(file)))
 
 
-def from_sections(sections: Mapping[str, Any], overrides: Sequence[Mapping[str, Any]] = ()) -> Experiment:
-    """The experiment that a file with this content would give."""
-    experiment = _build(sections)
+def from_sections(
+    sections: Mapping[str, Any], overrides: Sequence[Mapping[str, Any]] = (), file: Path | None = None
+) -> Experiment:
+    """The experiment that a `file` with this content would give."""
+    experiment = _build(sections, (), file)
     return with_overrides(experiment, overrides) if overrides else experiment
 
 
@@ -223,9 +239,8 @@ def _is_file(target: str) -> bool:
 def _text_keys() -> frozenset[str]:
     """The dotted keys of the settings that take only text."""
     fields = keys(Experiment).items()
-    folders = {f"training.{key}.folder" for key in ("demonstrations", "recorder")}
-    folders |= {f"dataset.{key}" for key in ("path", "reward", "episode", "time", "terminated", "propensity")}
-    return frozenset(folders) | frozenset(
+    columns = {f"dataset.{key}" for key in ("reward", "episode", "time", "terminated", "propensity")}
+    return frozenset({*PATH_KEYS, *columns}) | frozenset(
         key for key, field in fields if set(alternatives(field.annotation)) <= {str, type(None)}
     )
 
@@ -250,8 +265,8 @@ def _without_empty_sections(source: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _with_variables(value: Any, key: str = "") -> Any:
-    """Replace each `${env:NAME}` by its value, except in `kwargs`, where it is read when an environment is built."""
-    if re.fullmatch(_KWARGS, key):
+    """Replace each `${env:NAME}` by its value, except in `kwargs` and `notify`, which read it when they need it."""
+    if key == "notify" or re.fullmatch(_KWARGS, key):
         return value
     if isinstance(value, Mapping):
         return {name: _with_variables(part, f"{key}.{name}".lstrip(".")) for name, part in value.items()}
@@ -302,6 +317,7 @@ def _build(
         environment=paths(experiment.environment, "environment", "path", "working_folder"),
         evaluation=parts("evaluation", ("validation", "test"), "path", "working_folder"),
         training=parts("training", ("demonstrations", "recorder"), "folder"),
+        monitor=paths(experiment.monitor, "monitor", "record"),
     )
     if experiment.dataset and not experiment.dataset.path.startswith(MINARI):  # A link may later lead to a newer log.
         base = Path.cwd() if any(_sets(override, "dataset.path") for override in overrides) else folder

@@ -140,8 +140,13 @@ def short_name(group: Group, first: Group | None) -> str:
     if len(group.name) <= _SHORT_NAME_LENGTH:
         return group.name
     own, usual = group.changes, (first or group).changes
-    differences = {key: own.get(key, "preset") for key in own | usual if own.get(key) != usual.get(key)}
+    differences = {key: own.get(key, default_label(key)) for key in own | usual if own.get(key) != usual.get(key)}
     return _name(own["agent.type"], differences)
+
+
+def default_label(key: str) -> str:
+    """What to show for a setting that a group has not changed. An environment's argument has no preset."""
+    return "unset" if ".kwargs" in key else "preset"
 
 
 def digest(data: Any) -> str:
@@ -176,7 +181,9 @@ def _changes(experiment: Experiment, settings: Experiment) -> dict[str, str]:
 def _differences(key: str, own: Any, usual: Any) -> Iterator[tuple[str, Any]]:
     if type(own) is type(usual) and isinstance(own, BaseModel | dict):
         for name, value in dict(own).items():
-            yield from _differences(f"{key}.{name}", value, dict(usual).get(name))
+            yield from _differences(
+                f"{key}.{name}", value, dict(usual).get(name, ...)
+            )  # null is not the same as unset.
     elif own != usual:
         yield key, brief(own)
 

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
+from pydantic import BeforeValidator, Field, JsonValue, field_serializer, field_validator, model_validator
 
 from rlcore.config.base import AnyCase, Count, Episodes, Number, Positive, Section, read_number
+from rlcore.secrets.redaction import remember
+from rlcore.secrets.store import with_references
 
 
 class TrackingSettings(Section):
@@ -40,6 +42,48 @@ class MonitorSettings(Section):
     """The chance of an alarm in one check of an unchanged environment."""
     min_effect: Annotated[Number, Field(ge=0)] | None = None
     """The least shift of the return that counts. By default 5% of the baseline, or of its deviation if that is more."""
+    record: Annotated[str, Field(min_length=1)] | None = None
+    """A folder of `rlcore serve --record`, whose inputs are [tested for drift](watching.md#drift)."""
+    drift_level: Annotated[Number, Field(gt=0, lt=1)] = 0.01
+    """The greatest chance of a drift alarm in one check of unchanged traffic."""
+    data_changes: bool | None = None
+    """Also ask when a data file has changed. By default only if there is neither an environment nor a `record`."""
+
+
+Event = Literal["promoted", "refused", "rolled_back", "shifted", "failed"]
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _as_event(value: Any) -> Any:
+    return re.sub(r"[\s-]+", "_", value.strip().lower()) if isinstance(value, str) else value
+
+
+class NotifySettings(Section):
+    """Who [hears](watching.md#notifications) of what happens to the name."""
+
+    urls: Annotated[
+        tuple[Annotated[str, Field(min_length=1)], ...], Field(max_length=20), BeforeValidator(_as_list)
+    ] = ()
+    """Apprise URLs, which are kept as secrets. `${env:NAME}` is read when a message is sent."""
+    events: Annotated[tuple[Annotated[Event, BeforeValidator(_as_event)], ...], BeforeValidator(_as_list)] = get_args(
+        Event
+    )
+    """The events that send a message."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _hidden_in_messages(cls, given: Any) -> Any:
+        """A plain URL or list is short for `urls`."""
+        given = {"urls": given} if isinstance(given, str | list) else given
+        remember([x for key, x in given.items() if key != "events"] if isinstance(given, Mapping) else [], True)
+        return given
+
+    @field_serializer("urls", when_used="json")
+    def _without_secrets(self, urls: tuple[str, ...]) -> Any:
+        return [with_references(url, "notify", is_all_secret=True) for url in urls]
 
 
 class ResourceSettings(Section):

@@ -1,5 +1,6 @@
 """The file `services/services.json`, through which commands find what `rlcore up` has started."""
 
+import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -7,9 +8,11 @@ from typing import Any
 from filelock import FileLock
 from pydantic import TypeAdapter
 
+from flows.services.leases import OWN_SERVER
 from flows.support.home import is_this_home
 from flows.support.processes import Process
 from rlcore.home import home, write_private
+from rlcore.secrets.redaction import redact_text
 
 POOL = "rlcore"
 """The Prefect work pool that the worker of `rlcore up` serves."""
@@ -74,7 +77,20 @@ def running() -> Services | None:
     return services if services and services.supervisor.is_alive() else None
 
 
+def has_worker() -> bool:
+    """Whether the services are up, or a team's server may have a worker. Call it outside `prefect_server`."""
+    return bool(running() or os.environ.get("PREFECT_API_URL"))
+
+
 def flow_run_url(flow_run_id: object) -> str | None:
     """A flow run's page in Prefect's UI, or None while the services are down."""
-    services = running()
-    return f"{services.prefect_url}/v2/runs/flow-run/{flow_run_id}" if services else None
+    return flow_run_link(flow_run_id) if running() else None
+
+
+def flow_run_link(flow_run_id: object) -> str:
+    """The same for a link that is kept or sent. While the services are down, it has the port that `up` will take."""
+    team = (
+        None if os.environ.get(OWN_SERVER) else os.environ.get("PREFECT_API_URL", "").rstrip("/").removesuffix("/api")
+    )
+    address = services.prefect_url if (services := running()) else team or "http://127.0.0.1:4200"
+    return f"{redact_text(address)}/v2/runs/flow-run/{flow_run_id}"

@@ -3,11 +3,13 @@
 import asyncio
 import hmac
 import os
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from importlib.metadata import version
 
 from joblib.externals.loky import BrokenProcessPool, get_reusable_executor
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -16,6 +18,7 @@ from starlette.routing import Route
 
 from flows.serving import protocol
 from flows.serving.models import LoadedModel
+from flows.serving.traffic import Traffic
 from rlcore.errors import CheckpointError
 
 _SMALL_BYTES = 32 * 1024
@@ -24,6 +27,7 @@ would block all other requests."""
 _LARGE_AT_A_TIME = 4
 """Further large requests wait before their body is read, which bounds memory use."""
 _UPLOAD_SECONDS, _DISCARD_SECONDS = 60, 5
+_BEGAN = "rlcore.began"
 _CODES = {401: "UNAUTHENTICATED", 404: "ENDPOINT_NOT_FOUND", 413: "REQUEST_LIMIT_EXCEEDED", 500: "INTERNAL_ERROR"}
 
 
@@ -31,9 +35,9 @@ def _response(model: LoadedModel, status: int, body: bytes | str, **headers: str
     return Response(body, status, {"X-Model-Version": model.version, **headers}, "application/json")
 
 
-async def _from_worker(model: LoadedModel, body: bytes) -> Response:
+async def _from_worker(model: LoadedModel, body: bytes) -> protocol.Answer:
     worker = get_reusable_executor(1, timeout=600, initializer=os.nice, initargs=(5,))
-    return _response(model, *await asyncio.wrap_future(worker.submit(protocol.respond_from, model.folder, body)))
+    return await asyncio.wrap_future(worker.submit(protocol.respond_from, model.folder, body))
 
 
 async def _discard_body(request: Request) -> None:
@@ -45,7 +49,7 @@ async def _discard_body(request: Request) -> None:
                     pass
 
 
-def create_app(current: Callable[[], LoadedModel], token: str | None, max_bytes: int) -> Starlette:
+def create_app(current: Callable[[], LoadedModel], traffic: Traffic, token: str | None, max_bytes: int) -> Starlette:
     """`current` returns the model to serve. If there is a `token`, all endpoints but the health checks require it."""
     large, mlflow_version = asyncio.Semaphore(_LARGE_AT_A_TIME), version("mlflow")
     too_large = f"The request is larger than the limit of {max_bytes / 2**20:g} MiB. Send fewer rows at a time."
@@ -57,6 +61,14 @@ def create_app(current: Callable[[], LoadedModel], token: str | None, max_bytes:
             raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
 
     async def invocations(request: Request) -> Response:
+        request.scope[_BEGAN] = began = time.perf_counter()
+        model, (status, body, answered) = await answer(request)
+        if answered:
+            traffic.add(model, answered)
+        traffic.count(model.version, status, time.perf_counter() - began)
+        return _response(model, status, body)
+
+    async def answer(request: Request) -> tuple[LoadedModel, protocol.Answer]:
         require_token(request)
         if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
             raise HTTPException(415, "The request needs the header `Content-Type: application/json`.")
@@ -73,16 +85,16 @@ def create_app(current: Callable[[], LoadedModel], token: str | None, max_bytes:
 
         if not await has_more_than(min(_SMALL_BYTES + current().row_bytes, max_bytes)):
             model = current()
-            return _response(model, *protocol.respond(model.policy, bytes(body)))
+            return model, protocol.respond(model.policy, bytes(body))
         async with large:
             if await asyncio.wait_for(has_more_than(max_bytes), _UPLOAD_SECONDS):
                 raise HTTPException(413, too_large)
             model = current()
             try:
-                return await _from_worker(model, bytes(body))
+                return model, await _from_worker(model, bytes(body))
             except CheckpointError:  # The system has deleted the model's temporary folder.
                 model.policy.save(model.folder)
-                return await _from_worker(model, bytes(body))
+                return model, await _from_worker(model, bytes(body))
 
     async def ping(request: Request) -> Response:
         return _response(current(), 200, "\n")
@@ -91,9 +103,15 @@ def create_app(current: Callable[[], LoadedModel], token: str | None, max_bytes:
         require_token(request)
         return _response(current(), 200, mlflow_version)
 
+    def metrics(request: Request) -> Response:
+        require_token(request)
+        return Response(traffic.metrics(), 200, {"X-Model-Version": current().version}, CONTENT_TYPE_PLAIN_0_0_4)
+
     def error_handler(status: int, message: str) -> Callable[[Request, Exception], Awaitable[Response]]:
         async def refuse(request: Request, error: Exception) -> Response:
             given = error if isinstance(error, HTTPException) else HTTPException(status, message)
+            if began := request.scope.get(_BEGAN):
+                traffic.count(current().version, given.status_code, time.perf_counter() - began)
             if given.status_code in (401, 413, 415):
                 await _discard_body(request)
             body = protocol.error_body(_CODES.get(given.status_code, "BAD_REQUEST"), given.detail)
@@ -107,6 +125,7 @@ def create_app(current: Callable[[], LoadedModel], token: str | None, max_bytes:
             Route("/ping", ping),
             Route("/health", ping),
             Route("/version", show_version),
+            Route("/metrics", metrics),
         ],
         exception_handlers={
             HTTPException: error_handler(400, ""),

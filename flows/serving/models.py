@@ -9,9 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
+from flows.analysis.drift import Ranges, ranges_of
 from flows.tracking.model import download_model
 from flows.tracking.registry import resolve_model
 from flows.tracking.store import Store
+from rlcore.datasets.served import Layout
 from rlcore.errors import InputError
 from rlcore.policy import Policy
 
@@ -27,24 +29,33 @@ class LoadedModel:
     version: str
     """The version number, or the URI of a model that is not registered."""
     policy: Policy
+    ranges: Ranges
+    layout: Layout
     row_bytes: int
     """Roughly the largest size of one observation as JSON."""
     folder: Path
     scratch: tempfile.TemporaryDirectory[str]
     """Holds `folder`, and deletes it when the last request that uses this version has ended."""
 
+    @property
+    def number(self) -> int | None:
+        return int(self.version) if self.version.isdigit() else None
+
 
 def load(uri: str) -> LoadedModel:
     """Raises InputError unless the model loads and acts."""
     scratch = tempfile.TemporaryDirectory(prefix="rlcore-serve-")
-    folder = download_model(uri, Path(scratch.name)).policy
-    policy = Policy.load(folder)
+    files = download_model(uri, Path(scratch.name))
+    policy = Policy.load(files.policy)
     results = [*policy.params.values(), *policy.predict(policy.example()).values()]
     if not all(np.isfinite(array).all() for array in results):
         raise InputError(f"the weights or the actions of {uri} are not finite")
     row_bytes = sum(x.size * (28 if x.dtype.kind == "f" else 8) for x in policy.example().values())
-    number = uri.rpartition("/")[2]
-    return LoadedModel(uri, number if number.isdigit() else uri, policy, row_bytes, folder, scratch)
+    name, _, number = uri.removeprefix("models:/").rpartition("/")
+    ranges, layout = ranges_of(policy, files.inputs()), Layout(name, policy.interface)
+    return LoadedModel(
+        uri, number if number.isdigit() else uri, policy, ranges, layout, row_bytes, files.policy, scratch
+    )
 
 
 def _now() -> str:

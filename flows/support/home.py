@@ -29,6 +29,16 @@ def home_folder(*parts: str) -> Path:
     return folder
 
 
+def write_report(file: Path, html: str) -> Path:
+    file = file.expanduser().absolute()
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(html, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"cannot write {file}: {error.strerror}") from None
+    return file
+
+
 def short_hash(*parts: str) -> str:
     """Stands for users' text in the name of a file."""
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:16]

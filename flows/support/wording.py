@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 
 
 def number(value: float) -> str:
@@ -21,6 +22,13 @@ def figures(metrics: Mapping[str, float], most: int = 6) -> str:
 def minute(time: str) -> str:
     """An ISO time in UTC, to the minute."""
     return f"{time[:16].replace('T', ' ')} UTC"
+
+
+def age(time: str) -> str:
+    """How long ago an ISO time was, in its largest unit."""
+    seconds = max(0.0, (datetime.now(UTC) - datetime.fromisoformat(time)).total_seconds())
+    unit, size = next(each for each in (("d", 86_400), ("h", 3600), ("min", 60), ("s", 0)) if seconds >= each[1])
+    return f"{int(seconds / (size or 1))} {unit}"
 
 
 def escaped(value: object) -> str:

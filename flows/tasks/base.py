@@ -15,7 +15,8 @@ from prefect.context import FlowRunContext, TaskRunContext
 from prefect.runtime import flow_run
 
 from flows.experiment import Experiment
-from flows.tracking.runs import TrackedRun
+from flows.services import record
+from flows.tracking.runs import FLOW_RUN_TAG, FLOW_RUN_URL_TAG, TrackedRun
 from flows.tracking.store import is_transient, retry_through_outage
 from rlcore.secrets.redaction import redact_error
 
@@ -25,8 +26,6 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 R = TypeVar("R")
 
-FLOW_RUN_TAG = "prefect.flow_run_id"
-"""On an MLflow run: the flow run that trained it last."""
 
 started_task_runs: defaultdict[UUID | None, set[UUID]] = defaultdict(set)
 """The task runs of this process by flow run, so that a command can wait until the server has them all."""
@@ -95,7 +94,8 @@ class Scope(ExitStack):
 
     def __init__(self, stop: Event, tags: Mapping[str, str] | None = None) -> None:
         super().__init__()
-        self.stop, self.tags = stop, {FLOW_RUN_TAG: str(flow_run.id), **(tags or {})}
+        own = {FLOW_RUN_TAG: str(flow_run.id), FLOW_RUN_URL_TAG: record.flow_run_link(flow_run.id)}
+        self.stop, self.tags = stop, own | dict(tags or {})
         if is_deployed():
             closed = Event()
             self.callback(closed.set)

@@ -8,13 +8,14 @@ from prefect.runtime import flow_run
 import rlcore
 from flows.experiment import Experiment
 from flows.scoring import load_baseline
-from flows.tasks.base import FLOW_RUN_TAG, Job, Scope, is_deployed, step
+from flows.tasks.base import Job, Scope, is_deployed, step
+from flows.tasks.links import link_to_mlflow
 from flows.tracking import provenance
-from flows.tracking.labels import label_run
+from flows.tracking.labels import label_run, link_to_prefect
 from flows.tracking.lineage import log_traces
 from flows.tracking.model import download_model
 from flows.tracking.registry import resolve_model
-from flows.tracking.runs import REQUEST_TAG, StoredRun, TrackedRun, create_run, find_run
+from flows.tracking.runs import FLOW_RUN_TAG, REQUEST_TAG, StoredRun, TrackedRun, create_run, find_run
 from flows.tracking.store import Store, open_store
 from rlcore.config import changed
 from rlcore.errors import InputError
@@ -132,5 +133,8 @@ def _start_job(experiment: Experiment, trainer: "rlcore.Trainer", run: TrackedRu
     tags = {"training.steps": str(trainer.budget), "device": trainer.device, "driver": trainer.driver}
     run.start(experiment, tags | scope.tags)
     label_run(run.store, run.id, experiment, trainer.sources.environments, trainer.sources.dataset)
+    link_to_prefect(run.store, run.id)
+    if REQUEST_TAG not in scope.tags:  # The flow run of many runs links to them all.
+        link_to_mlflow("The run in MLflow", run.store.run_url(run.experiment_id, run.id))
     log_traces(run.store, run.id, trainer.traces)
     return Job(experiment, trainer, run, scope)

@@ -8,6 +8,8 @@ from typing import Any
 
 from prefect.artifacts import create_markdown_artifact
 
+from flows import notifications
+from flows.analysis.drift import inputs_in_log, inputs_in_score
 from flows.analysis.evidence import Evidence, LogEvidence
 from flows.events import TrainingResult
 from flows.experiment import Experiment
@@ -17,7 +19,7 @@ from flows.tasks.base import Job, step
 from flows.tracking import decisions
 from flows.tracking.evidence import log_evidence
 from flows.tracking.model import log_model
-from flows.tracking.registry import LOG_SPLIT, Version, find_version, model_name, register, version_of
+from flows.tracking.registry import LOG_SPLIT, NO_PROMOTION_TAG, Version, find_version, model_name, register, version_of
 from flows.tracking.store import open_store
 from rlcore.envs.fingerprint import combined
 from rlcore.evaluation.result import Evaluation
@@ -36,7 +38,11 @@ def register_best(job: Job, score: Evaluation | None, evidence: Evidence | None,
         fingerprint = combined(
             [trainer.sources.fingerprint(), *([trainer.splits.scoring.fingerprint] if score else [])]
         )
-        model_id = log_model(run.store, run.id, trainer.steps, policy, trainer.save_best, job.experiment, fingerprint)
+        dataset = trainer.sources.dataset
+        inputs = inputs_in_score(score) if score else inputs_in_log(dataset) if dataset else None
+        model_id = log_model(
+            run.store, run.id, trainer.steps, policy, trainer.save_best, job.experiment, fingerprint, inputs
+        )
         tags: dict[str, object] = {"split": LOG_SPLIT}
         if score:
             tags = {"return_mean": score.mean, "return_std": score.std, "episodes": len(score.distinct_returns)}
@@ -49,6 +55,8 @@ def register_best(job: Job, score: Evaluation | None, evidence: Evidence | None,
             "agent": job.experiment.agent.type,
             "seed": job.experiment.training.seed,
         }
+        tags |= {key: value for key, value in run.store.run_tags(run.id).items() if key == NO_PROMOTION_TAG}
+        tags |= notifications.version_tags(job.experiment.notify)
         version = register(run.store, name, run.id, model_id, tags)
     if decisions.latest_on(run.store, version) is None:
         log_evidence(run.store, version, evidence, log)
@@ -61,7 +69,10 @@ def find_champion(experiment: Experiment, results: Sequence[TrainingResult]) -> 
     """The results with the champion and any verdict. A name that has never had a champion may get the best of them."""
     store = open_store()
     versions = {result.run_id: version_of(store, result.model_uri) for result in results}
-    best = sorted((each for each in results if math.isfinite(each.return_mean)), key=_merit, reverse=True) or results
+    best = (
+        sorted((each for each in results if math.isfinite(each.return_mean)), key=lambda each: each.merit, reverse=True)
+        or results
+    )
     champion = ensure_champion(store, experiment, [versions[each.run_id] for each in best])
     past = decisions.history(store, model_name(experiment.name))
     verdicts: dict[int | None, dict[str, Any]] = {
@@ -69,14 +80,6 @@ def find_champion(experiment: Experiment, results: Sequence[TrainingResult]) -> 
     }
     uri = champion.uri if champion else None
     return [replace(each, champion_uri=uri, **verdicts.get(versions[each.run_id].number, {})) for each in results]
-
-
-def _merit(result: TrainingResult) -> tuple[bool, float]:
-    """The test environment's return must not choose among seeds, or the chosen one's score would be partly luck."""
-    evidence, value = result.evidence, result.return_mean
-    if evidence and evidence.split == "test":
-        value = -math.inf if result.validation_return is None else result.validation_return
-    return evidence is None or evidence.limits_met, value
 
 
 def link_evidence(results: Sequence[TrainingResult]) -> None:

@@ -119,7 +119,7 @@ def score_and_register(job: Job, alone: bool) -> TrainingResult | None:
     try:
         log = estimate_best(job) if job.experiment.dataset else None
         if job.experiment.has_environment:
-            score = score_best(job)
+            score = score_best(job, record=True)
             evidence = play_baselines(job, score)
         trainer.close()
     except TrainingError:

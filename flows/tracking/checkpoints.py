@@ -12,10 +12,11 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 from flows.tracking.store import Store
 from rlcore.errors import CheckpointError
 
-_ARTIFACT = "checkpoint"
+ARTIFACT = "checkpoint"
 _MANIFEST = "checkpoint.json"
 STEPS_TAG = "checkpoint_steps"
 PRUNED_TAG = "checkpoint_pruned"
+"""The steps of the checkpoint that was deleted, or `true` if they are not known."""
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +24,7 @@ logger = logging.getLogger(__name__)
 def delete_stored(store: Store, run_id: str, keeping: Collection[str] = ()) -> None:
     """Delete the files of a run's checkpoint from the store."""
     artifacts = get_artifact_repository(store.client.get_run(run_id).info.artifact_uri, store.uri)
-    for old in artifacts.list_artifacts(_ARTIFACT):
+    for old in artifacts.list_artifacts(ARTIFACT):
         if Path(old.path).name not in keeping:
             with suppress(Exception):  # A shared store may forbid deleting, which only wastes space.
                 artifacts.delete_artifacts(old.path)
@@ -72,7 +73,7 @@ class Checkpoints:
         client = self._store.client
         names = sorted((file.name for file in self._staging.iterdir()), key=lambda name: name == _MANIFEST)
         for name in names:
-            client.log_artifact(self._run_id, str(self._staging / name), _ARTIFACT)
+            client.log_artifact(self._run_id, str(self._staging / name), ARTIFACT)
         shutil.rmtree(self._staging)
         delete_stored(self._store, self._run_id, keeping=names)
 
@@ -85,9 +86,9 @@ class Checkpoints:
         if home_is_newer and self.exists() and not local:
             return self.folder
         stored = None
-        if self._store.has_artifact(self._run_id, f"{_ARTIFACT}/{_MANIFEST}"):
+        if self._store.has_artifact(self._run_id, f"{ARTIFACT}/{_MANIFEST}"):
             self._clear_staging()
-            fetched = Path(self._store.client.download_artifacts(self._run_id, _ARTIFACT, str(self._staging)))
+            fetched = Path(self._store.client.download_artifacts(self._run_id, ARTIFACT, str(self._staging)))
             if not (stored := _damage(fetched)):
                 if local:
                     logger.warning("%s The run goes on from the copy in MLflow's store, which is sound.", local)

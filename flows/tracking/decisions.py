@@ -31,6 +31,13 @@ _BASELINE = "mlflow.rlcore.baseline"
 _FAILURE = "mlflow.rlcore.failure."
 _MOST_FAILURES = 100
 Verdict = Literal["first", "promoted", "forced", "refused", "rolled back", "not carried out"]
+_OUTCOMES = {
+    "first": "became the first champion",
+    "promoted": "became champion",
+    "forced": "became champion by force, although the gate refused it",
+    "refused": "was refused as champion",
+    "rolled back": "was champion, and has been rolled back",
+}
 
 
 @dataclass(frozen=True)
@@ -81,6 +88,11 @@ class Decision:
     @property
     def promoted(self) -> bool:
         return self.verdict in ("first", "promoted", "forced")
+
+    @property
+    def outcome(self) -> str:
+        """What follows "Version 3" in a sentence."""
+        return _OUTCOMES[self.verdict]
 
     @property
     def was_carried_out(self) -> bool:
@@ -206,8 +218,11 @@ def latest_on(store: Store, version: Version) -> Decision | None:
 
 def failures(store: Store, name: str) -> list[Failure]:
     """The latest retrainings that failed before their verdict, oldest first."""
-    texts = sorted((key, text) for key, text in _tags(store, name).items() if key.startswith(_FAILURE))
-    return [Failure(**json.loads(text)) for _, text in texts]
+    return failures_in(_tags(store, name))
+
+
+def failures_in(tags: Mapping[str, str]) -> list[Failure]:
+    return [Failure(**json.loads(tags[key])) for key in sorted(tags) if key.startswith(_FAILURE)]
 
 
 def write_failure(store: Store, name: str, failure: Failure) -> None:

@@ -11,21 +11,13 @@ from pydantic import TypeAdapter
 
 from flows.analysis.evidence import Evidence, LogEvidence
 from flows.analysis.pages import render_page
-from flows.tracking import links
+from flows.support.wording import escaped
 from flows.tracking.decisions import Decision
 from flows.tracking.registry import Version
 from flows.tracking.store import Store
 
 T = TypeVar("T")
 logger = logging.getLogger(__name__)
-
-_HEADLINES = {
-    "first": "This version became the first champion.",
-    "promoted": "This version became champion.",
-    "forced": "This version became champion by force, although the gate refused it.",
-    "refused": "This version was refused as champion.",
-    "rolled back": "This version was champion, and has been rolled back.",
-}
 
 
 def page_path(version: Version, suffix: str = "html") -> str:
@@ -36,9 +28,26 @@ def _run_of(store: Store, version: Version) -> str:
     return str(store.client.get_model_version(version.name, str(version.number)).run_id)
 
 
-def page_url(store: Store, version: Version) -> str:
+def run_url_of(store: Store, version: Version, artifact: str = "") -> str:
     run_id = _run_of(store, version)
-    return store.run_url(store.client.get_run(run_id).info.experiment_id, run_id, page_path(version))
+    return store.run_url(store.client.get_run(run_id).info.experiment_id, run_id, artifact)
+
+
+def page_url(store: Store, version: Version) -> str:
+    return run_url_of(store, version, page_path(version))
+
+
+def _describe(store: Store, version: Version, verdict: str = "") -> None:
+    """Put the verdict and the link to the page into the description. MLflow cuts a tag off, but shows this in full.
+
+    What the user has written there stays.
+    """
+    stored, link = store.client.get_model_version(version.name, str(version.number)), page_url(store, version)
+    own = f"{verdict} [Page of evidence]({link[link.index('#/') :]})".strip()
+    others = [line for line in (stored.description or "").splitlines() if "[Page of evidence](" not in line]
+    store.client.update_model_version(
+        version.name, str(version.number), "\n\n".join([own, "\n".join(others).strip()]).strip()
+    )
 
 
 def log_evidence(store: Store, version: Version, evidence: Evidence | None, log: LogEvidence | None = None) -> None:
@@ -50,8 +59,7 @@ def log_evidence(store: Store, version: Version, evidence: Evidence | None, log:
     headline = "This version has not been through the gate."
     why = f"To put it through: {version.promote_command}"
     _log_page(store, version, evidence, log, headline=headline, why=why, promoted=None, changes=None)
-    link = links.run_url("", client.get_run(run_id).info.experiment_id, run_id, page_path(version))
-    client.update_model_version(version.name, str(version.number), f"[Page of evidence]({link.removeprefix('/')})")
+    _describe(store, version)
 
 
 def stored_evidence(store: Store, version: Version, suffix: str = "json") -> Evidence | None:
@@ -73,13 +81,15 @@ def _stored(store: Store, version: Version, suffix: str, kind: type[T]) -> T | N
 
 def show_verdict(store: Store, version: Version, decision: Decision, evidence: Evidence | None = None) -> None:
     """Rewrite the page with a verdict, and with the gate's `evidence` if given. The decision holds without it."""
+    headline = f"This version {decision.outcome}."
     try:
+        _describe(store, version, f"**{headline}** {escaped(decision.why)}")
         store.require_writable(store.client.get_run(run_id := _run_of(store, version)))
         if evidence:
             store.client.log_text(run_id, json.dumps(asdict(evidence)), page_path(version, "gate.json"))
         evidence = evidence or stored_evidence(store, version, "gate.json") or stored_evidence(store, version)
         if (log := stored_log_evidence(store, version)) or evidence:
-            verdict = {"headline": _HEADLINES[decision.verdict], "why": decision.why, "promoted": decision.promoted}
+            verdict = {"headline": headline, "why": decision.why, "promoted": decision.promoted}
             _log_page(store, version, evidence, log, **verdict, changes=decision.changes)
     except Exception as error:
         logger.warning("The page of evidence of %s does not show this verdict: %s", version.uri, error)

@@ -1,8 +1,8 @@
 """What makes a run readable in MLflow: its group, its name, its note, and the columns of the run table."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import asdict, replace
 
 from mlflow.entities import Run, RunTag
@@ -10,27 +10,25 @@ from mlflow.entities import Run, RunTag
 from flows.experiment import Experiment
 from flows.experiment.groups import Group, group_of, saw_the_same_files, short_name
 from flows.support.wording import escaped
-from flows.tracking import fingerprints, lineage
-from flows.tracking.links import VIEW_KEY
+from flows.tracking import fingerprints, lineage, views
 from flows.tracking.metrics import SCORE_METRIC, valid_key
 from flows.tracking.registry import LOG_SPLIT
+from flows.tracking.runs import FLOW_RUN_URL_TAG
 from flows.tracking.store import Store, store_lock
+from flows.tracking.views import GROUP_TAG, LABEL_TAG
 from rlcore.config.run import Split
 from rlcore.datasets import Dataset
 from rlcore.envs import Inspection
 from rlcore.envs.fingerprint import combined
 
-GROUP_TAG = "group"
-_VIEW_TAG = f"mlflow.sharedViewState.{VIEW_KEY}"
-_SCORE = "metrics.`score/return`"
-_ALWAYS = (_SCORE, "metrics.`score/train_seconds`", "params.`training.seed`")
-_MOST_COLUMNS, _MOST_METRICS = 20, 8
+_MOST_METRICS = 8
 _NOT_SHOWN = ("training.seed", "environment.path", "evaluation.every")
 GROUP_DETAILS_TAG = "mlflow.rlcore.group"
 """A `Group` as JSON. The UI hides tags that begin with `mlflow.`."""
 TRIAL_TAG = "trial"
 _DIGEST_TAG = "mlflow.rlcore.group_digest"
 _NOTE_TAG = "mlflow.note.content"
+_LINK = "The flow run in Prefect"
 _MOST_CHANGES = 25
 _SCORE_NOTE = "`score/return` is the best policy's mean on the environment in the tag `split`."
 _ESTIMATE_NOTE = "`estimate/return` is estimated from held-out episodes of the log, and missing if it is not reliable."
@@ -69,6 +67,8 @@ def label_run(
         return found[0] if found else None
 
     with store_lock():
+        if not views.is_labelled(store, run.info.experiment_id):
+            views.relabel(store, run.info.experiment_id, client.search_runs([run.info.experiment_id]))
         sibling = oldest(f"{others} and params.`agent.type` LIKE '{_pattern(experiment.agent.type)}'")
         first = Group(**json.loads(sibling.data.tags[GROUP_DETAILS_TAG])) if sibling else None
         name = tags.get(TRIAL_TAG) or short_name(replace(group, changes=changes), first)
@@ -81,6 +81,8 @@ def label_run(
             name = f"{name} #{key[:4]}"
         details = json.dumps(asdict(group) | {"name": name, "changes": changes}, ensure_ascii=False)
         new = {GROUP_TAG: name, GROUP_DETAILS_TAG: details, _DIGEST_TAG: key}
+        label = views.label_of(namesake) if namesake and namesake.data.tags.get(GROUP_TAG) == name else None
+        new[LABEL_TAG] = label or views.new_label(store, run.info.experiment_id, name)
         new["split"] = experiment.scoring_split if experiment.has_environment else LOG_SPLIT
         if GROUP_TAG not in tags or run.info.run_name == f"{tags[GROUP_TAG]} seed {seed}":
             new["mlflow.runName"] = f"{name} seed {seed}"
@@ -94,7 +96,14 @@ def label_run(
             )
         client.log_batch(run_id, tags=[RunTag(*tag) for tag in new.items()])
         columns = [column for other in (oldest(others), sibling) if other for column in _differing(run, other)]
-        _add_columns(store, run.info.experiment_id, [*(_ESTIMATE if dataset else ()), *columns])
+        views.extend(store, run.info.experiment_id, [*(_ESTIMATE if dataset else ()), *columns], [name])
+
+
+def link_to_prefect(store: Store, run_id: str) -> None:
+    """Begin the run's note with a link to the flow run that works on it."""
+    tags = store.run_tags(run_id)
+    note = re.sub(rf"^\[{_LINK}\]\(\S*\)\s*", "", tags.get(_NOTE_TAG, ""))
+    store.client.set_tag(run_id, _NOTE_TAG, f"[{_LINK}]({tags[FLOW_RUN_URL_TAG]})\n\n{note}".strip())
 
 
 def _pattern(value: str) -> str:
@@ -120,21 +129,4 @@ def show_metrics(store: Store, experiment_id: str, experiment: Experiment, names
     keys = ["score/limits_met"] * experiment.has_limits + [valid_key(SCORE_METRIC + name) for name in names]
     if keys:
         with store_lock():
-            _add_columns(store, experiment_id, [f"metrics.`{key}`" for key in keys[:_MOST_METRICS]])
-
-
-def _add_columns(store: Store, experiment_id: str, columns: list[str]) -> None:
-    """Extend the experiment's saved view, whose format is internal to MLflow."""
-    before, known = store.client.get_experiment(experiment_id).tags.get(_VIEW_TAG, "{}"), []
-    with suppress(ValueError, KeyError, TypeError):
-        known = list(json.loads(before)["selectedColumns"])
-    selected = sorted(dict.fromkeys([*_ALWAYS, *known, *columns]), key=lambda column: not column.startswith("metrics."))
-    state = {
-        "selectedColumns": selected[:_MOST_COLUMNS],
-        "searchFilter": f"tags.{GROUP_TAG} != ''",
-        "orderByKey": _SCORE,
-        "orderByAsc": False,
-        "groupBy": {"aggregateFunction": "average", "groupByKeys": [{"mode": "tag", "groupByData": GROUP_TAG}]},
-    }
-    if (text := json.dumps(state)) != before:
-        store.client.set_experiment_tag(experiment_id, _VIEW_TAG, text)
+            views.extend(store, experiment_id, [f"metrics.`{key}`" for key in keys[:_MOST_METRICS]])

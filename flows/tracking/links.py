@@ -1,5 +1,7 @@
 """Addresses in MLflow's UI. Without `workflowType`, a new browser lands on the pages for language models."""
 
+from urllib.parse import quote
+
 VIEW_KEY = "rlcore"
 _TRAINING = "workflowType=machine_learning"
 
@@ -11,6 +13,12 @@ def experiments_url(server: str) -> str:
 def view_url(server: str, experiment_id: str) -> str:
     """The table of an experiment's runs, as `flows.tracking.labels` has arranged it."""
     return f"{server}/#/experiments/{experiment_id}/runs?viewStateShareKey={VIEW_KEY}&{_TRAINING}"
+
+
+def runs_url(server: str, experiment_id: str, flow_run_id: object) -> str:
+    """The table of the runs of one flow run."""
+    wanted = quote(f"tags.`prefect.flow_run_id` = '{flow_run_id}'")
+    return f"{server}/#/experiments/{experiment_id}/runs?searchFilter={wanted}&{_TRAINING}"
 
 
 def run_url(server: str, experiment_id: str, run_id: str, artifact: str = "") -> str:

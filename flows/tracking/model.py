@@ -1,9 +1,10 @@
 """The MLflow model: a policy, the NumPy code that runs it, and what it takes to train on from it."""
 
 import hashlib
+import json
 import tempfile
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from mlflow.models import Model, ModelSignature
 from mlflow.types import Schema, TensorSpec
 
 import rlcore.policy
+from flows.analysis.drift import InputStatistics
 from flows.experiment import Experiment, dump_experiment, load_stored
 from flows.tracking import fingerprints
 from flows.tracking.registry import Version
@@ -23,7 +25,8 @@ from rlcore.envs.fingerprint import Fingerprint
 from rlcore.errors import InputError, TrainingError
 from rlcore.policy import Policy
 
-_DATA = "rlcore"
+LOGGED_NAME = "policy"
+_DATA, _INPUTS = "rlcore", "inputs.json"
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,11 @@ class ModelFiles:
     def fingerprint(self) -> Fingerprint | None:
         """The fingerprint of the environments on which the model was trained, chosen and scored."""
         return fingerprints.read(self.root / fingerprints.FILE)
+
+    def inputs(self) -> InputStatistics | None:
+        """The observations in the episodes of the score, or in the log. None if the model was stored without them."""
+        file = self.root / _INPUTS
+        return InputStatistics(**json.loads(file.read_bytes())) if file.is_file() else None
 
     def experiment(self) -> Experiment:
         return load_stored(self.root / EXPERIMENT_FILE)
@@ -67,12 +75,13 @@ class LoadedModel:
     policy: Policy
     experiment: Experiment
     fingerprint: Fingerprint | None
+    inputs: InputStatistics | None
 
 
 def fetch(version: Version) -> LoadedModel:
     with tempfile.TemporaryDirectory() as folder:
         files = download_model(version.uri, Path(folder))
-        return LoadedModel(version, Policy.load(files.policy), files.experiment(), files.fingerprint())
+        return LoadedModel(version, Policy.load(files.policy), files.experiment(), files.fingerprint(), files.inputs())
 
 
 def fetch_policy(uri: str) -> Policy:
@@ -88,10 +97,11 @@ def log_model(
     save_learner: Callable[[Path], None],
     experiment: Experiment,
     fingerprint: Fingerprint | None,
+    inputs: InputStatistics | None,
 ) -> str:
     """Log the policy as an output of the run, once it has loaded and acted. Returns the model's id."""
     client, run = store.client, store.client.get_run(run_id)
-    logged = client.create_logged_model(run.info.experiment_id, "policy", run_id, params=run.data.params)
+    logged = client.create_logged_model(run.info.experiment_id, LOGGED_NAME, run_id, params=run.data.params)
     try:
         with tempfile.TemporaryDirectory() as scratch:
             files = ModelFiles(Path(scratch) / _DATA)
@@ -100,6 +110,8 @@ def log_model(
             (files.root / EXPERIMENT_FILE).write_text(dump_experiment(experiment), encoding="utf-8")
             if fingerprint:
                 (files.root / fingerprints.FILE).write_text(fingerprints.text_of(fingerprint), encoding="utf-8")
+            if inputs:
+                (files.root / _INPUTS).write_text(json.dumps(asdict(inputs)))
             identity = Model(logged.artifact_location, run_id, model_uuid=logged.model_id, model_id=logged.model_id)
             folder = _package(policy, files, identity, Path(scratch))
             client.log_model_artifacts(logged.model_id, str(folder))

@@ -5,16 +5,19 @@ import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from mlflow.entities.model_registry import ModelVersion
 
 from flows.analysis.statistics import Sample
-from flows.tracking.store import Store, if_exists, store_lock, unless_exists
+from flows.tracking.store import Store, all_pages, if_exists, store_lock, unless_exists
 from rlcore.errors import InputError
 
 CHAMPION = "champion"
 LOG_SPLIT = "log"
 """The `split` of a run or a version that has no score, but only an estimate from a log."""
+NO_PROMOTION_TAG = "mlflow.rlcore.no_promotion"
+"""On a run that was started with `promote=False`, and on its versions. They become champion only on request."""
 
 
 @dataclass(frozen=True)
@@ -93,10 +96,15 @@ def champion_of(store: Store, name: str) -> Version | None:
     return Version(name, int(number)) if number else None
 
 
+def parse_version(uri: str) -> Version | None:
+    match = re.fullmatch(r"models:/(.+)/(\d+)", uri)
+    return Version(match[1], int(match[2])) if match else None
+
+
 def version_of(store: Store, model: str) -> Version:
     """The registered version that `NAME`, `NAME@alias`, `NAME/3` or such a URI stands for."""
-    if match := re.fullmatch(r"models:/(.+)/(\d+)", resolve_model(store, model)):
-        return Version(match[1], int(match[2]))
+    if version := parse_version(resolve_model(store, model)):
+        return version
     raise InputError(f"{model} is not registered; name a version, as in NAME/3")
 
 
@@ -119,7 +127,7 @@ def _unknown(store: Store, name: str) -> InputError:
 
 
 def versions(store: Store, name: str) -> list[ModelVersion]:
-    return list(store.client.search_model_versions(f"name = '{name}'"))
+    return all_pages(partial(store.client.search_model_versions, f"name = '{name}'"))
 
 
 def version_numbers(store: Store, name: str) -> list[int]:

@@ -3,17 +3,20 @@
 import json
 import math
 from collections.abc import Iterator
+from functools import partial
 
 from mlflow.entities import Run
 
 from flows.analysis.ranking import Result, State
 from flows.experiment.groups import Group
-from flows.tracking.labels import GROUP_DETAILS_TAG, GROUP_TAG
+from flows.tracking.checkpoints import PRUNED_TAG, STEPS_TAG
+from flows.tracking.labels import GROUP_DETAILS_TAG
 from flows.tracking.metrics import SCORE_BASELINE, SCORE_METRIC, valid_key
 from flows.tracking.provenance import is_own, owner_tags
 from flows.tracking.registry import LOG_SPLIT, model_name
 from flows.tracking.runs import CURVE_TAG, EARLY_STOP_TAG, KIND_TAG
-from flows.tracking.store import Store, store_lock
+from flows.tracking.store import Store, all_pages, store_lock
+from flows.tracking.views import GROUP_TAG, relabel
 from rlcore.errors import InputError
 
 REPORT = "comparison.html"
@@ -37,13 +40,21 @@ def find_experiment(store: Store, name: str) -> tuple[str, str]:
 
 
 def results(store: Store, experiment_id: str) -> Iterator[Result]:
-    """The latest first. Runs that were deleted, and those that rlcore did not train, are left out."""
-    token = None
-    while True:
-        page = store.client.search_runs([experiment_id], max_results=_PAGE, page_token=token)
-        yield from (_result(run) for run in page if GROUP_DETAILS_TAG in run.data.tags)
-        if not (token := page.token):
-            return
+    """The latest first. Runs that were deleted, and those that rlcore did not train, are left out.
+
+    It also brings the groups of the saved view up to date, which a comparison links to.
+    """
+    runs = all_pages(partial(store.client.search_runs, [experiment_id], max_results=_PAGE))
+    with store_lock():
+        relabel(store, experiment_id, runs[:_PAGE])
+    return (_result(run) for run in runs if GROUP_DETAILS_TAG in run.data.tags)
+
+
+def steps_taken(run: Run) -> int:
+    """A run that has not finished counts up to its latest checkpoint."""
+    tags = run.data.tags
+    keys = (EARLY_STOP_TAG, "training.steps") if run.info.status == "FINISHED" else (STEPS_TAG, PRUNED_TAG)
+    return next((int(tags[key]) for key in keys if tags.get(key, "").isdigit()), 0)
 
 
 def _result(run: Run) -> Result:
@@ -65,7 +76,7 @@ def _result(run: Run) -> Result:
         int(params["training.seed"]),
         state,
         score,
-        int(tags.get(EARLY_STOP_TAG) or tags.get("training.steps", "0")),
+        steps_taken(run),
         metrics.get("score/train_seconds"),
         tags.get(CURVE_TAG, "[]"),
         params,

@@ -25,6 +25,9 @@ from rlcore.errors import InputError, TrainingError
 from rlcore.secrets.redaction import redact_text
 
 EXPERIMENT_FILE = "experiment.yaml"
+FLOW_RUN_TAG = "prefect.flow_run_id"
+"""The flow run that trained the run last."""
+FLOW_RUN_URL_TAG = "prefect.flow_run_url"
 KIND_TAG = "rlcore.kind"
 """Marks the runs that train nothing, as a `search` or a `comparison`."""
 REQUEST_TAG = "rlcore.order"
@@ -155,6 +158,10 @@ class TrackedRun:
     def log_text(self, name: str, text: str) -> None:
         """Store an artifact before returning, waiting through an outage if need be."""
         retry_through_outage(partial(self.store.client.log_text, self.id, text, name))
+
+    def log_pages(self, pages: Mapping[str, str]) -> None:
+        for path, text in pages.items():
+            self._uploader.add_job(path, partial(self.store.client.log_text, self.id, text, path))
 
     def add_job(self, what: str, job: Callable[[], object]) -> None:
         """Write to the store in the background. `what` names the job in a warning if the store refuses it."""

@@ -13,6 +13,7 @@ import mlflow
 from filelock import FileLock
 from mlflow import MlflowClient, MlflowException
 from mlflow.entities import Run
+from mlflow.store.entities import PagedList
 from requests import HTTPError, RequestException
 
 from flows.services import record
@@ -91,6 +92,9 @@ class Store:
 
     def view_url(self, experiment_id: str) -> str:
         return links.view_url(self._ui(), experiment_id)
+
+    def runs_url(self, experiment_id: str, flow_run_id: object) -> str:
+        return links.runs_url(self._ui(), experiment_id, flow_run_id)
 
     def _ui(self) -> str:
         """The UI's address. If no server is running, it is the address that `ui_command` will serve."""
@@ -183,6 +187,14 @@ def retry_through_outage(call: Callable[[], T], give_up: Callable[[], bool] = la
             if not is_transient(error) or give_up() or time.monotonic() > deadline:
                 raise
             time.sleep(2)
+
+
+def all_pages(search: Callable[..., PagedList[T]]) -> list[T]:
+    """All results of one of the client's searches."""
+    found = list(page := search())
+    while page.token:
+        found += (page := search(page_token=page.token))
+    return found
 
 
 def unless_exists(create: Callable[[], object]) -> None:

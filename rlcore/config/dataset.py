@@ -27,10 +27,10 @@ Choices = Annotated[Count, Field(ge=2, le=65_536)]
 
 
 class DatasetSettings(Section):
-    """A [log](logs.md) to learn from. Traces and Minari data sets have no columns to name."""
+    """A [log](logs.md) to learn from. Traces, Minari data sets and what `serve` records have no columns to name."""
 
     path: Column
-    """A CSV or Parquet file, a glob or a folder of them, a folder of traces, or `minari:ID`."""
+    """A CSV or Parquet file, a glob or a folder of them, a folder of traces or of `serve --record`, or `minari:ID`."""
     observations: Columns = ()
     """The columns that the controller saw before it acted. The policy takes them as one vector, in this order."""
     actions: Columns = ()

@@ -24,8 +24,13 @@ def load_dataset(settings: DatasetSettings, interface: Interface | None = None) 
     if all(file.suffix == ".npz" for file in files):
         return recordings.from_trace_files(files, settings, interface)
 
+    from rlcore.datasets import served
     from rlcore.datasets.logs import from_tables
 
+    if layouts := {file: layout for file in files if (layout := served.layout_of(file))}:
+        if other := next((file for file in files if file not in layouts), None):
+            raise InputError(f"{other} is damaged or was not recorded by `serve`, unlike the files beside it.")
+        return served.from_files(layouts, settings, interface)
     return from_tables(files, settings, interface)
 
 

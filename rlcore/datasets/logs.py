@@ -18,7 +18,7 @@ from rlcore.envs.inspection import units_for
 from rlcore.errors import InputError
 from rlcore.policy import Interface, Spec
 from rlcore.policy.interface import Leaf
-from rlcore.policy.specs import elementwise, spread
+from rlcore.policy.specs import Elementwise, elementwise, spread
 
 _BYTES_FOR_A_ROW = 60
 """While the rows are sorted, beside four bytes for each cell."""
@@ -55,7 +55,11 @@ class _Reader:
 def from_tables(files: Sequence[Path], settings: DatasetSettings, environment: Interface | None) -> Dataset:
     if lacking := [key for key in ("observations", "actions", "reward") if not getattr(settings, key)]:
         raise InputError(f"dataset.{lacking[0]} is missing. It names columns of {files[0]}.")
-    log = Log([open_table(file, settings.columns) for file in files], settings)
+    return from_log(Log([open_table(file, settings.columns) for file in files], settings), files, environment)
+
+
+def from_log(log: Log, files: Sequence[Path], environment: Interface | None) -> Dataset:
+    settings = log.settings
     if not 0 < (count := sum(log.sizes)) < 2**31:
         raise InputError(f"{settings.path} has {count:,} rows." + f" {MEMORY_ADVICE}" * bool(count))
     require_room(f"A log of {count:,} rows", count * (4 * len(settings.columns) + _BYTES_FOR_A_ROW), MEMORY_ADVICE)
@@ -118,7 +122,8 @@ def _elements(spec: Spec, leaf: Leaf) -> Iterator[tuple[int, int, int]]:
 
 def _states(read: _Reader, interface: Interface) -> tuple[Interface, dict[str, np.ndarray]]:
     """A column that varies too little for its size is shifted and scaled, before float32 would lose it."""
-    columns, states, units = iter(read.log.settings.observations), {}, dict(interface.units)
+    columns, states = iter(read.log.settings.observations), {}
+    units: dict[str, tuple[Elementwise, Elementwise]] = {}
     for name, spec in interface.states.items():
         table = np.empty((len(read.rows), spec.size), spec.dtype)
         offset, scale = np.zeros(spec.size), np.ones(spec.size)

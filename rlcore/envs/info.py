@@ -48,7 +48,7 @@ def _numbers(info: Mapping[Any, Any], prefix: str = "", depth: int = 3) -> dict[
     return found
 
 
-def _look_up(info: Any, name: str) -> float | None:
+def look_up(info: Any, name: str) -> float | None:
     if name in info:
         return _as_number(info[name])
     return _numbers(info).get(name) if "/" in name or not name.isidentifier() else None
@@ -62,7 +62,7 @@ class EpisodeMetrics:
 
     def __init__(self, reductions: Mapping[str, str], reset_info: Mapping[Any, Any]) -> None:
         self._reductions, self._latest = reductions, dict(reset_info)
-        first = {name: _look_up(reset_info, name) for name, kind in reductions.items() if kind == "last"}
+        first = {name: look_up(reset_info, name) for name, kind in reductions.items() if kind == "last"}
         self._reduced = {name: (value, 1) for name, value in first.items() if value is not None}
         self._counted: list[float] = []
 
@@ -71,7 +71,7 @@ class EpisodeMetrics:
         latest = self._latest
         latest.update(info if len(latest) < _MAX_REMEMBERED else {k: v for k, v in info.items() if k in latest})
         for name, kind in self._reductions.items():
-            if (value := _look_up(info, name)) is not None:
+            if (value := look_up(info, name)) is not None:
                 old, count = self._reduced.get(name, (value, 0))
                 self._reduced[name] = _REDUCERS[kind](old, value) if count else value, count + 1
 

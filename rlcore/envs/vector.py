@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from rlcore.envs.info import EpisodeMetrics
+from rlcore.envs.info import EpisodeMetrics, look_up
 from rlcore.envs.loading import EnvFactory, folder_hint
 from rlcore.envs.sandbox import working_in
 from rlcore.envs.sandboxed import SandboxedEnv
@@ -67,6 +67,9 @@ class VectorEnv(Protocol):
 
     def episode_metrics(self, slots: Sequence[int]) -> list[dict[str, float]]:
         """For each slot, the numbers in `info`, reduced over the steps since its last reset."""
+
+    def step_metrics(self, slots: Sequence[int], names: Sequence[str]) -> np.ndarray:
+        """A row for each slot, with these numbers of its latest `info`. One that is missing is NaN."""
 
     def latest_observations(self, slots: Sequence[int], with_info: bool) -> list[tuple[Any, Any]]:
         """For each slot, a copy of the latest observation as the environment gave it, and its `info` or None."""
@@ -232,6 +235,10 @@ class SyncVectorEnv:
     def episode_metrics(self, slots: Sequence[int]) -> list[dict[str, float]]:
         return [self._metrics[slot].values() for slot in slots]
 
+    def step_metrics(self, slots: Sequence[int], names: Sequence[str]) -> np.ndarray:
+        infos = (self._latest.get(slot, (None, None))[1] for slot in slots)
+        return np.array([[look_up(x, name) if isinstance(x, dict) else None for name in names] for x in infos], float)
+
     def latest_observations(self, slots: Sequence[int], with_info: bool) -> list[tuple[Any, Any]]:
         return [(deepcopy(self._latest[slot][0]), self._latest[slot][1] if with_info else None) for slot in slots]
 
@@ -286,6 +293,9 @@ class VectorEnvWrapper:
 
     def episode_metrics(self, slots: Sequence[int]) -> list[dict[str, float]]:
         return self.envs.episode_metrics(slots)
+
+    def step_metrics(self, slots: Sequence[int], names: Sequence[str]) -> np.ndarray:
+        return self.envs.step_metrics(slots, names)
 
     def latest_observations(self, slots: Sequence[int], with_info: bool) -> list[tuple[Any, Any]]:
         return self.envs.latest_observations(slots, with_info)

@@ -232,6 +232,9 @@ class SubprocessVectorEnv:
     def episode_metrics(self, slots: Sequence[int]) -> list[dict[str, float]]:
         return self._call("episode_metrics", slots)
 
+    def step_metrics(self, slots: Sequence[int], names: Sequence[str]) -> np.ndarray:
+        return self._call("step_metrics", slots, lambda _: names)
+
     def latest_observations(self, slots: Sequence[int], with_info: bool) -> list[tuple[Any, Any]]:
         return self._call("latest_observations", slots, lambda _: with_info)
 

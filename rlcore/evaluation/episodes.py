@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -19,6 +19,7 @@ from rlcore.envs.vector import Observations, SequentialEpisodes, VectorEnv, row_
 from rlcore.errors import InputError, TrainingError
 from rlcore.evaluation.players import Player, controller_player, policy_player
 from rlcore.evaluation.result import Evaluation
+from rlcore.evaluation.trajectories import TrajectoryRecorder
 from rlcore.policy import Interface, Policy
 from rlcore.policy.faults import EMPTY_MASK_HINT, first_fault
 from rlcore.seeds import Stream
@@ -102,9 +103,17 @@ class Evaluator:
         """The number of environment steps played so far."""
 
     def play(
-        self, policy: Policy | str | Callable[..., Any], stream: Stream, episodes: int, max_steps: int | None = None
+        self,
+        policy: Policy | str | Callable[..., Any],
+        stream: Stream,
+        episodes: int,
+        max_steps: int | None = None,
+        record: Collection[int] = (),
     ) -> Evaluation:
-        """Evaluate a policy or a controller. Episodes that are cut off cause a warning, unless `max_steps` is set."""
+        """Evaluate a policy or a controller, and keep the steps of the episodes whose numbers are in `record`.
+
+        Episodes that are cut off cause a warning, unless `max_steps` is set.
+        """
         if isinstance(policy, Policy):
             interface = fitting_interface(policy, self._inspection.interface, self._factory.settings.id)
             if interface.units != self.interface.units:
@@ -113,7 +122,7 @@ class Evaluator:
             player = policy_player(policy, seeds.generator(self._seed, stream) if policy.actor.samples else None)
         else:
             player = controller_player(policy, self._inspection)
-        result = self.play_player(player, stream, episodes, max_steps)
+        result = self.play_player(player, stream, episodes, max_steps, record)
         if result.cut_off and max_steps is None:
             logger.warning(
                 f"{result.cut_off} of {episodes} evaluation episodes had not ended after {self._settings.max_steps:,} "
@@ -127,9 +136,12 @@ class Evaluator:
             )
         return result
 
-    def play_player(self, player: Player, stream: Stream, episodes: int, max_steps: int | None = None) -> Evaluation:
+    def play_player(
+        self, player: Player, stream: Stream, episodes: int, max_steps: int | None = None, record: Collection[int] = ()
+    ) -> Evaluation:
         """Every player gets the same episodes for the same `stream`."""
-        play_batch = partial(_play_batch, player, min(max_steps or self.max_steps, self.max_steps))
+        recorder = TrajectoryRecorder(self.interface, record, self._factory.reductions) if record else None
+        play_batch = partial(_play_batch, player, min(max_steps or self.max_steps, self.max_steps), recorder)
         play, behavior = partial(self._play, play_batch, stream, episodes, player.one_at_a_time), self._behavior
         with one_blas_thread():
             played, dropped, size = play(in_order=not behavior.is_reproducible)
@@ -139,16 +151,15 @@ class Evaluator:
                 # environment through a sequence, and the probe's episodes were too short to notice that.
                 self._behavior = replace(behavior, episodes="by step")
                 self.close()
-                played, dropped, _ = play(in_order=True)
+                return self.play_player(player, stream, episodes, max_steps, record)
         returns, lengths, cut_off, _, identities, metrics = zip(*played, strict=True)
         repeats = 0 if behavior.episodes == "seeded" else _count_repeats(identities, behavior.episodes == "noisy")
         names = dict.fromkeys([*self._factory.reductions, *(n for each in metrics for n in self._names.select(each))])
         columns = {name: tuple(each.get(name) for each in metrics) for name in names}
         split = self._inspection.split
         is_held_out = split != "train" and self._inspection.fingerprint.data_files
-        return Evaluation(
-            returns, lengths, sum(cut_off), repeats, dropped, columns, split, identities if is_held_out else ()
-        )
+        details = identities if is_held_out else (), recorder.trajectories if recorder else {}
+        return Evaluation(returns, lengths, sum(cut_off), repeats, dropped, columns, split, *details)
 
     def _play(
         self, play_batch: Callable[..., list[_Episode]], stream: Stream, episodes: int, singly: bool, in_order: bool
@@ -238,21 +249,30 @@ def _count_repeats(identities: Sequence[int], is_noisy: bool) -> int:
 
 
 def _play_batch(
-    player: Player, max_steps: int, envs: VectorEnv, numbers: dict[int, int], reset_seeds: list[int]
+    player: Player,
+    max_steps: int,
+    recorder: TrajectoryRecorder | None,
+    envs: VectorEnv,
+    numbers: dict[int, int],
+    reset_seeds: list[int],
 ) -> list[_Episode]:
-    """Play one episode in each of some env slots. `numbers` maps each slot to its episode's number, for messages."""
+    """Play one episode in each of some env slots. `numbers` maps each slot to its episode's number."""
     slots, size = list(numbers), len(numbers)
     running = np.arange(size)
     returns, lengths, failures = np.zeros(size), np.zeros(size, np.int64), np.zeros(size, bool)
     observations = envs.reset(slots, reset_seeds)
     act, internals = player.start(envs, slots, reset_seeds)
     first_and_last = [[_bytes(observations, row)] for row in running]
+    if recorder:
+        recorder.start(numbers)
     for step in range(max_steps):
         if fault := first_fault(*observations):
             hint = EMPTY_MASK_HINT if fault.kind == "mask" and step else ""
             raise TrainingError(f"{fault} in evaluation episode {numbers[slots[fault.row]]} at step {step}.{hint}")
         actions, internals = act(*observations, internals)
-        observations, reward, terminated, truncated, failed, _ = envs.step(slots, actions)
+        seen, (observations, reward, terminated, truncated, failed, _) = observations, envs.step(slots, actions)
+        if recorder:
+            recorder.add(envs, slots, seen.states, actions, reward)
         if not np.isfinite(reward).all():
             episode = numbers[slots[np.isfinite(reward).argmin()]]
             raise TrainingError(f"The reward is not finite in evaluation episode {episode} at step {step + 1}.")
@@ -266,6 +286,8 @@ def _play_batch(
             observations, internals = observations.rows(~done), row_of(internals, ~done)
             if not slots:
                 break
+    if recorder:
+        recorder.finish([slot for slot, has_failed in zip(numbers, failures, strict=True) if not has_failed])
     metrics = envs.episode_metrics(list(numbers))
     rows = zip(returns.tolist(), lengths.tolist(), failures.tolist(), first_and_last, metrics, strict=True)
     return [

@@ -4,11 +4,15 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rlcore.config.metrics import MetricSettings
 from rlcore.config.run import Split
+
+if TYPE_CHECKING:
+    from rlcore.evaluation.trajectories import Trajectory
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,8 @@ class Evaluation:
     """Which of a run's environments the episodes were played on."""
     identities: tuple[int, ...] = field(default=(), compare=False, repr=False)
     """Equal for equal episodes. It is set only if the episodes are drawn from validation or test data."""
+    trajectories: Mapping[int, "Trajectory"] = field(default_factory=dict, compare=False, repr=False)
+    """The steps of the episodes that were recorded, by their number."""
 
     @property
     def distinct_returns(self) -> tuple[float, ...]:

@@ -226,9 +226,10 @@ class PolicySelector(LatestPolicy):
         with closing(Evaluator(self._splits.scoring, self._settings)) as evaluator:
             yield evaluator
 
-    def score(self) -> Evaluation:
+    def score(self, record: bool = False) -> Evaluation:
+        count = self._settings.episodes
         with self.scoring() as evaluator:
-            score = evaluator.play(self.best_policy(), Stream.SCORED_EPISODES, self._settings.episodes)
+            score = evaluator.play(self.best_policy(), Stream.SCORED_EPISODES, count, record=range(count * record))
         self._warn_if_sampling_is_better(score)
         return score
 

@@ -1,7 +1,7 @@
-"""The columns of the log that a policy has learned from, by which it also takes and gives its values."""
+"""States and actions as columns of numbers. A policy that has learned from a log also takes that log's columns."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,20 @@ from .specs import Specs
 def plain_name(name: object) -> str:
     """Names of columns are compared without regard to letter case, spaces and underscores."""
     return re.sub(r"[\s_]+", "_", str(name).strip().casefold())
+
+
+def element_names(specs: Specs, logged: Sequence[str] = ()) -> dict[str, list[str]]:
+    """For each spec, a name for each of its elements: the next of the `logged` ones, or else one such as `state[0]`."""
+    given = iter(logged)
+    return {
+        name: [next(given, f"{name}[{index}]" if spec.size > 1 else name) for index in range(spec.size)]
+        for name, spec in specs.items()
+    }
+
+
+def as_table(arrays: Sequence[np.ndarray], most: int | None = None) -> np.ndarray:
+    """Batches of arrays side by side in float64, with a column for each of the first `most` elements."""
+    return np.concatenate([each.reshape(len(each), -1)[:, :most] for each in arrays], 1, dtype=float)[:, :most]
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from .arrays import Array, Arrays, Namespace
-from .columns import LogColumns
+from .columns import LogColumns, element_names
 from .errors import InputError
 from .limits import require_small_specs
 from .masks import read_mask, read_masks
@@ -120,6 +120,15 @@ class Interface:
 
     def __post_init__(self) -> None:
         require_small_specs(self.states, self.actions)
+
+    @cached_property
+    def state_columns(self) -> dict[str, list[str]]:
+        """For each state, the names of its elements, as pages and logs show them."""
+        return element_names(self.states, self.columns.observations if self.columns else ())
+
+    @cached_property
+    def action_columns(self) -> dict[str, list[str]]:
+        return element_names(self.actions, self.columns.actions if self.columns else ())
 
     def read_state(self, name: str, value: Any, lead: tuple[int, ...] = (), exact: bool = False) -> np.ndarray:
         """A validated copy of one state in rlcore's form, with leading axes `lead`. `exact` keeps floats in float64."""

@@ -2,9 +2,9 @@
 
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,19 @@ FORMAT_VERSION = 1
 Internals = dict[str, np.ndarray]
 _NEEDS_MASK = "Without a mask, this policy may choose a forbidden action. A mask of all ones allows every value."
 _MASK_NAME = re.compile("masks?$", re.IGNORECASE)
+
+
+class Prediction(NamedTuple):
+    """A batch that `Policy.predict` has answered."""
+
+    columns: Mapping[str, Any]
+    """As they were given, including any that the policy ignores."""
+    states: Arrays
+    masks: Arrays
+    actions: Arrays
+
+
+Watch = Callable[[Prediction], None]
 
 
 class Policy:
@@ -128,7 +141,7 @@ class Policy:
         choices = (f"{name}_mask" for name, spec in self.interface.actions.items() if spec.choices)
         return frozenset({*self.example(), *choices})
 
-    def predict(self, columns: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    def predict(self, columns: Mapping[str, Any], watch: Watch | None = None) -> dict[str, np.ndarray]:
         """Actions for a batch, as flat columns by name. `example` shows the input.
 
         An action that was trained with a mask needs it, as `<action>_mask`. Recurrent state, as `internals/<name>`,
@@ -137,11 +150,11 @@ class Policy:
         """
         interface, logged = self.interface, self.interface.columns
         if logged is None or not logged.apply_to(columns, interface.states):
-            return self._predict(columns)
-        result = self._predict(logged.joined(columns, interface.states, interface.actions))
+            return self._predict(columns, watch)
+        result = self._predict(logged.joined(columns, interface.states, interface.actions), watch)
         return logged.split({name: result.pop(name) for name in interface.actions}) | result
 
-    def _predict(self, columns: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    def _predict(self, columns: Mapping[str, Any], watch: Watch | None) -> dict[str, np.ndarray]:
         for name in self._masked:
             if columns.get(f"{name}_mask") is None:
                 raise InputError(f"The column '{name}_mask' is missing. {_NEEDS_MASK}")
@@ -161,6 +174,8 @@ class Policy:
             raise InputError("The columns have different numbers of rows.")
         before = read_internals(under("internals/", columns), self.initial_internals(), (rows,))
         actions, after = self.act_batch(states, masks, before)
+        if watch:
+            watch(Prediction(columns, states, masks, actions))
         return actions | prefixed(internals=after)
 
     def example(self) -> dict[str, np.ndarray]:

@@ -25,7 +25,8 @@ _IN_BRACES = re.compile(
     re.IGNORECASE,
 )
 _OVERRIDE = re.compile(
-    rf"^(\s*(?:environment|evaluation)\.[^=]{{0,200}}{_SECRET_NAME}[^=\s]{{0,200}}\s*=).+", re.IGNORECASE | re.DOTALL
+    rf"^(\s*(?:(?:environment|evaluation)\.[^=]{{0,200}}{_SECRET_NAME}[^=\s]{{0,200}}|notify(?:\.urls?)?)\s*=).+",
+    re.IGNORECASE | re.DOTALL,
 )
 _PATTERNS = _OVERRIDE, _URI_PASSWORD, _URI_TOKEN, _ASSIGNMENT, _IN_BRACES
 _MIN_SECRET_LENGTH = 6

@@ -5,6 +5,8 @@ import sys
 import pytest
 
 from flows.experiment import dump_experiment, load_experiment, parse_overrides, starter_file, with_overrides
+from flows.experiment.groups import group_of, short_name
+from flows.experiment.shortening import short_file
 from rlcore import InputError
 from rlcore.config import AGENTS, PPOSettings
 from rlcore.config.agents import AgentSettings
@@ -188,3 +190,30 @@ def test_refusing_a_file_imports_no_heavy_library(tmp_path):
             print(sorted({"tensorflow", "prefect", "mlflow", "gymnasium"} & set(sys.modules)))
     """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "environment: CartPole-v1\nagent: {type: ppo, learning_rate: {type: linear, initial: 0.1, final: 0}}",
+        "environment: {id: 'own.py:Own', kwargs: {size: null}}\nmetrics: {cost: {reduce: sum, at_most: 1}}\nagent: dqn",
+        "dataset: {path: logs/a.csv, observations: [x], actions: [u], reward: r}\nmonitor: {record: live}\nagent: iql",
+    ],
+)
+def test_a_short_file_in_another_folder_resolves_to_the_same_experiment(tmp_path, text):
+    (tmp_path / "own.py").touch()
+    (tmp_path / "given.yaml").write_text(text)
+    (folder := tmp_path / "out").mkdir()
+    given = load_experiment(str(tmp_path / "given.yaml"))
+    (folder / "short.yaml").write_text(short := short_file(given, folder))
+    assert str(tmp_path) not in short and len(short.splitlines()) < 16, short
+    written = load_experiment(str(folder / "short.yaml")).model_dump_json()
+    assert written.replace("/out/..", "") == given.model_dump_json()
+
+
+def test_a_null_argument_is_a_change_of_its_own():
+    first, second = (
+        group_of(load_experiment("CartPole-v1", [{"environment": {"kwargs": {"a_rather_long_name_of_a_limit": each}}}]))
+        for each in (50_000, None)
+    )
+    assert short_name(second, first) == "ppo a_rather_long_name_of_a_limit=null"

@@ -11,8 +11,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
+import requests
 from mlflow.artifacts import download_artifacts
-from pipeline.harness import User, eventually, request
+from pipeline.harness import PATIENCE, User, eventually, request
 
 MARKET = '''
 import os
@@ -151,6 +152,26 @@ def services(user):
         user.run("down")
         for log in user.home.glob("*/*.log"):
             print(log.name, log.read_text()[-3000:], sep="\n")
+
+
+@contextmanager
+def served(user, *arguments, **variables):
+    """The running command, with what it has printed."""
+    command = user.start("serve", *arguments, "--port", 0, "--json", **variables)
+    try:
+        command.wait_for(lambda: command.stdout.endswith("\n"))
+        yield command
+        command.process.terminate()
+        assert "Traceback" not in command.wait().stderr
+    finally:
+        command.process.kill()
+
+
+def post(url, body, **headers):
+    with requests.Session() as session:
+        session.trust_env = False
+        content = {"json": body} if isinstance(body, dict) else {"data": body}
+        return session.post(url, headers={"Content-Type": "application/json"} | headers, timeout=PATIENCE, **content)
 
 
 def weights(user, uri):

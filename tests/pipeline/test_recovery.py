@@ -103,6 +103,11 @@ def test_cancelling_saves_a_checkpoint_and_the_run_stays_stopped(user, slow):
     run = user.mlflow.get_run(run_id)
     assert run.info.status == "KILLED" and 0 < int(run.data.tags["checkpoint_steps"]) < 100_000
     assert user.prefect.state(flow_run) == "Cancelled"
+    own = {"any_": [flow_run["id"]]}
+    logs = user.prefect.call("/logs/filter", {"logs": {"flow_run_id": own}})
+    assert logs and not [each["message"] for each in logs if each["level"] >= 40]
+    tasks = user.prefect.call("/task_runs/filter", {"flow_runs": {"id": own}})
+    assert {each["state_type"] for each in tasks} == {"COMPLETED"}
 
 
 def test_a_run_that_keeps_dying_is_given_up(user):

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from pipeline.browsing import new_page, open_mlflow
+from pipeline.browsing import new_page
 from pipeline.harness import eventually, free_port, logged_steps, request, serving
 from pipeline.operations import market_user, runs_of, weights
 from playwright.sync_api import expect
@@ -96,10 +96,18 @@ def test_the_links_open_the_groups_their_curves_and_the_report(study, tmp_path):
         sorted((run["return_mean"] for run in each["runs"]), reverse=True) for each in (study.good, study.poor.json)
     ]
     login, health = (user.home / "prefect/password").read_text().strip(), f"http://127.0.0.1:{port}/health"
-    with serving(["sh", "-c", command], health, env=user.environ()), new_page(login, 1700) as page:
+    with serving(["sh", "-c", command], health, env=user.environ()), new_page(login, 1280, 800) as page:
         assert request(view)[0] == 401
-        open_mlflow(page, view)
-        expect(page.get_by_text("Group: ppo")).to_have_count(2)
+        page.goto(view)
+        expect(groups := page.get_by_text("Group: ppo")).to_have_count(2)
+        assert not any(each.evaluate("text => text.scrollWidth > text.clientWidth") for each in groups.all())
+        colors = [each.input_value() for each in page.locator("input[type=color]").all()]
+        assert colors == ["#2272b4", "#de7921"], "blue and orange"
+        page.goto(report)
+        cell = page.frame_locator("iframe").get_by_role("cell", name="ppo learning_rate=1e-09").first
+        assert cell.bounding_box()["width"] > 100 and cell.bounding_box()["height"] < 100
+        page.set_viewport_size({"width": 2000, "height": 850})
+        page.goto(view)
         expect(page.get_by_role("columnheader").filter(has_text="agent.learning_rate").first).to_be_visible()
         expect(page.get_by_role("columnheader").filter(has_text="agent.discount")).to_have_count(0)
         cells = page.locator("[role=gridcell][col-id*='score/return']")
@@ -165,6 +173,14 @@ def test_ctrl_c_saves_the_runs_under_way_and_starts_no_more(study):
     assert len(runs) <= 2 and {run.info.status for run in runs} == {"KILLED"}
     assert any(int(run.data.tags.get("checkpoint_steps", 0)) for run in runs)
     assert user.processes() == []
+    own = "select id from flow_run where name = 'train stopped'"
+    assert set(user.query("prefect.db", f"select state_name from task_run where flow_run_id = ({own})")) == {
+        ("Stopped",)
+    }
+    assert not user.query("prefect.db", f"select message from log where level >= 40 and flow_run_id = ({own})")
+    (group,) = user.run("compare", "stopped", "--json").json["groups"]
+    steps = [int(run.data.tags.get("checkpoint_steps", 0)) for run in runs]
+    assert min(steps) <= group["steps"] <= max(steps)
 
 
 def test_five_seeds_and_five_learning_rates_trace_the_update_once(study):

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -18,9 +18,8 @@ import mlflow
 import numpy as np
 import psutil
 import pytest
-import requests
 from pipeline.harness import PATIENCE, REAL, User, eventually, request
-from pipeline.operations import market_user, register
+from pipeline.operations import market_user, post, register, served
 
 import rlcore
 
@@ -68,26 +67,6 @@ def play_three_episodes(user, predict):
     forgetful = predict(columns)
     assert not any(np.allclose(forgetful[name], value, atol=1e-3) for name, value in carried.items())
     return columns, carried
-
-
-@contextmanager
-def served(user, *arguments, **variables):
-    """The running command, with what it has printed."""
-    command = user.start("serve", *arguments, "--port", 0, "--json", **variables)
-    try:
-        command.wait_for(lambda: command.stdout.endswith("\n"))
-        yield command
-        command.process.terminate()
-        assert "Traceback" not in command.wait().stderr
-    finally:
-        command.process.kill()
-
-
-def post(url, body, **headers):
-    with requests.Session() as session:
-        session.trust_env = False
-        content = {"json": body} if isinstance(body, dict) else {"data": body}
-        return session.post(url, headers={"Content-Type": "application/json"} | headers, timeout=PATIENCE, **content)
 
 
 @pytest.fixture(scope="module")

@@ -10,6 +10,7 @@ from pipeline.harness import eventually, logged_steps
 from pipeline.operations import NAME, market_user, runs_of
 
 from flows.experiment import load_experiment
+from flows.experiment.reading import read_file
 
 POOR = """
 name: market é
@@ -76,6 +77,9 @@ def test_the_best_is_confirmed_on_fresh_seeds_and_written_as_an_experiment_file(
     tuned = load_experiment(result["path"])
     assert tuned.agent.learning_rate == result["params"]["agent.learning_rate"] > 0.01
     assert (tuned.name, tuned.training.steps, tuned.tuning.space) == (NAME, 1024, {})
+    written = read_file(Path(result["path"]))
+    assert list(written) == ["name", "environment", "agent", "training", "evaluation", "promotion"]
+    assert written["environment"] == {"id": "market.py:Market", "count": 4} and "clip_range" not in written["agent"]
     record = Path(client.download_artifacts(result["search_id"], "trials.json"))
     assert len(json.loads(record.read_text())["trials"]) == 8
 
