@@ -24,7 +24,7 @@ _STEPS = 100
 
 
 def synthetic(rng: np.random.Generator) -> Draw:
-    """A slow and a faster autoregression, a constant for each episode, a clock, one that settles, and spikes."""
+    """A slow and a faster autoregression, an episode's constant, a clock, one that settles, spikes and flags."""
     step = np.arange(_STEPS)
 
     def autoregression(memory: float) -> np.ndarray:
@@ -35,7 +35,7 @@ def synthetic(rng: np.random.Generator) -> Draw:
         settling = rng.normal(0, 5) * 0.9**step + rng.normal(0, 0.01, _STEPS)
         spikes = np.exp(1.5 * autoregression(0.8))
         columns = autoregression(0.99), autoregression(0.9), np.full(_STEPS, rng.normal()), step, settling, spikes
-        return np.transpose(columns)
+        return np.transpose([*columns, *(np.full(_STEPS, rng.random() < 0.05) for _ in range(4))])
 
     return draw
 
@@ -80,7 +80,7 @@ def detections(draw: Draw, shift: float, episodes: int, looks: int) -> float:
     """How often a shift of the faster autoregression, in standard deviations, is found after so many episodes."""
     found = 0
     for _ in range(looks):
-        table = np.concatenate([draw() for _ in range(episodes)]) + shift * np.eye(6)[1]
+        table = np.concatenate([draw() for _ in range(episodes)]) + shift * np.eye(10)[1]
         found += "1" in dict(find_drift(ranges_for(draw), table, np.arange(len(table)) // _STEPS, 0.01))
     return found / looks
 

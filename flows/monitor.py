@@ -10,7 +10,7 @@ from prefect.runtime import flow_run
 from prefect.states import Completed
 
 from flows import triggers, watching
-from flows.analysis.drift import FEWEST_ROWS
+from flows.analysis.drift import InputStatistics, inputs_in_score
 from flows.analysis.statistics import Sample, shift_p_value
 from flows.experiment import Experiment, MonitorSettings, parse_overrides, with_overrides
 from flows.experiment.groups import environment_digest
@@ -55,6 +55,7 @@ class MonitorResult:
     """How many served rows were tested, if there is a `monitor.record`."""
     drifted: dict[str, str] = field(default_factory=dict)
     """What is wrong with each column of the inputs that has drifted."""
+    why_untested: str | None = None
     data_changes: str | None = None
 
     @property
@@ -69,9 +70,8 @@ class MonitorResult:
             [*(f"{column} {finding}" for column, finding in named), *[f"and {others} more"] * (others > 0)]
         )
         found = [f"The inputs have drifted: {drift}."] * bool(drift) + found
-        if self.rows is not None and not drift:
-            enough = self.rows >= FEWEST_ROWS
-            found.append(f"{self.rows:,} served rows {'show no drift' if enough else 'are too few to test'}.")
+        found += [f"The inputs were not tested, as {self.why_untested}."] if self.why_untested else []
+        found += [f"{self.rows:,} served rows show no drift."] if self.rows and not (drift or self.why_untested) else []
         found += [f"The data has changed: {self.data_changes}."] if self.data_changes else []
         return " ".join(found) or "The data is unchanged."
 
@@ -83,25 +83,32 @@ def has_shifted(before: Sample, current: Sample, settings: MonitorSettings) -> b
 
 
 @step("evaluate champion")
-def evaluate_champion(champion: LoadedModel, experiment: Experiment, decided: int) -> MonitorResult:
-    """Compare its return with the baseline, or make that the baseline if there is none."""
+def evaluate_champion(
+    champion: LoadedModel, experiment: Experiment, decided: int
+) -> tuple[MonitorResult, InputStatistics | None]:
+    """Compare its return with the baseline, or make that the baseline if there is none.
+
+    If the model was stored without the ranges of its inputs, these episodes give them.
+    """
     store, version = open_store(), champion.version
     known = decisions.baselines(store, version.name, version)
     digests = [environment_digest(each) for each in (experiment, champion.experiment)]
     digests.append(environment_digest(champion.experiment, with_secrets=True))
     baseline = next((each for digest in digests for each in known if each.environment == digest), None)
     episodes = Episodes.fresh(experiment, experiment.monitor.episodes, str(flow_run.id))
+    episodes = replace(episodes, recorded=range(episodes.count if experiment.monitor.record else 0))
     score = episodes.play(champion.policy, inspect_for_scoring(experiment))
     current, metrics = Sample.of(score.distinct_returns), score.checked_metrics(experiment.metrics)
     broken = tuple(broken_limits(metrics, experiment.metrics))
     result = MonitorResult(version.name, version.number, bool(broken), current.mean, split=score.split, metrics=metrics)
     result = replace(result, limits_met=not broken, broken_limits=broken)
+    inputs = champion.inputs or inputs_in_score(score)
     if baseline is None:
         decisions.set_baseline(store, version.name, decisions.Baseline(version.number, digests[0], current, decided))
-        return result
+        return result, inputs
     before = baseline.returns
     shifted = result.shifted or has_shifted(before, current, experiment.monitor)
-    return replace(result, shifted=shifted, baseline_return=before.mean, p_value=shift_p_value(before, current))
+    return replace(result, shifted=shifted, baseline_return=before.mean, p_value=shift_p_value(before, current)), inputs
 
 
 @step("check inputs and data")
@@ -110,7 +117,7 @@ def check_inputs_and_data(champion: LoadedModel, experiment: Experiment, result:
     past = decisions.history(store, result.name)
     if settings.record:
         found = watching.check_inputs(champion, Path(settings.record), settings.drift_level, past[-1] if past else None)
-        result = replace(result, rows=found.rows, drifted=dict(found.drift))
+        result = replace(result, rows=found.rows, drifted=dict(found.drift), why_untested=found.obstacle)
     if experiment.watches_data:
         files = watching.data_files_now(experiment)
         result = replace(result, data_changes=watching.changed_data(champion, files))
@@ -137,7 +144,8 @@ def monitor(name: str, overrides: list[str] | None = None) -> Any:
     experiment = with_overrides(champion.experiment, parse_overrides(overrides))
     decided, result = len(decisions.history(store, name)), MonitorResult(name, version.number)
     if experiment.has_environment:
-        result = evaluate_champion(champion, experiment, decided)
+        result, inputs = evaluate_champion(champion, experiment, decided)
+        champion = replace(champion, inputs=inputs)
     if experiment.monitor.record or experiment.watches_data:
         result = check_inputs_and_data(champion, experiment, result)
     message = result.summary

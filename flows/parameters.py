@@ -17,7 +17,7 @@ from pydantic import WrapValidator
 
 from flows.experiment import Experiment, from_sections, load_experiment, parse_overrides, with_overrides
 from flows.experiment.reading import read_file
-from flows.experiment.sections import NotifySettings
+from flows.experiment.sections import NotifySettings, hidden_urls
 from rlcore.config import resolve
 from rlcore.errors import InputError
 from rlcore.secrets.store import with_references
@@ -83,10 +83,8 @@ def _sections_without_secrets(sections: Mapping[str, Any]) -> dict[str, Any]:
             found[name] = {key: with_references(value) for key, value in section.items()}
         elif isinstance(section, Mapping) and name == "evaluation":
             found[name] = _sections_without_secrets(section)
-        elif isinstance(section, Mapping) and name == "notify":
-            found[name] = {k: x if k == "events" else with_references(x, name, True) for k, x in section.items()}
         elif name == "notify":
-            found[name] = with_references(section, name, True)
+            found[name] = hidden_urls(section)
     return found
 
 

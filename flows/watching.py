@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flows.analysis.drift import Drift, find_drift, ranges_of
+from flows.analysis.drift import FEWEST_ROWS, Drift, find_drift, ranges_of
 from flows.experiment import Experiment
 from flows.tracking.decisions import Decision
 from flows.tracking.model import LoadedModel
@@ -20,7 +20,6 @@ from rlcore.config.dataset import MINARI
 from rlcore.datasets import files_of, served
 from rlcore.envs.fingerprint import Fingerprint, combined, of_files
 from rlcore.envs.splits import Splits
-from rlcore.errors import InputError
 
 _MOST_ROWS, _MOST_NUMBERS = 200_000, 10_000_000
 _ALARMS_TAG = "mlflow.rlcore.alarms"
@@ -31,13 +30,16 @@ _QUIET_SECONDS = 24 * 3600
 class InputCheck:
     rows: int
     drift: list[Drift]
+    obstacle: str | None = None
+    """Why nothing could be tested."""
 
 
 def check_inputs(champion: LoadedModel, folder: Path, level: float, latest: Decision | None) -> InputCheck:
     """Test the newest rows that the champion has answered since the `latest` decision."""
     if not folder.is_dir():
-        raise InputError(f"monitor.record: there is no folder {folder}. `rlcore serve --record` creates it")
-    ranges = ranges_of(champion.policy, champion.inputs)
+        return InputCheck(0, [], f"there is no folder {folder}")
+    if not (ranges := ranges_of(champion.policy, champion.inputs)).are_known:
+        return InputCheck(0, [], "the champion has no ranges of its inputs")
     tables: list[pa.Table] = []
     since = datetime.fromisoformat(latest.time if latest else "1970-01-01T00:00Z")
     is_wanted = (pc.field("version") == champion.version.number) & (pc.field("time") >= since)
@@ -57,8 +59,8 @@ def check_inputs(champion: LoadedModel, folder: Path, level: float, latest: Deci
             if in_file.keys() >= set(ranges.columns):
                 names = ["time", "version", "episode", *map(in_file.__getitem__, ranges.columns)]
                 tables.append(served.read_columns(file, names).filter(is_wanted))
-    if not (rows := min(most, sum(each.num_rows for each in tables))) or not ranges.columns:
-        return InputCheck(rows, [])
+    if (rows := min(most, sum(each.num_rows for each in tables))) < FEWEST_ROWS:
+        return InputCheck(rows, [], f"the champion has answered only {rows} rows since the latest decision")
     _, _, episode, *columns = pa.concat_tables(tables).sort_by("time")[-rows:].columns
     ids = episode.combine_chunks().dictionary_encode().indices.fill_null(-1).to_numpy()
     return InputCheck(rows, find_drift(ranges, np.transpose([each.to_numpy() for each in columns]), ids, level))

@@ -93,6 +93,10 @@ class Ranges:
     """Whether the policy has the column's mean and deviation over all of its training."""
     statistics: InputStatistics | None
 
+    @property
+    def are_known(self) -> bool:
+        return bool(self.statistics or self.is_normalized.any())
+
     def is_far(self, table: np.ndarray) -> np.ndarray:
         return np.asarray((table < self.far[0]) | (table > self.far[1]))
 
@@ -111,7 +115,9 @@ def ranges_of(policy: Policy, statistics: InputStatistics | None) -> Ranges:
 def with_episodes(ranges: Ranges, statistics: InputStatistics) -> Ranges:
     """The ranges, widened to hold these episodes."""
     least, most = np.array(statistics.least), np.array(statistics.most)
-    margin = (most - least) * np.where(ranges.is_normalized, 1, _WIDTHS) + 1e-6 * np.abs(most)
+    # A column that was constant in these few episodes may be a rare flag, which says nothing about its range.
+    width = np.where((most > least) | ranges.is_normalized, most - least, np.maximum(np.abs(most), 1))
+    margin = width * np.where(ranges.is_normalized, 1, _WIDTHS) + 1e-6 * np.abs(most)
     far = np.array([np.fmin(ranges.far[0], least - margin), np.fmax(ranges.far[1], most + margin)])
     usual = np.array([np.fmin(ranges.usual[0], statistics.usual_low), np.fmax(ranges.usual[1], statistics.usual_high)])
     return replace(ranges, far=far, usual=usual, statistics=statistics)

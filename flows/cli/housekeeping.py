@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 from flows.cli.options import Json, read_seconds
 from flows.cli.output import output, table
+from flows.support import failures
 from flows.support.startup import without_collection
 from flows.support.wording import age, number
 from rlcore.errors import InputError, RlcoreError
@@ -51,6 +52,9 @@ def list_(
         )  # They have yet to run.
         ids = {name: ""} if name in waiting and name else _one(name) if name else ids | waiting
         found = inventory.summaries(store, ids)
+    for failure in failures.latest():
+        if failure.flow == failures.NOTIFYING and failure.name in map(model_name, ids):
+            output.notice(f"A notification of {failure.name} did not arrive, {age(failure.time)} ago. {failure.error}")
     own = [[each for each in scheduled if each.name == model_name(summary.name)] for summary in found]
     if any(not each.paused for group in own for each in group) and not record.has_worker():
         output.notice("Schedules run only while the services are up. Start them with `rlcore up`.")
@@ -124,8 +128,8 @@ def clean(
     _json: Json = False,
 ) -> None:
     """Show the old checkpoints and versions that nothing needs and how much they take, and delete them with --yes."""
-    if (seconds := read_seconds(older_than, unit="d")) is None:
-        raise InputError(f"--older-than: expected a time such as 30d, 2w or 12h, not {older_than!r}")
+    if (seconds := read_seconds(older_than, unit="d")) is None or older_than.strip().lower().endswith("m"):  # months?
+        raise InputError(f"--older-than: expected a time such as 180d, 2w, 12h or 10min, not {older_than!r}")
     from flows.operations import cleaning
     from flows.tracking import inventory
     from flows.tracking.store import open_store

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -131,6 +132,8 @@ def monitor(
     """Check the champion once, and ask for a retraining if its return, its limits or its inputs call for one."""
     from flows.services.record import has_worker
 
+    if record and not Path(record).expanduser().is_dir():
+        raise InputError(f"--record: there is no folder {record}. `rlcore serve --record` creates it")
     is_answered = has_worker()
     assignments = [*(assignments or ()), *([f"monitor.record={json.dumps(record)}"] if record else [])]
     result = run_flow("monitor", lambda: checked_champion(name, assignments), trains_here=False)
@@ -140,7 +143,8 @@ def monitor(
     rows = [] if result.return_mean is None else [("Return", number(result.return_mean)), ("Baseline", baseline)]
     rows += [("Metrics", figures(result.metrics))] if result.metrics else []
     rows += [("Broken limit", each) for each in result.broken_limits]
-    rows += [] if result.rows is None else [("Served rows", f"{result.rows:,} since the latest decision")]
+    tested = f"not tested, as {result.why_untested}" if result.why_untested else f"{result.rows} served rows tested"
+    rows += [] if result.rows is None else [("Inputs", tested)]
     rows += [("Drifted", f"{column} {finding}") for column, finding in result.drifted.items()]
     rows += [("Data", result.data_changes)] if result.data_changes else []
     is_unresolved = result.drifted or result.data_changes

@@ -61,6 +61,18 @@ def _as_event(value: Any) -> Any:
     return re.sub(r"[\s-]+", "_", value.strip().lower()) if isinstance(value, str) else value
 
 
+def hidden_urls(value: Any) -> Any:
+    """JSON data with all of its text stored as secrets, except for references and a scheme just before one."""
+    if isinstance(value, Mapping):
+        return {key: part if key == "events" else hidden_urls(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(hidden_urls, value))
+    if not isinstance(value, str):
+        return value
+    parts = re.split(r"((?:^\w+://)?\$\{(?:env|secret):\w[\w.]*\})", value)
+    return "".join(with_references(part, "notify", is_all_secret=True) for part in parts)
+
+
 class NotifySettings(Section):
     """Who [hears](watching.md#notifications) of what happens to the name."""
 
@@ -83,7 +95,7 @@ class NotifySettings(Section):
 
     @field_serializer("urls", when_used="json")
     def _without_secrets(self, urls: tuple[str, ...]) -> Any:
-        return [with_references(url, "notify", is_all_secret=True) for url in urls]
+        return hidden_urls(urls)
 
 
 class ResourceSettings(Section):

@@ -12,8 +12,8 @@ from rlcore.policy.policy import Prediction, Watch
 from rlcore.policy.requests import answer, answer_table
 
 _FORMS = "inputs", "instances", "dataframe_records", "dataframe_split"
-_CONTEXT = "episode", "last_reward", "terminated"
-_OTHER_NAMES = {"episode_id": "episode", "reward": "last_reward"}
+_CONTEXT = {name: name for name in ("episode", "last_reward", "terminated")}
+_CONTEXT |= {"episode_id": "episode", "reward": "last_reward"}
 
 
 class Answered(NamedTuple):
@@ -45,8 +45,12 @@ def respond(policy: Policy, body: bytes) -> Answer:
         return Answer(400, error_body("BAD_REQUEST", str(error)[:2000]))
     lists = {name: column.tolist() for name, column in result.items()} if isinstance(result, dict) else result.tolist()
     (columns, states, masks, actions), own = seen[0], policy.interface.states
-    context = {name: columns[name] for name in _CONTEXT if name in columns and name not in own}
-    context |= {name: value for key, value in request.items() if (name := _OTHER_NAMES.get(key, key)) in _CONTEXT}
+    context = {
+        _CONTEXT[key]: x[key]
+        for x in (columns, request)
+        for key in x
+        if key in _CONTEXT and (x is request or key not in own)
+    }
     answered = Answered(len(next(iter(actions.values()))), states, masks, actions, context)
     return Answer(200, json.dumps({"predictions": lists}).encode(), answered)
 

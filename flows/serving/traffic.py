@@ -50,7 +50,7 @@ class Traffic:
         self._far_rows = Counter("rows_far_outside", "Those with an input far outside the training's.", **own)
         self._far_inputs = Counter("inputs_far_outside", "The same by column.", ["column"], **own)
         share = Gauge("far_outside_share", f"Their share of the latest {_RECENT_ROWS} observations.", **own)
-        share.set_function(lambda: sum(self._recent) / max(len(self._recent), 1))
+        share.set_function(self._far_share)
         version = Gauge("model_version", "The version that is served.", **own)
         version.set_function(lambda: current().number or math.nan)
         self._registry.register(self)
@@ -77,6 +77,9 @@ class Traffic:
         self._look()
         if self._recorder:
             self._recorder.close()
+
+    def _far_share(self) -> float:
+        return sum(self._recent) / max(len(self._recent), 1) if self._current().ranges.are_known else math.nan
 
     def _keep_looking(self) -> None:
         while True:
@@ -105,6 +108,8 @@ class Traffic:
     def _check_ranges(self, model: LoadedModel, states: dict[str, np.ndarray]) -> None:
         table = observed_table(model.policy.interface, states)
         is_far = model.ranges.is_far(table)
+        if not model.ranges.are_known:
+            self._say_once(model.uri, f"{model.uri} has no ranges of its inputs, so none counts as far outside.")
         self._rows.inc(len(table))
         self._far_rows.inc(is_far.any(1).sum().item())
         self._recent.extend(map(bool, is_far[-_RECENT_ROWS:].sum(1)))

@@ -18,7 +18,6 @@ from rlcore.secrets.store import resolved
 
 _WAITS = 0, 2, 10
 """The seconds before each attempt."""
-_FLOW = "notify"
 
 
 def receiver(url: str) -> Any:
@@ -63,9 +62,9 @@ def main(name: str, urls: list[str], title: str, body: str) -> None:
         problems = list(filter(None, threads.map(lambda url: _problem_in_sending(url, title, body), distinct)))
     if problems:
         now = datetime.now(UTC).isoformat(timespec="seconds")
-        failures.save(failures.Failure(_FLOW, name, now, " ".join(problems), "", ""))
+        failures.save(failures.Failure(failures.NOTIFYING, name, now, " ".join(problems), "", ""))
     else:
-        failures.clear(_FLOW, name)
+        failures.clear(failures.NOTIFYING, name)
 
 
 if __name__ == "__main__":

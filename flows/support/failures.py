@@ -8,6 +8,9 @@ from pathlib import Path
 from flows.support.home import home_folder, short_hash
 from rlcore.home import home, write_private
 
+NOTIFYING = "notify"
+"""The `flow` of a notification that did not arrive."""
+
 
 @dataclass(frozen=True)
 class Failure:

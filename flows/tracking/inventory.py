@@ -108,8 +108,12 @@ def summaries(store: Store, ids: Mapping[str, str]) -> list[NameSummary]:
 
 
 def _last_failure(store: Store, name: str, experiment_id: str, model: RegisteredModel | None) -> LastFailure | None:
-    """Of a run, a retraining, or a flow or a notification in this home."""
-    flows = [each for each in failures.latest() if model_name(each.name) == model_name(name)]
+    """Of a run, a retraining, or an unattended flow in this home."""
+    flows = [
+        each
+        for each in failures.latest()
+        if model_name(each.name) == model_name(name) and each.flow != failures.NOTIFYING
+    ]
     found = [
         LastFailure(each.time, each.error) for each in (*flows, *decisions.failures_in(model.tags if model else {}))
     ]

@@ -28,6 +28,8 @@ from rlcore.ops.tensors import computed_once, weighted_mean
 from rlcore.policy import Array, Arrays, Interface
 from rlcore.policy.modules import Weight
 
+_HUBER_DELTA = 0.02
+"""With normalised rewards nearly all errors are below the usual 1, which would make the loss a squared one."""
 _ACTOR_METRICS = "loss/policy", "policy/entropy", "norm/policy_gradient"
 
 
@@ -62,7 +64,7 @@ class XQC(WithQNetworks):
         def loss(params: Arrays) -> tuple[Array, tuple[Array, Array]]:
             current, _ = self.critics.joint(params, batch, next_actions, random)
             quantiles = tf.stack(current)  # [critic, time, batch, quantile]
-            total = weighted_mean(tf.reduce_sum(quantile_huber(quantiles, target), 0), batch.weights)
+            total = weighted_mean(tf.reduce_sum(quantile_huber(quantiles, target, _HUBER_DELTA), 0), batch.weights)
             return total, (total, tf.reduce_mean(quantiles, -1))
 
         state, (total, q), norm = self.critic_optimizer.step(state, loss, hyper)

@@ -26,7 +26,7 @@ class BehaviorPolicy:
         self._warms_up = isinstance(algorithm, OffPolicy)
         self.internals = dict(algorithm.internals)
         """The shapes of what is carried through an episode: the recurrent state, and correlated noise."""
-        self._holds = getattr(settings, "exploration_hold", 1) > 1
+        self._holds = getattr(settings, "holds_exploration", False)
         self.internals |= held_internals(actions) if self._holds else {}
         if self._adds_noise and getattr(settings, "noise_process", None) == "ornstein_uhlenbeck":
             self.internals |= {noise_name(name): spec.shape for name, spec in actions.items() if spec.type == "float"}

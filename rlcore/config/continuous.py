@@ -7,7 +7,7 @@ from pydantic import Field
 from rlcore.config.base import AnyCase, Count, Positive
 from rlcore.config.networks import Critic
 from rlcore.config.off_policy import OffPolicySettings, ReluNetworkSettings
-from rlcore.config.schedules import Fraction, Horizon, Linear, Polynomial, Rate, Runtime, Signed
+from rlcore.config.schedules import Fraction, Horizon, Linear, Piecewise, Polynomial, Rate, Runtime, Signed
 
 
 class ContinuousSettings(OffPolicySettings):
@@ -75,19 +75,19 @@ class XQCSettings(SACSettings):
     type: Annotated[Literal["xqc"], AnyCase] = "xqc"  # type: ignore[assignment]
     quantiles: Annotated[Count, Field(le=256)] = 16
     """How many quantiles of the return each critic predicts."""
-    policy_delay: Annotated[Count, Runtime()] = 3
+    policy_delay: Annotated[Count, Runtime()] = 2
     """Gradient steps of the critics for each one of the actor."""
     initial_temperature: Positive = 0.01
-    target_entropy: Signed = -0.5
+    target_entropy: Signed = Linear(initial=0.1, final=-0.5, duration=40_000)
     max_temperature: Rate = Polynomial(initial=0.05, final=1e-5, power=3)
     """The temperature is kept below this. It falls, as entropy holds the actions away from their bounds."""
     gradient_steps: Annotated[Count, Runtime()] = 32
     optimizer_epsilon: Annotated[Positive, Runtime()] = 1e-8
     learning_rate: Rate = Linear(initial=1e-3, final=2e-4)
     target_update_weight: Fraction = 0.01
-    horizon: Horizon = Linear(initial=3, final=1, duration=50_000)
+    horizon: Horizon = Linear(initial=3, final=1, duration=25_000)
     exploration: Fraction = Linear(initial=1.0, final=0.0, duration=10_000)
-    exploration_hold: Annotated[Count, Runtime()] = 100
+    exploration_hold: Horizon = Piecewise(boundaries=(10_000,), values=(100, 1))
     network: NormalizedNetworkSettings = NormalizedNetworkSettings()
 
 

@@ -46,7 +46,7 @@ class OffPolicySettings(LearningSettings):
     """The minibatch size, in steps."""
     horizon: Horizon = 1
     """The n of n-step returns: how many rewards the target sums before it bootstraps. The value is rounded."""
-    exploration_hold: Annotated[Count, Runtime()] = 1
+    exploration_hold: Horizon = 1
     """The most steps for which exploration keeps its random numbers, and so its direction. Long runs are rare."""
     detect_time_limit: bool = True
     """Treat `terminated` as `truncated` if it comes at a fixed step that the observation does not show."""
@@ -67,8 +67,12 @@ class OffPolicySettings(LearningSettings):
     def longest_horizon(self) -> int:
         return round(max(extremes(self.horizon)))
 
+    @property
+    def holds_exploration(self) -> bool:
+        return max(extremes(self.exploration_hold)) > 1
+
     def structure(self) -> dict[str, Any]:
-        return super().structure() | {"horizon": self.longest_horizon, "exploration_hold": self.exploration_hold > 1}
+        return super().structure() | {"horizon": self.longest_horizon, "exploration_hold": self.holds_exploration}
 
     @model_validator(mode="after")
     def _refuse_unused_settings(self) -> Self:

@@ -21,12 +21,15 @@ def huber(error: Array, delta: Array) -> Array:
     return slope * (error - 0.5 * slope)
 
 
-def quantile_huber(quantiles: Array, samples: Array) -> Array:
-    """The quantile regression loss (Dabney et al., 2018), averaged over all pairs from the last axes of the two."""
+def quantile_huber(quantiles: Array, samples: Array, delta: float) -> Array:
+    """The quantile regression loss (Dabney et al., 2018), averaged over all pairs from the last axes of the two.
+
+    It is quadratic for errors below `delta`, and linear beyond.
+    """
     count = quantiles.shape[-1]
     levels = (tf.range(count, dtype=tf.float32)[:, None] + 0.5) / count
-    errors = samples[..., None, :] - quantiles[..., None]
-    sizes = tf.where(tf.abs(errors) < 1, 0.5 * errors * errors, tf.abs(errors) - 0.5)
+    errors = (samples[..., None, :] - quantiles[..., None]) / delta
+    sizes = delta * tf.where(tf.abs(errors) < 1, 0.5 * errors * errors, tf.abs(errors) - 0.5)
     return tf.reduce_mean(tf.where(errors < 0, 1 - levels, levels) * sizes, (-1, -2))
 
 

@@ -22,7 +22,7 @@ QUICK = "market.py:Market", "--agent", "constant", "--steps", 64, "--set", "agen
 @pytest.fixture(scope="module")
 def user(tmp_path_factory):
     with receiving() as receiver:
-        user = market_user(tmp_path_factory.mktemp("operating"), HOOK=receiver.url)
+        user = market_user(tmp_path_factory.mktemp("operating"), HOOK=receiver.url, WAIT="300")
         user.receiver = receiver
         with (user.project / "market.yaml").open("a") as file:
             file.write('notify: {urls: ["${env:HOOK}"]}\nmonitor: {min_effect: 100}\n')  # No return raises the alarm.
@@ -125,7 +125,7 @@ def test_a_failure_is_told_a_receiver_that_hangs_delays_nothing_and_a_url_is_a_s
         "environment.count=1",
     )
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        urls = f'notify.urls=["{user.receiver.url}", "json://127.0.0.1:{silent.getsockname()[1]}/?rto=300"]'
+        urls = f'notify.urls=["{user.receiver.url}", "json://127.0.0.1:{silent.getsockname()[1]}/hook-7f3a9c?rto=${{env:WAIT}}"]'
         user.run("train", *broken, "--agent", "constant", "--set", urls, "--set", "notify.events=Failed", code=1)
         text, link = user.receiver.take("till: failed")
         assert "The train flow of till has failed" in text and "the till is broken" in text and user.prefect.url in link
@@ -133,7 +133,7 @@ def test_a_failure_is_told_a_receiver_that_hangs_delays_nothing_and_a_url_is_a_s
     eventually(lambda: "receiver has not accepted the message" in user.run("status").stdout)
     user.run("schedule", *QUICK, "--name", "till", "--set", urls, "--cron", "0 2 29 2 *")
     files = [file for file in user.home.rglob("*") if file.is_file() and b"hook-7f3a9c" in file.read_bytes()]
-    assert [file.parent.name for file in files] == ["secrets"]
+    assert [file.parent.name for file in files] == ["secrets"] * 2
     refusal = user.run("train", *QUICK, "--set", "notify.urls=nothing://hook-7f3a9c", code=2).stderr
     assert "Apprise cannot read" in refusal and "hook-7f3a9c" not in refusal
 
@@ -216,10 +216,14 @@ def test_in_a_flow_of_ones_own_nothing_is_champion_before_its_check_and_an_episo
 
 def test_list_shows_what_exists_and_clean_takes_only_what_nothing_needs(user):
     (user.project / "demand").write_text("0")
-    register(user, "shelf", *((product, None) for product in (1, 2, 3, 0, 1, 2)))
+    register(user, "shelf", *((product, None) for product in (1, 2, 3, 0, 1, 2, 3, 1)))
     user.run("promote", "shelf/4")
     user.mlflow.set_registered_model_alias("shelf", "staging", "2")
-    user.run("schedule", "shelf", "--flow", "retrain", "--cron", "0 2 29 2 *", "--set", "baselines.old=shelf/3")
+    baselines = f"baselines={{old: shelf/3, by id: '{user.mlflow.get_model_version('shelf', '7').source}'}}"
+    user.run("schedule", "shelf", "--flow", "retrain", "--cron", "0 2 29 2 *", "--set", baselines)
+    user.mlflow.create_model_version(
+        "shelf", *(getattr(user.mlflow.get_model_version("shelf", "8"), x) for x in ("source", "run_id"))
+    )
     user.run("schedule", "--pause", "shelf")
     (entry,) = user.prefect.call("/deployments/name/retrain/shelf%20schedule")["schedules"]
     assert not entry["active"]
@@ -229,7 +233,7 @@ def test_list_shows_what_exists_and_clean_takes_only_what_nothing_needs(user):
     try:
         running.wait_for(lambda: "Training shelf" in running.stderr)
         (shelf,) = (each for each in user.run("list", "--json").json["names"] if each["name"] == "shelf")
-        assert (shelf["champion"]["version"], shelf["latest_version"], len(shelf["running"])) == (4, 7, 1)
+        assert (shelf["champion"]["version"], shelf["latest_version"], len(shelf["running"])) == (4, 10, 1)
         assert shelf["champion"]["return_mean"] == pytest.approx(4, abs=0.5) and shelf["schedules"][0]["paused"]
         assert re.search(r"(?s) 4 +champion +promoted.* 2 +staging", user.run("list", "shelf").stdout)
 
@@ -238,16 +242,26 @@ def test_list_shows_what_exists_and_clean_takes_only_what_nothing_needs(user):
             return sum(file.stat().st_size for folder in folders for file in folder.rglob("*") if file.is_file())
 
         before = size()
+        assert "10min" in user.run("clean", "--older-than", "6m", "--yes", code=2).stderr
         assert user.run("clean", "shelf", "--yes", "--json").json["items"] == []
         planned = user.run("clean", "shelf", "--older-than", "0d", "--json").json
         found = {(each["kind"], each["version"] or each["run_id"]) for each in planned["items"]}
-        assert found == {("version", 5), ("version", 6), ("version", 7), ("checkpoint", finished["run_id"])}
+        assert found == {("version", 5), ("version", 6), ("version", 10), ("checkpoint", finished["run_id"])}
         assert size() == before
         assert user.run("clean", "shelf", "--older-than", "0d", "--yes", "--json").json["bytes"] == before - size() > 0
     finally:
         (user.project / "closed").unlink()
-    assert "models:/shelf/8" in running.wait().stdout
-    assert [each["version"] for each in user.run("list", "shelf", "--json").json["versions"]] == [8, 4, 3, 2, 1]
+    assert "models:/shelf/11" in running.wait().stdout
+    assert [each["version"] for each in user.run("list", "shelf", "--json").json["versions"]] == [
+        11,
+        9,
+        8,
+        7,
+        4,
+        3,
+        2,
+        1,
+    ]
     assert user.run("rollback", "shelf", "--json").json["champion_version"] == 1
 
 
