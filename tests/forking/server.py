@@ -27,7 +27,7 @@ from importlib.machinery import ModuleSpec
 
 PRELOADED = """
     rlcore.trainer rlcore.envs.tensor_versions rlcore.evaluation.video scipy.stats scipy.special optuna typer
-    rich.progress jinja2 joblib
+    rich.progress jinja2 joblib aiohttp bs4 filelock pyarrow.compute pyarrow.parquet
     matplotlib.figure matplotlib.backends.backend_agg uvicorn aiosqlite
     mlflow.pyfunc mlflow.store.tracking.sqlalchemy_store mlflow.store.model_registry.sqlalchemy_store
     mlflow.server.handlers
