@@ -17,11 +17,13 @@ from flows.support.interrupts import stop_on_signals
 from flows.tasks.base import Scope, is_deployed
 from flows.tasks.challenger import decision_of, evaluate_champion, finish_challenger, report_verdict
 from flows.tasks.environment import earlier_attempt, restore, set_up
+from flows.tasks.links import link_to_mlflow
 from flows.tasks.locks import RetrainingLock
 from flows.tasks.rounds import stopped
 from flows.tracking import decisions
 from flows.tracking.model import LoadedModel, fetch
 from flows.tracking.registry import require_champion
+from flows.tracking.results import find_experiment
 from flows.tracking.runs import RETRAINING_TAG
 from flows.tracking.store import open_store
 from rlcore.errors import InputError
@@ -52,6 +54,8 @@ def retrain(
     request = digest([steps, without_secrets({"overrides": overrides})["overrides"], from_scratch])
     origin: dict[str, Any] = {"reason": reason[:200], "request": request, "flow_run_id": str(flow_run.id)}
     with stop_on_signals() as stop, Scope(stop, {RETRAINING_TAG: json.dumps(origin)}) as scope:
+        # The challenger's run exists only after any wait for the lock, and after the champion has played.
+        link_to_mlflow("Its runs in MLflow", store.runs_url(find_experiment(store, name)[0], flow_run.id))
         lock = RetrainingLock(scope, name, stop)
         if not lock.acquire(request if deployed and not earlier_attempt(store) else None):
             return stopped("It had not begun.") if stop.is_set() else _merged("The same retraining is waiting already.")

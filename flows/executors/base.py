@@ -3,10 +3,9 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol, cast
+from typing import Any, Literal, Protocol
 
 from mlflow.entities import Run
-from prefect.states import Completed
 from pydantic import TypeAdapter
 
 from flows.events import TrainingResult
@@ -78,10 +77,8 @@ class Executor(Protocol):
         """End the workers."""
 
 
-def as_task_result(outcome: Outcome) -> Outcome:
+def raise_if_failed(outcome: Outcome) -> Outcome:
     """A run that was asked to stop, and has saved its checkpoint, has not failed."""
-    if outcome.status == "stopped":
-        return cast(Outcome, Completed(name="Stopped", data=outcome))  # Prefect gives the caller the state's data.
     if outcome.status in ("failed", "refused"):
         raise RunFailed(outcome)
     return outcome

@@ -24,7 +24,7 @@ from prefect_ray import RayTaskRunner
 from prefect_ray.context import remote_options
 
 from flows import NO_TELEMETRY
-from flows.executors.base import Outcome, RunFailed, RunRequest, WorkerLost, as_task_result
+from flows.executors.base import Outcome, RunFailed, RunRequest, WorkerLost, raise_if_failed
 from flows.executors.machine import cpus_for, fitting, gpus_for
 from flows.executors.shipping import copy_project
 from flows.experiment import Experiment
@@ -61,7 +61,7 @@ def _run(request: RunRequest, variables: dict[str, str]) -> Outcome:
         raise TrainingError(f"{socket.gethostname()} cannot see {shared}, so MLFLOW_TRACKING_URI must name a server")
     with stop_on_signals() as stop, tempfile.TemporaryDirectory(prefix="rlcore-") as scratch:
         os.environ.update({"RLCORE_HOME": shared or scratch, COPY_VARIABLE: str(Path(_PROJECT).absolute())})
-        return as_task_result(work(request, stop))
+        return raise_if_failed(work(request, stop))
 
 
 class RayExecutor:
@@ -122,9 +122,7 @@ class RayExecutor:
             if isinstance(error, ray.exceptions.RayError):
                 raise WorkerLost(_cause(error)) from None
             raise
-        self._final_states[future.task_run_id] = Completed(
-            name="Stopped" if outcome.status == "stopped" else "Completed"
-        )
+        self._final_states[future.task_run_id] = Completed()
         return outcome
 
     def _wait_for(self, reference: Any) -> None:

@@ -14,7 +14,7 @@ from multiprocessing.process import BaseProcess
 from joblib.externals.loky.backend.utils import kill_process_tree
 
 from flows.executors import reservations, worker
-from flows.executors.base import Outcome, RunRequest, WorkerLost, as_task_result
+from flows.executors.base import Outcome, RunRequest, WorkerLost, raise_if_failed
 from flows.executors.machine import BYTES_PER_RUN, Machine, cpus_for, gpus_for, worker_gpus
 from flows.experiment import Experiment
 from flows.tasks.base import step
@@ -58,7 +58,7 @@ class _Worker:
 
 @step("run", task_run_name="{request.label}")
 def _run(request: RunRequest, worker: _Worker, on_progress: Callable[[float], None]) -> Outcome:
-    return as_task_result(worker.execute(request, on_progress))
+    return raise_if_failed(worker.execute(request, on_progress))
 
 
 class LocalExecutor:

@@ -221,8 +221,8 @@ def test_list_shows_what_exists_and_clean_takes_only_what_nothing_needs(user):
     user.mlflow.set_registered_model_alias("shelf", "staging", "2")
     baselines = f"baselines={{old: shelf/3, by id: '{user.mlflow.get_model_version('shelf', '7').source}'}}"
     user.run("schedule", "shelf", "--flow", "retrain", "--cron", "0 2 29 2 *", "--set", baselines)
-    user.mlflow.create_model_version(
-        "shelf", *(getattr(user.mlflow.get_model_version("shelf", "8"), x) for x in ("source", "run_id"))
+    user.python(
+        "import flows.tracking.store as s; s.open_store().client.copy_model_version('models:/shelf/8', 'shelf')"
     )
     user.run("schedule", "--pause", "shelf")
     (entry,) = user.prefect.call("/deployments/name/retrain/shelf%20schedule")["schedules"]

@@ -175,7 +175,7 @@ def test_ctrl_c_saves_the_runs_under_way_and_starts_no_more(study):
     assert user.processes() == []
     own = "select id from flow_run where name = 'train stopped'"
     assert set(user.query("prefect.db", f"select state_name from task_run where flow_run_id = ({own})")) == {
-        ("Stopped",)
+        ("Completed",)
     }
     assert not user.query("prefect.db", f"select message from log where level >= 40 and flow_run_id = ({own})")
     (group,) = user.run("compare", "stopped", "--json").json["groups"]

@@ -124,6 +124,7 @@ def test_video_and_system_metrics_can_be_turned_off(first_runs):
     client, run_id = first_runs.user.mlflow, re.search(r"run (\w{32})", first_runs.rival.stderr)[1]
     assert {file.path for file in client.list_artifacts(run_id)} == {
         "checkpoint",
+        "episodes",
         "evidence",
         "experiment.yaml",
         "fingerprint.json",
