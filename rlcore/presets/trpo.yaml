@@ -9,6 +9,6 @@ Acrobot-v1:
 
 Pendulum-v1:
   agent:
-    discount: 0.9
+    discount: 0.95
   training: {steps: 100_000}
   evaluation: {selection_episodes: 50, count: 50}

@@ -78,7 +78,7 @@ def test_the_best_is_confirmed_on_fresh_seeds_and_written_as_an_experiment_file(
     assert tuned.agent.learning_rate == result["params"]["agent.learning_rate"] > 0.01
     assert (tuned.name, tuned.training.steps, tuned.tuning.space) == (NAME, 1024, {})
     written = read_file(Path(result["path"]))
-    assert list(written) == ["name", "environment", "agent", "training", "evaluation", "promotion"]
+    assert list(written) == ["name", "environment", "agent", "training", "evaluation"]
     assert written["environment"] == {"id": "market.py:Market", "count": 4} and "clip_range" not in written["agent"]
     record = Path(client.download_artifacts(result["search_id"], "trials.json"))
     assert len(json.loads(record.read_text())["trials"]) == 8
