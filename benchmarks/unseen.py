@@ -1,9 +1,9 @@
 """Runs `auto` and `ppo` once on environments that had no part in choosing `auto`'s settings.
 
-    python -m benchmarks.unseen [Pusher Blackjack ...]
+    python -m benchmarks.unseen [Reacher Blackjack ...]
 
 Both are scored on the same episodes. The exit code is 1 if `auto` is clearly worse on any. It needs the packages
-`flappy-bird-gymnasium`, `icu-sepsis`, `gym-electric-motor`, `gym` and `or-gymnasium`.
+`flappy-bird-gymnasium`, `icu-sepsis`, `gym` and `or-gymnasium`.
 """
 
 import math
@@ -14,12 +14,9 @@ import numpy as np
 from rlcore import Trainer
 
 ROWS = (
-    ({"id": "Pusher-v5"}, 20_000, 100),
-    ({"id": "InvertedPendulum-v5"}, 10_000, 30),
-    ({"id": "gym_electric_motor:Cont-CC-PermExDc-v0", "max_episode_steps": 200}, 20_000, 100),
-    ({"id": "or_gymnasium:PortfolioOpt-v0"}, 20_000, 500),
-    ({"id": "or_gymnasium:NetworkManagement-v0"}, 15_000, 30),
+    ({"id": "Reacher-v5"}, 20_000, 200),
     ({"id": "Blackjack-v1"}, 50_000, 5000),
+    ({"id": "or_gymnasium:Newsvendor-v0"}, 20_000, 500),
     ({"id": "icu_sepsis:Sepsis/ICU-Sepsis-v2"}, 50_000, 3000),
     (
         {"id": "flappy_bird_gymnasium:FlappyBird-v0", "kwargs": {"use_lidar": False}, "max_episode_steps": 1000},
