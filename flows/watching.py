@@ -89,10 +89,11 @@ def is_news(store: Store, champion: LoadedModel, decided: int, columns: Iterable
     """
     name, number, now = champion.version.name, champion.version.number, time.time()
     last = json.loads(store.client.get_registered_model(name).tags.get(_ALARMS_TAG, "{}"))
-    own = {"version": number, "decided": decided, "time": now, "columns": [each[:60] for each in columns][:50]}
+    columns = [each[:60] for each in columns][:50]
     if last.get("version") == number and last["decided"] < decided:
         known = last["columns"] if now - last["time"] < _QUIET_SECONDS else []
-        if set(own["columns"]) <= set(known) and data in (None, last["data"]):  # type: ignore[call-overload]
+        if set(columns) <= set(known) and data in (None, last["data"]):
             return False
-    store.client.set_registered_model_tag(name, _ALARMS_TAG, json.dumps(own | {"data": data}, ensure_ascii=False))
+    own = {"version": number, "decided": decided, "time": now, "columns": columns, "data": data}
+    store.client.set_registered_model_tag(name, _ALARMS_TAG, json.dumps(own, ensure_ascii=False))
     return True

@@ -47,10 +47,9 @@ def list_(
             output.notice(str(error))
         ids = inventory.experiments(store)
         known = set(map(model_name, ids))
-        waiting = dict.fromkeys(
-            (each.name for each in scheduled if each.name not in known), ""
-        )  # They have yet to run.
-        ids = {name: ""} if name in waiting and name else _one(name) if name else ids | waiting
+        ids |= {each.name: "" for each in scheduled if each.name not in known}  # These have yet to run.
+        if name:
+            ids = {name: ids[name]} if name in ids and not ids[name] else _one(name)
         found = inventory.summaries(store, ids)
     for failure in failures.latest():
         if failure.flow == failures.NOTIFYING and failure.name in map(model_name, ids):

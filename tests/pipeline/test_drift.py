@@ -3,7 +3,9 @@
 import json
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -16,6 +18,8 @@ from flows.serving import protocol
 from flows.serving.models import LoadedModel
 from flows.serving.recorder import Recorder
 from flows.serving.traffic import Traffic
+from flows.tracking.registry import Version
+from flows.watching import is_news
 from rlcore.config.dataset import DatasetSettings
 from rlcore.datasets import load_dataset
 from rlcore.datasets.served import Layout
@@ -44,6 +48,19 @@ def test_a_drift_after_much_normal_traffic_names_its_column_alone(change, rows, 
     table[-rows:, 1] = change(table[-rows:, 1])
     (found,) = find_drift(ranges, table, np.full(len(table), -1), 0.01)
     assert found.column == "1" and finding in found.finding
+
+
+def test_an_alarm_whose_retraining_was_refused_is_not_raised_again_for_a_day(monkeypatch):
+    tags = {}
+    client = SimpleNamespace(
+        get_registered_model=lambda _: SimpleNamespace(tags=tags),
+        set_registered_model_tag=lambda _, key, value: tags.update({key: value}),
+    )
+    raises = partial(is_news, SimpleNamespace(client=client), SimpleNamespace(version=Version("m", 1)))
+    assert raises(1, ["a"], "data") and raises(1, ["a"], "data"), "no decision has followed yet"
+    assert not raises(2, ["a"], "data") and raises(2, ["a", "b"], "data") and not raises(3, ["b"], None)
+    monkeypatch.setattr("flows.watching._QUIET_SECONDS", 0)
+    assert not raises(3, [], "data") and raises(3, ["b"], None) and raises(4, [], "other data")
 
 
 @pytest.fixture

@@ -34,6 +34,7 @@ class Night:
             each for each in user.run("schedule", "--list", "--json").json["schedules"] if "train/" in each["id"]
         ]
         assert (listed["id"], listed["when"], listed["paused"]) == (f"train/{NAME}", "every 0:00:10", True)
+        assert listed in user.run("list", NAME, "--json").json["schedules"], "which reads Prefect's database"
 
 
 class TestOnSQLite(Night):
