@@ -42,7 +42,7 @@ class InputStatistics:
     usual_low: list[float]
     usual_high: list[float]
     least_deviation: list[float]
-    """The smallest standard deviation within an episode, or across the episodes at one step."""
+    """The smallest standard deviation within an episode, or interquartile range across the episodes at one step."""
 
 
 def statistics_of(episodes: Sequence[np.ndarray]) -> InputStatistics:
@@ -53,11 +53,12 @@ def statistics_of(episodes: Sequence[np.ndarray]) -> InputStatistics:
     reach = lengths[len(lengths) // 2]
     long_enough = np.stack([each[:reach] for each in episodes if len(each) >= reach])
     parts = [rows, *(rows[(step + 1) // 2**power == 1] for power in range(lengths[-1].bit_length()))]
+    quartiles = np.quantile(long_enough, (0.25, 0.75), 0)
     low, high = (
-        np.concatenate([[np.quantile(each, tail, 0) for each in parts], np.quantile(long_enough, quartile, 0)])
-        for tail, quartile in ((_TAIL, 0.25), (1 - _TAIL, 0.75))
+        np.concatenate([[np.quantile(each, tail, 0) for each in parts], quartile])
+        for tail, quartile in zip((_TAIL, 1 - _TAIL), quartiles, strict=True)
     )
-    deviations = np.concatenate([[each.std(0) for each in episodes], long_enough.std(0)[1:]])
+    deviations = np.concatenate([[each.std(0) for each in episodes], np.ptp(quartiles, axis=0)[1:]])
     columns = rows.min(0), rows.max(0), low.min(0), high.max(0), deviations.min(0)
     return InputStatistics(len(episodes), lengths[0], lengths[-1], *(each.tolist() for each in columns))
 

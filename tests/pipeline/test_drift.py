@@ -50,6 +50,12 @@ def test_a_drift_after_much_normal_traffic_names_its_column_alone(change, rows, 
     assert found.column == "1" and finding in found.finding
 
 
+def test_a_fleet_that_has_settled_is_not_stuck_because_one_scored_episode_never_settled():
+    rng = np.random.default_rng(0)
+    episodes = [rng.normal() * 0.5 ** np.arange(100)[:, None] for _ in range(19)] + [rng.normal(size=(100, 1))]
+    assert not find_drift(ranges_for(episodes.pop), np.zeros((1000, 1)), np.arange(1000) % 50, 0.01)
+
+
 def test_an_alarm_whose_retraining_was_refused_is_not_raised_again_for_a_day(monkeypatch):
     tags = {}
     client = SimpleNamespace(
