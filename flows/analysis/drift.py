@@ -59,6 +59,7 @@ def statistics_of(episodes: Sequence[np.ndarray]) -> InputStatistics:
         for tail, quartile in zip((_TAIL, 1 - _TAIL), quartiles, strict=True)
     )
     deviations = np.concatenate([[each.std(0) for each in episodes], np.ptp(quartiles, axis=0)[1:]])
+    deviations[deviations < 1e-6 * np.abs(rows).max(0)] = 0  # float32 would round that off.
     columns = rows.min(0), rows.max(0), low.min(0), high.max(0), deviations.min(0)
     return InputStatistics(len(episodes), lengths[0], lengths[-1], *(each.tolist() for each in columns))
 
