@@ -23,9 +23,10 @@ _COLORS, _PALETTE_SIZE = (26, 15, 19, 1, 3, 9, 8, 28, 24, 13), 29
 """Places in MLflow's palette: blue, orange, green, red, purple, black, yellow, light blue, pink and brown."""
 _VIEW_TAG, _COUNT_TAG = f"mlflow.sharedViewState.{VIEW_KEY}", "mlflow.rlcore.colors_used"
 _NAME, _SCORE = "attributes.`Run Name`", "metrics.`score/return`"
+_CREATED = "runDateAndNestInfo"
 _ALWAYS = _SCORE, "metrics.`score/train_seconds`", "params.`training.seed`"
 _MOST_COLUMNS = 20
-_LETTER_PIXELS, _NAME_PIXELS = 7, 190
+_LETTER_PIXELS, _NAME_PIXELS = 6, 190
 """The name's column also holds icons, the word Group and the number of runs."""
 
 
@@ -80,10 +81,11 @@ def extend(store: Store, experiment_id: str, columns: Iterable[str] = (), groups
     selected = sorted(dict.fromkeys([*_ALWAYS, *known, *columns]), key=lambda column: not column.startswith("metrics."))
     # The score and the settings that differ come first, as a small window has room for few columns.
     order = sorted(selected := selected[:_MOST_COLUMNS], key=lambda x: (x != _SCORE, x in _ALWAYS, x[0] == "m"))
-    widths = {column: max(110, 45 + _LETTER_PIXELS * len(column.split("`")[-2])) for column in order if "`" in column}
+    widths = {column: max(110, 65 + _LETTER_PIXELS * len(column.split("`")[-2])) for column in order if "`" in column}
+    widths[_CREATED] = 45  # MLflow pins it beside the name. This leaves its icon of the state, and room for the score.
     state = {
         "selectedColumns": selected,
-        "columnOrder": ["0", _NAME, *order, "runDateAndNestInfo", "duration"],
+        "columnOrder": ["0", _NAME, _CREATED, *order, "duration"],
         "columnWidths": widths | {_NAME: max([width, *(_NAME_PIXELS + _LETTER_PIXELS * len(each) for each in groups)])},
         "searchFilter": f"tags.{GROUP_TAG} != ''",
         "orderByKey": _SCORE,
