@@ -289,6 +289,9 @@ class Trainer:
                     errors = {"train/environment_errors": self._totals.environment_errors} if restarts else {}
                     on_progress(core.progress(accumulator, **errors))
                     accumulator = MetricsAccumulator()
+            started = time.perf_counter()
+            core.collector.wait()
+            self._totals.train_seconds += time.perf_counter() - started
         if wanted and self.steps == self.budget and not self.updates and self.settings.agent.episodes_per_update:
             logger.warning(
                 f"This run learned nothing: an update needs {self.settings.agent.episodes_per_update} whole episodes, "

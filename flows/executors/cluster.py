@@ -1,6 +1,7 @@
 """Executes runs on a Ray cluster that is already running. Nothing here may let Ray start a cluster."""
 
 import logging
+import math
 import os
 import socket
 import tempfile
@@ -33,6 +34,7 @@ from flows.support.home import home_folder
 from flows.support.interrupts import stop_on_signals
 from flows.tracking import locations
 from flows.tracking.store import Store, open_store
+from rlcore.backend.processes import CORES_VARIABLE
 from rlcore.envs.importing import COPY_VARIABLE
 from rlcore.errors import InputError, TrainingError
 from rlcore.home import home
@@ -83,6 +85,7 @@ class RayExecutor:
             shared = {_SHARED_HOME: str(home_folder())} if needs_folders else {}
             # Ray lets a task that asks for no GPU see all of them.
             variables = NO_TELEMETRY | shared | ({} if self._needs["GPU"] else {"CUDA_VISIBLE_DEVICES": ""})
+            variables[CORES_VARIABLE] = str(math.ceil(self._needs["CPU"]))
             if artifact_root := os.environ.get(locations.VARIABLE):
                 variables[locations.VARIABLE] = artifact_root
             runtime = {"working_dir": str(upload), "env_vars": variables}

@@ -4,6 +4,7 @@ Each worker is a loky process of its own, because in a process pool one killed w
 """
 
 import logging
+import math
 import queue
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,7 +19,7 @@ from flows.executors.base import Outcome, RunRequest, WorkerLost, raise_if_faile
 from flows.executors.machine import BYTES_PER_RUN, Machine, cpus_for, gpus_for, worker_gpus
 from flows.experiment import Experiment
 from flows.tasks.base import step
-from rlcore.backend.processes import start_process
+from rlcore.backend.processes import CORES_VARIABLE, start_process
 
 logger = logging.getLogger(__name__)
 
@@ -26,13 +27,14 @@ logger = logging.getLogger(__name__)
 class _Worker:
     """Its process starts with the first request, and again after it has died."""
 
-    def __init__(self, gpus: str | None, stop_pipe: Connection) -> None:
-        self.gpus, self._stop_pipe = gpus, stop_pipe
+    def __init__(self, gpus: str | None, cores: int, stop_pipe: Connection) -> None:
+        self.gpus, self._cores, self._stop_pipe = gpus, cores, stop_pipe
         self._process: BaseProcess | None = None
 
     def _start(self) -> BaseProcess:
         self._connection, workers_end = Pipe()
-        variables = {} if self.gpus is None else {"CUDA_VISIBLE_DEVICES": self.gpus}
+        variables = {CORES_VARIABLE: str(self._cores)}
+        variables |= {} if self.gpus is None else {"CUDA_VISIBLE_DEVICES": self.gpus}
         with workers_end:
             return start_process(worker.main, workers_end, self._stop_pipe, name=worker.__name__, env=variables)
 
@@ -67,7 +69,8 @@ class LocalExecutor:
 
     def __init__(self, experiment: Experiment, machine: Machine) -> None:
         stop_pipe, self._running = Pipe(duplex=False)  # Workers stop when `_running` is closed or this process dies.
-        self._workers = [_Worker(gpus, stop_pipe) for gpus in worker_gpus(experiment, machine)]
+        all_gpus = worker_gpus(experiment, machine)
+        self._workers = [_Worker(gpus, math.ceil(cpus_for(experiment)), stop_pipe) for gpus in all_gpus]
         self.slots, self._gpu_share = len(self._workers), gpus_for(experiment, float(bool(machine.gpus)))
         self._needs = {"cores": cpus_for(experiment), "bytes": BYTES_PER_RUN}
         # Other commands' runs count against the capacity, so the memory that they already use is added back.

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from flows.experiment import Experiment
+from rlcore.backend.processes import usable_cores
 from rlcore.backend.ram import shared_room
 from rlcore.errors import InputError
 
@@ -24,9 +25,7 @@ class Machine:
 
     @classmethod
     def this(cls) -> Self:
-        from joblib import cpu_count  # It respects CPU affinity and container quotas.
-
-        return cls(cpu_count(), _gpus(), shared_room().free)
+        return cls(usable_cores(), _gpus(), shared_room().free)
 
 
 def _gpus() -> tuple[str, ...]:
@@ -48,7 +47,7 @@ def _nvidia_gpus() -> tuple[str, ...]:
 
 
 def cpus_for(experiment: Experiment) -> float:
-    return experiment.resources.cpus or max(1, experiment.environment.workers)
+    return experiment.resources.cpus or experiment.environment.workers or 1
 
 
 def gpus_for(experiment: Experiment, default: float) -> float:

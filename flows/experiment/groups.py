@@ -40,6 +40,7 @@ _NEWER_DEFAULTS: dict[str, tuple[Any, ...]] = {
     "training.patience": (None,),
     "agent.network.normalization": (None,),
     "agent.exploration_hold": (1,),
+    "agent.policy_lag": (0,),
     "agent.detect_time_limit": (True,),
 }
 """Settings that runs of format version 1 lack. Left out at these values, so that old and new runs share a group."""

@@ -6,7 +6,15 @@ from collections.abc import Callable
 from multiprocessing.process import BaseProcess
 from typing import Any
 
+CORES_VARIABLE = "LOKY_MAX_CPU_COUNT"
+"""Limits `usable_cores` in a process that shares the machine with other runs."""
 _environment_lock = threading.Lock()
+
+
+def usable_cores() -> int:
+    from joblib import cpu_count  # It respects CPU affinity and container quotas.
+
+    return int(cpu_count())
 
 
 def start_process(target: Callable[..., None], *arguments: Any, **options: Any) -> BaseProcess:

@@ -45,6 +45,10 @@ class Collector(Protocol):
         """The inverse of `state_dict`, on a new collector."""
         return
 
+    def wait(self) -> None:
+        """Return when nothing is being collected in the background."""
+        return
+
     def discard_rollout(self) -> None:
         """Called if `collect` or the update after it fails. The training state is then as it was before."""
         return

@@ -4,14 +4,16 @@ Pickling an environment fails or silently starts over for Box2D, MuJoCo and Atar
 seed. It is restored by replaying its actions, and then checking that the observation is the saved one.
 """
 
+import copy as copying
 import logging
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from rlcore import seeds
-from rlcore.envs.vector import Columns, Observations, StepResult, VectorEnv, stack
+from rlcore.envs.vector import Columns, Observations, StepResult, VectorEnv, concatenated, row_of, stack
 from rlcore.policy.arrays import Arrays, Shape, under
 
 MAX_REPLAY = 50_000
@@ -28,6 +30,13 @@ def _with_rows(old: Arrays, rows: Sequence[int] | np.ndarray, new: Arrays) -> Co
     return changed
 
 
+class EndedEpisode(NamedTuple):
+    slot: int
+    total: float
+    length: int
+    metrics: dict[str, float]
+
+
 class Episodes:
     """Each copy's current observation and recurrent state, and its actions since the last reset."""
 
@@ -42,12 +51,14 @@ class Episodes:
         """`make_vector_env` gets how many episodes each copy has had. An `in_order` environment skips them."""
         self._make_vector_env, self._in_order = make_vector_env, in_order
         self.copies, self.seed = list(range(count)), seed
+        self.slots = self.copies
+        """Each copy's slot in `envs`. It differs from the copy's index in a `part`."""
         self.number, self.length = np.zeros(count, np.int64), np.zeros(count, np.int64)
         self.total = np.zeros(count)
         self.internals = {name: np.zeros((count, *shape), np.float32) for name, shape in internals.items()}
         self.actions: deque[Arrays] = deque(maxlen=MAX_REPLAY)
-        self.ended_metrics: list[dict[str, float]] = []
-        """The metrics of the episodes that have ended, until the caller empties the list."""
+        self.ended: list[EndedEpisode] = []
+        """The episodes that have ended, until the caller empties the list."""
         self.envs = make_vector_env(self.number)
         try:
             self.observations = self._reset(self.copies)
@@ -57,7 +68,29 @@ class Episodes:
 
     def _reset(self, copies: Sequence[int]) -> Observations:
         stream = seeds.Stream.TRAINING_EPISODES
-        return self.envs.reset(copies, [seeds.episode_seed(self.seed, stream, c, self.number[c]) for c in copies])
+        chosen = [seeds.episode_seed(self.seed, stream, self.slots[copy], self.number[copy]) for copy in copies]
+        return self.envs.reset([self.slots[copy] for copy in copies], chosen)
+
+    def part(self, slots: range) -> Self:
+        """Some of the copies, to be stepped without the others. This object is out of date until `join`."""
+        part, rows = copying.copy(self), list(slots)
+        part.slots, part.copies, part.ended = rows, list(range(len(rows))), []
+        part.number, part.length, part.total = self.number[rows], self.length[rows], self.total[rows]
+        part.observations, part.internals = self.observations.rows(rows), row_of(self.internals, rows)
+        since_reset = list(self.actions)[max(0, len(self.actions) - part.length.max()) :]
+        part.actions = deque((row_of(actions, rows) for actions in since_reset), MAX_REPLAY)
+        return part
+
+    def join(self, parts: Sequence[Self]) -> None:
+        """Take over where the parts have got to. Together they must hold all copies, in order."""
+        for name in ("number", "length", "total", "observations", "internals"):
+            setattr(self, name, concatenated([getattr(part, name) for part in parts]))
+        longest = max((part.actions for part in parts), key=len)
+        padded = []
+        for part in parts:  # Actions from before a copy's reset are never replayed, so any will do.
+            filler = [row_of(longest[0], [0] * len(part.copies))] if longest else []
+            padded.append(filler * (len(longest) - len(part.actions)) + list(part.actions))
+        self.actions = deque(map(concatenated, zip(*padded, strict=True)), MAX_REPLAY)
 
     def restart(self, copies: Sequence[int]) -> None:
         """Begin the next episode in `copies`."""
@@ -68,13 +101,13 @@ class Episodes:
         for _ in range(len(self.actions) - self.length.max()):
             self.actions.popleft()
 
-    def step(self, actions: Arrays, internals: Columns, sums: np.ndarray, retry: list[int] | None = None) -> StepResult:
-        """Step all copies and restart those that end, whose count, return and length are added to `sums`.
+    def step(self, actions: Arrays, internals: Columns, retry: list[int] | None = None) -> StepResult:
+        """Step all copies, and restart those that end.
 
         With `retry`, only those copies step, to replace a step that raised an error.
         """
         if retry is None:
-            result = self.envs.step(self.copies, actions)
+            result = self.envs.step(self.slots, actions)
             self.actions.append(actions)
             self.observations, self.internals = result.observations, internals
             self.length += 1
@@ -82,16 +115,17 @@ class Episodes:
             result = self._retry(retry, actions, internals)
         self.total += result.reward
         if ended := np.flatnonzero(result.terminated | result.truncated).tolist():
-            completed = [copy for copy in ended if not result.failed[copy]]
-            sums += len(completed), self.total[completed].sum(), self.length[completed].sum()
-            self.ended_metrics += self.envs.episode_metrics(completed) if completed else []
+            if completed := [copy for copy in ended if not result.failed[copy]]:
+                slots = [self.slots[copy] for copy in completed]
+                metrics = self.envs.episode_metrics(slots)
+                self.ended += map(EndedEpisode, slots, self.total[completed], self.length[completed], metrics)
             self.restart(ended)
         return result
 
     def _retry(self, copies: list[int], actions: Arrays, internals: Columns) -> StepResult:
         """The result has a row for every copy. The rows of the copies that did not step are zeros."""
         their_actions, their_internals = ({n: x[copies] for n, x in part.items()} for part in (actions, internals))
-        observations, *scalars = self.envs.step(copies, their_actions)
+        observations, *scalars = self.envs.step([self.slots[copy] for copy in copies], their_actions)
         self.actions.append(_with_rows(self.actions.pop() if self.actions else actions, copies, their_actions))
         self._set_observations(copies, observations)
         self.internals = _with_rows(self.internals, copies, their_internals)

@@ -1,9 +1,9 @@
 """The host collector: steps any Gymnasium environment, and acts in NumPy."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import wait
 from copy import deepcopy
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -11,47 +11,53 @@ from rlcore import seeds
 from rlcore.collectors.base import Collector, NumpyParams, Rollout
 from rlcore.collectors.behavior_policy import BehaviorPolicy
 from rlcore.collectors.episodes import Episodes
-from rlcore.collectors.faults import FaultReporter, fault_error, find_faults
+from rlcore.collectors.faults import FaultReporter, find_faults
 from rlcore.collectors.multipliers import Multipliers
 from rlcore.collectors.recorder import RecordingVectorEnv, TraceWriter
+from rlcore.collectors.stepping import Stepper, Steps, merged
 from rlcore.config import Settings
 from rlcore.envs import EnvFactory, make_vector_env
 from rlcore.envs.info import MetricNames
-from rlcore.envs.vector import Columns, Observations, SequentialEpisodes, StepResult, VectorEnv, VectorEnvWrapper, stack
-from rlcore.memory.batch import Batch
-from rlcore.ops import Hyperparameters, State, tf
-from rlcore.policy import NUMPY, Arrays, ForwardPass, NumpyRandom
+from rlcore.envs.vector import Columns, Observations, SequentialEpisodes, StepResult, VectorEnv, VectorEnvWrapper
+from rlcore.envs.workers import SubprocessVectorEnv
+from rlcore.errors import TrainingError
+from rlcore.ops import Hyperparameters, State
+from rlcore.policy import NUMPY, Arrays
 from rlcore.policy.arrays import prefixed, under
-from rlcore.policy.faults import first_fault
 from rlcore.policy.preprocessing import Preprocessing
 from rlcore.progress import ENVIRONMENT_ERRORS, EPISODE_SUMS, INFO_COUNTS, INFO_SUMS
 
-_TRUNCATED = Batch._fields.index("truncated")
-
-
-def _where(rows: np.ndarray, new: np.ndarray, old: np.ndarray) -> np.ndarray:
-    return np.where(rows.reshape(-1, *[1] * (old.ndim - 1)), new, old)
+_MOST_INDEPENDENT_COPIES = 64
+"""Each thread's forward pass has a row for every copy. With more copies, that would cost more than waiting does."""
 
 
 class HostCollector(Collector):
-    """Runs `environment.count` copies, in this process or in workers."""
+    """Runs `environment.count` copies, in this process or in workers.
+
+    They step in lockstep, unless they are slow and in workers. Then each worker's copies go through a rollout at their
+    own pace, driven by a thread. The transitions are the same either way.
+    """
 
     def __init__(
         self, behavior: BehaviorPolicy, factory: EnvFactory, settings: Settings, writer: TraceWriter | None
     ) -> None:
         count, seed, preprocessing = settings.count, settings.training.seed, behavior.preprocessing
-        self._behavior, self._count, self._rollout_steps, self._seed = behavior, count, settings.rollout_steps, seed
+        self._behavior, self._settings = behavior, settings
         self._multipliers = Multipliers(settings) if settings.costs else None
         factory = replace(factory, costs=settings.costs)
         self._faults, self._needs_reset = FaultReporter(settings.rollout_steps, count), False
-        self._restarts, self._errors = factory.settings.on_error == "restart", 0
         self._metric_names, self._is_released = MetricNames(factory.reductions), False
         in_order = factory.behavior.episodes == "by reset"
+        is_slow = factory.behavior.step_time.is_slow and count <= _MOST_INDEPENDENT_COPIES
+        self._may_use_threads = is_slow and not writer and _acts_on_each_row(behavior)
+        self._steppers: list[Stepper] = []
+        """Made for the next rollout. With threads, they hold the running episodes until `_join`."""
+        self._failures: list[BaseException] = []
 
         def make_envs(played: np.ndarray) -> VectorEnv:
             build_seed = seeds.key(seed, seeds.Stream.BUILDING, "training")
             envs = self._unwrapped = make_vector_env(factory, behavior.interface, count, build_seed)
-            self._errors = 0
+            self._errors = np.zeros(count, int)
             if in_order:  # The first episodes are reserved for choosing and scoring the policy.
                 reserved = settings.evaluation.selection_episodes + settings.evaluation.episodes
                 envs = SequentialEpisodes(envs, count, reserved, played)
@@ -61,70 +67,70 @@ class HostCollector(Collector):
         self._episodes = Episodes(make_envs, count, behavior.internals, seed, in_order)
 
     def collect(self, state: State, hyper: Hyperparameters, index: int) -> Rollout:
+        return self.start(state, hyper, index)()
+
+    def start(self, state: State, hyper: Hyperparameters, index: int) -> Callable[[], Rollout]:
+        """Begin a rollout after those already begun. Returns what waits for it, to be called once and in that order."""
         self._reopen_if_released()
-        self._episodes.ended_metrics.clear()
         if self._needs_reset:
+            self._join()
             self._episodes.restart(self._episodes.copies)
             self._needs_reset = False
-        params, random = NumpyParams(state), NumpyRandom(seeds.generator(self._seed, seeds.Stream.ACTING, index))
-        steps: list[tuple] = []
-        sums = np.zeros(len(EPISODE_SUMS))
-        for time in range(self._rollout_steps):
-            take_step = partial(self._step, params, hyper, random, sums, index * self._rollout_steps + time)
-            step, failed = take_step(None)
-            while failed:
-                # A copy that raised was rebuilt. Its episode is truncated at the previous step, and the first step
-                # of its new episode replaces the failed one.
-                if steps:
-                    steps[-1][_TRUNCATED][failed] = True
-                rows = np.isin(np.arange(self._count), failed)
-                retried, failed = take_step(failed)
-                step = tf.nest.map_structure(partial(_where, rows), retried, step)
-            steps.append(step)
-        fields = [stack(field) if isinstance(field[0], dict) else np.array(field) for field in zip(*steps, strict=True)]
-        extras = {"costs": np.array(fields.pop(), np.float32)} if self._multipliers else {}
-        batch = Batch._make([*fields, np.ones((self._rollout_steps, self._count), np.float32), extras])
-        batch = batch._replace(reward=batch.reward.astype(np.float32))
+        self._steppers = self._steppers or self._split()
+        params = NumpyParams(state)
+        if not self._steppers[0].thread:
+            steps = self._steppers[0].take(params, hyper, index)
+            return lambda: self._finish(steps, hyper, index)
+        futures = [each.thread.submit(each.take, params, hyper, index) for each in self._steppers if each.thread]
 
+        def finish() -> Rollout:
+            try:
+                wait(futures)
+            except KeyboardInterrupt:  # A simulator may hang.
+                self.close()
+                raise
+            return self._finish(merged([future.result() for future in futures]), hyper, index)
+
+        return finish
+
+    def _split(self) -> list[Stepper]:
+        envs, self._failures = self._unwrapped, []
+        if self._may_use_threads and isinstance(envs, SubprocessVectorEnv) and envs.shares:
+            parts = map(self._episodes.part, envs.shares)
+            return [Stepper(self._behavior, self._settings, part, self._failures, threaded=True) for part in parts]
+        return [Stepper(self._behavior, self._settings, self._episodes, self._failures)]
+
+    def _join(self) -> None:
+        """Wait for the threads, and bring `_episodes` up to date."""
+        threaded, self._steppers = [each for each in self._steppers if each.thread], []
+        for each in threaded:
+            each.close()
+        if threaded:
+            self._episodes.join([each.episodes for each in threaded])
+
+    def wait(self) -> None:
+        wait([each.thread.submit(int) for each in self._steppers if each.thread])
+
+    def _finish(self, steps: Steps, hyper: Hyperparameters, index: int) -> Rollout:
+        batch, ended = steps.batch, [episode for _, episode in steps.ended]
         faults = find_faults(NUMPY, self._behavior.preprocessing.stored, batch)
         self._faults.check({label: value[None] for label, value in faults.items()}, index)
-        metrics = dict(zip(EPISODE_SUMS, sums[:, None], strict=True))
+        sums = np.array([[len(ended)], [sum(x.total for x in ended)], [sum(x.length for x in ended)]], float)
+        metrics = dict(zip(EPISODE_SUMS, sums, strict=True))
         if self._multipliers:
-            ended, epsilon = self._episodes.ended_metrics, float(hyper.get("exploration", 0))
-            batch.extras["multipliers"] = self._multipliers.update(batch, ended, epsilon)
-        for episode in self._episodes.ended_metrics:
-            for name, value in self._metric_names.select(episode).items():
+            epsilon = float(hyper.get("exploration", 0))
+            batch.extras["multipliers"] = self._multipliers.update(batch, [x.metrics for x in ended], epsilon)
+        for episode in ended:
+            for name, value in self._metric_names.select(episode.metrics).items():
                 for key, amount in (INFO_SUMS + name, value), (INFO_COUNTS + name, 1):
                     metrics[key] = np.array([(metrics[key].item() if key in metrics else 0) + amount])
-        if self._restarts:
-            before, self._errors = self._errors, self._unwrapped.errors()
-            metrics[ENVIRONMENT_ERRORS] = np.array([self._errors - before])
-        return Rollout(batch, self._rollout_steps * self._count, metrics, {})
-
-    def _step(
-        self,
-        params: Arrays,
-        hyper: Hyperparameters,
-        random: NumpyRandom,
-        sums: np.ndarray,
-        time: int,
-        retry: list[int] | None,
-    ) -> tuple[tuple, list[int]]:
-        """Steps all copies, or those in `retry`. Gives a `Batch`'s fields and any costs, and the copies that raised."""
-        episodes = self._episodes
-        (states, masks), internals, age = episodes.observations, episodes.internals, episodes.length.copy()
-        if fault := first_fault(states, masks):  # so that no environment gets an action computed from NaN
-            raise fault_error(fault, time)
-        fwd = ForwardPass(NUMPY, params, (self._count,), dict(internals), random=random)
-        actions = self._behavior.act(fwd, states, masks, hyper)
-        env_actions = self._behavior.interface.to_environment(NUMPY, actions)
-        after, reward, terminated, truncated, failed, costs = episodes.step(env_actions, fwd.internals, sums, retry)
-        transition = states, masks, internals, actions, reward, terminated, truncated, after.states, after.masks, age
-        return (*transition, costs) if self._multipliers else transition, np.flatnonzero(
-            failed
-        ).tolist() if self._restarts else []
+        if steps.errors:
+            before, self._errors = self._errors, np.array(steps.errors)
+            metrics[ENVIRONMENT_ERRORS] = np.array([np.maximum(self._errors - before, 0).sum()])
+        return Rollout(batch, batch.valid.size, metrics, {})
 
     def state_dict(self) -> dict[str, np.ndarray]:
+        self._join()
         multipliers = prefixed(multipliers=deepcopy(self._multipliers.arrays) if self._multipliers else {})
         return self._episodes.state_dict() | multipliers | {"abandoned": np.array(self._needs_reset)}
 
@@ -139,6 +145,7 @@ class HostCollector(Collector):
 
     def lend_envs(self) -> VectorEnv:
         """The training copies, for an evaluation that cannot build its own. The next rollout starts new episodes."""
+        self._join()
         self._reopen_if_released()
         self._needs_reset = True
         return self._unwrapped
@@ -146,6 +153,7 @@ class HostCollector(Collector):
     def release_envs(self) -> None:
         """Close the training copies, so that an environment of which only one copy can exist may be built with other
         arguments. The next rollout builds them again."""
+        self._join()
         self._needs_reset = self._is_released = True
         self._episodes.envs.close()
 
@@ -155,10 +163,19 @@ class HostCollector(Collector):
             self._is_released = False
 
     def discard_rollout(self) -> None:
+        self._failures.append(TrainingError("The rollout was abandoned."))
         self._needs_reset = True
 
     def close(self) -> None:
+        self._failures.append(TrainingError("The environments were closed."))
         self._episodes.envs.close()
+        self._join()
+
+
+def _acts_on_each_row(behavior: BehaviorPolicy) -> bool:
+    """Whether a copy's action is sure not to depend on the other copies, and is cheap to compute for all of them."""
+    settings, actor = behavior.algorithm.settings, behavior.algorithm.actor
+    return not (settings.code or actor.convolves or actor.definition["network"].get("keras"))
 
 
 class PreprocessedVectorEnv(VectorEnvWrapper):

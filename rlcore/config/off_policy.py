@@ -42,6 +42,8 @@ class OffPolicySettings(LearningSettings):
     """Environment steps, with random actions, before the first update."""
     gradient_steps: Annotated[Count, Runtime()] = 16
     """Gradient steps after each rollout."""
+    policy_lag: Annotated[Natural, Field(le=256)] = 0
+    """How many rollouts the host driver collects ahead of learning, so that slow copies need not wait for updates."""
     batch_size: Count = 128
     """The minibatch size, in steps."""
     horizon: Horizon = 1
@@ -72,7 +74,8 @@ class OffPolicySettings(LearningSettings):
         return max(extremes(self.exploration_hold)) > 1
 
     def structure(self) -> dict[str, Any]:
-        return super().structure() | {"horizon": self.longest_horizon, "exploration_hold": self.holds_exploration}
+        compiled_in = {"horizon": self.longest_horizon, "exploration_hold": self.holds_exploration, "policy_lag": None}
+        return super().structure() | compiled_in
 
     @model_validator(mode="after")
     def _refuse_unused_settings(self) -> Self:

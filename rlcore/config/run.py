@@ -89,8 +89,8 @@ class EnvironmentSettings(Section):
     """Where the environment's relative paths start. By default the folder that has the files which it refers to."""
     count: Annotated[Count, Field(le=65_536)] | None = None
     """Parallel copies of the environment. The default depends on the agent."""
-    workers: Annotated[Natural, Field(le=1024)] = 0
-    """Worker processes that step the copies under the `host` driver. 0 steps them in the training process."""
+    workers: Annotated[Natural, Field(le=1024)] | None = None
+    """Worker processes that step the copies. 0 steps them in the training process. By default, slow copies get some."""
     worker_timeout: Positive = 120.0
     """Seconds without an answer after which a worker process counts as hung."""
     max_episode_steps: Count | None = None

@@ -1,6 +1,6 @@
 """How an environment responds to seeds and to other copies of itself, which decides how rlcore runs it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Episodes = Literal["seeded", "fixed", "noisy", "by reset", "by step"]
@@ -14,6 +14,23 @@ _NOTES = {
     "by step": "Each episode of this environment continues from its earlier steps, whatever the seed. So by default "
     "one copy trains, and evaluation plays the episodes in order.",
 }
+_SLOW = (
+    "A step of this environment takes about {:,.0f} ms, so its copies run in worker processes, as far as the cores and "
+    "the memory allow. environment.workers: 0 keeps them in this process."
+)
+
+
+@dataclass(frozen=True)
+class StepTime:
+    """The mean time of a step. It decides where copies run, and never what they return."""
+
+    seconds: float = 0.0
+    cpu_seconds: float = 0.0
+
+    @property
+    def is_slow(self) -> bool:
+        """From here on, sending a step to a worker costs little beside the step itself."""
+        return self.seconds >= 0.002
 
 
 @dataclass(frozen=True)
@@ -37,6 +54,9 @@ class Behavior:
     """The environment uses random numbers. If its episodes are `fixed`, it must be setting a constant seed itself."""
     can_reset_twice: bool = True
     """`reset` can be called twice without a step in between."""
+    step_time: StepTime = field(default=StepTime(), compare=False)
+    worker_bytes: int | None = field(default=None, compare=False)
+    """The memory of a worker with one copy. It is set if steps are slow, and give the same results in a worker."""
 
     @property
     def is_reproducible(self) -> bool:
@@ -46,4 +66,5 @@ class Behavior:
     @property
     def notes(self) -> list[str]:
         """A message to the user for each finding that changes how the environment is run."""
-        return [_NOTES[finding] for finding in (self.copies, self.episodes) if finding in _NOTES]
+        notes = [_NOTES[finding] for finding in (self.copies, self.episodes) if finding in _NOTES]
+        return notes + ([_SLOW.format(1000 * self.step_time.seconds)] if self.worker_bytes else [])

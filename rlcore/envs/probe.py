@@ -8,15 +8,17 @@ import math
 import random
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from statistics import NormalDist
 from typing import Any
 
 import numpy as np
+import psutil
 
 from rlcore import seeds
-from rlcore.envs.behavior import Behavior, Copies, Episodes
+from rlcore.envs.behavior import Behavior, Copies, Episodes, StepTime
 from rlcore.envs.file_access import OpenedFiles, recording_files
 from rlcore.envs.loading import EnvFactory
 from rlcore.envs.vector import IN_RESET, Columns, Observations, SyncVectorEnv, VectorEnv
@@ -34,6 +36,8 @@ _CORRELATION_STAGES = (48, 0.02), (144, 1e-6)
 """For each stage of the test of noisy copies: the total number of samples, and the significance level."""
 _SECONDS_PER_STAGE = 10.0
 _MIN_BUILD_TIMEOUT = 20.0
+_OUTLIERS = 3
+"""The slowest steps do not count towards the step time. They may have compiled code, or waited for a core."""
 
 Trajectory = list[bytes]
 """The observations, masks and rewards of a few episodes, as bytes so that they compare exactly."""
@@ -48,6 +52,8 @@ class ProbeResult:
     """Samples of the float states, in float64."""
     while_building: OpenedFiles = field(default_factory=OpenedFiles)
     while_playing: OpenedFiles = field(default_factory=OpenedFiles)
+    step_times: list[tuple[float, float]] = field(default_factory=list)
+    """The seconds and the CPU seconds of each step in this process."""
 
 
 def random_actions(interface: Interface, masks: Columns, rng: np.random.Generator) -> Columns:
@@ -83,7 +89,20 @@ def probe(
             break
     else:
         result.behavior = Behavior("noisy", can_reset_twice=False)
+    if times := sorted(result.step_times)[:-_OUTLIERS]:
+        result.behavior = replace(result.behavior, step_time=StepTime(*np.mean(times, 0).tolist()))
+    if not (may_block or states_only) and _might_gain_from_workers(factory, result):
+        with suppress(RlcoreError, psutil.Error), ExitStack() as cleanup:
+            prober = _Prober(factory, interface, ProbeResult(), cleanup, extend_timeout, attempt)
+            result.behavior = replace(result.behavior, worker_bytes=prober.worker_bytes())
     return result
+
+
+def _might_gain_from_workers(factory: EnvFactory, result: ProbeResult) -> bool:
+    """Copies that write files stay in this process. Stepping at the same time, they might overwrite each other's."""
+    found, writes = result.behavior, result.while_building.written or result.while_playing.written
+    is_free = factory.settings.workers is None and not factory.is_instance and found.copies == "independent"
+    return is_free and found.step_time.is_slow and found.is_reproducible and not writes
 
 
 def shares_data(training: EnvFactory, other: EnvFactory, interface: Interface, other_interface: Interface) -> bool:
@@ -154,6 +173,20 @@ class _Prober:
         if not (second or reproducible):
             found = self._test_with_fresh_copy(found, [alone, again])
         return replace(found, copies=self._test_across_processes(found, alone, build_timeout))
+
+    def worker_bytes(self) -> int | None:
+        """The memory of a copy in a worker, or None if it plays other episodes than one in this process.
+
+        The two step at the same time, which reveals a simulator or a file that they share within a step.
+        """
+        started = time.monotonic()
+        here = self.build()
+        build_timeout = max(_MIN_BUILD_TIMEOUT, 10 * (time.monotonic() - started))
+        expected = self.trajectory(here, _SEED), self.trajectory(here, _OTHER_SEED)
+        there = self._build_in_subprocess(build_timeout, reset=False)
+        with ThreadPoolExecutor(1) as thread:
+            theirs, ours = thread.submit(self.trajectory, there, _SEED), self.trajectory(here, _OTHER_SEED)
+        return there.resident_bytes if (theirs.result(), ours) == expected else None
 
     def _second_copy(self, first: SyncVectorEnv, seed: int) -> SyncVectorEnv | None:
         """None if no separate copy can be built while the first exists."""
@@ -277,11 +310,12 @@ class _Prober:
         self.cleanup.callback(_close, env)
         return env
 
-    def _build_in_subprocess(self, timeout: float) -> VectorEnv:
+    def _build_in_subprocess(self, timeout: float, reset: bool = True) -> SubprocessVectorEnv:
         self.extend_timeout(STARTUP_SECONDS + timeout)
         env = SubprocessVectorEnv(self.factory, self.interface, 1, 0, 1, float64=True, startup_seconds=timeout)
         self.cleanup.callback(env.close)
-        self._reset(env, _OTHER_SEED)
+        if reset:
+            self._reset(env, _OTHER_SEED)
         return env
 
     def _after_extra_reset(self, env: VectorEnv) -> Trajectory | None:
@@ -310,7 +344,10 @@ class _Prober:
             while not is_over:
                 self.extend_timeout(self.factory.settings.worker_timeout)
                 actions = random_actions(self.interface, observations.masks, rng)
+                started, cpu_started = time.perf_counter(), time.process_time()
                 observations, reward, terminated, truncated, *_ = env.step([0], actions)
+                if isinstance(env, SyncVectorEnv):
+                    self.result.step_times.append((time.perf_counter() - started, time.process_time() - cpu_started))
                 is_over = bool(terminated[0] or truncated[0] or first_fault(*observations))
                 yield observations, reward, is_over
 

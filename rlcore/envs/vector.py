@@ -74,8 +74,8 @@ class VectorEnv(Protocol):
     def latest_observations(self, slots: Sequence[int], with_info: bool) -> list[tuple[Any, Any]]:
         """For each slot, a copy of the latest observation as the environment gave it, and its `info` or None."""
 
-    def errors(self) -> int:
-        """How many times a copy has been rebuilt after an error."""
+    def errors(self, slots: Sequence[int]) -> list[int]:
+        """How many times each slot's copy has been rebuilt after an error."""
 
     def close(self) -> None: ...
 
@@ -86,6 +86,18 @@ def stack(rows: Sequence[Arrays]) -> Columns:
 
 def row_of(columns: Arrays, index: Any) -> Columns:
     return {name: value[index] for name, value in columns.items()}
+
+
+def concatenated(parts: Sequence[Any]) -> Any:
+    """Joins the rows of equally nested lists, mappings, named tuples and arrays."""
+    first = parts[0]
+    if isinstance(first, list):
+        return [item for part in parts for item in part]
+    if isinstance(first, dict):
+        return {name: concatenated([part[name] for part in parts]) for name in first}
+    if isinstance(first, tuple):
+        return type(first)(*map(concatenated, zip(*parts, strict=True)))
+    return np.concatenate(parts)
 
 
 class SyncVectorEnv:
@@ -111,7 +123,7 @@ class SyncVectorEnv:
         self._folder = str(factory.folders[1])
         self.copies: list[SandboxedEnv] = []
         self._seeds, self._episode_steps, self._resets = [0] * count, [0] * count, [0] * count
-        self._steps, self._errors = 0, 0
+        self._steps, self._errors = 0, [0] * count
         self._metrics: dict[int, EpisodeMetrics] = {}
         self._latest: dict[int, tuple[Any, Any]] = {}
         try:
@@ -214,13 +226,13 @@ class SyncVectorEnv:
         if settings.on_error != "restart":
             advice = "With environment.on_error: restart, such an episode is dropped."
             raise TrainingError(f"{problem}\n{advice}") from error
-        self._errors += 1
-        if self._errors > _FREE_ERRORS + settings.max_error_rate * self._steps:
+        self._errors[slot] += 1
+        if (errors := sum(self._errors)) > _FREE_ERRORS + settings.max_error_rate * self._steps:
             raise TrainingError(
-                f"{problem}\nThat makes {self._errors} errors in {self._steps:,} steps, which is beyond "
+                f"{problem}\nThat makes {errors} errors in {self._steps:,} steps, which is beyond "
                 f"environment.max_error_rate, {settings.max_error_rate:g}."
             ) from error
-        if self._errors == 1:
+        if errors == 1:
             logger.warning(f"{problem}. Such episodes are dropped, and their copies are rebuilt.")
         if self.factory.is_instance:
             return
@@ -242,8 +254,8 @@ class SyncVectorEnv:
     def latest_observations(self, slots: Sequence[int], with_info: bool) -> list[tuple[Any, Any]]:
         return [(deepcopy(self._latest[slot][0]), self._latest[slot][1] if with_info else None) for slot in slots]
 
-    def errors(self) -> int:
-        return self._errors
+    def errors(self, slots: Sequence[int]) -> list[int]:
+        return [self._errors[slot] for slot in slots]
 
     def close(self, quietly: bool = False) -> None:
         """Errors are logged, except with `quietly` and for unused copies, whose `close` may expect an episode."""
@@ -300,8 +312,8 @@ class VectorEnvWrapper:
     def latest_observations(self, slots: Sequence[int], with_info: bool) -> list[tuple[Any, Any]]:
         return self.envs.latest_observations(slots, with_info)
 
-    def errors(self) -> int:
-        return self.envs.errors()
+    def errors(self, slots: Sequence[int]) -> list[int]:
+        return self.envs.errors(slots)
 
     def close(self) -> None:
         self.envs.close()

@@ -1,6 +1,7 @@
 """Runs copies of an environment in worker processes."""
 
 import contextlib
+import logging
 import multiprocessing
 import os
 import signal
@@ -23,17 +24,22 @@ import gymnasium as gym
 import numpy as np
 import psutil
 
-from rlcore.backend.processes import start_process
+from rlcore.backend.processes import start_process, usable_cores
+from rlcore.backend.ram import shared_room
+from rlcore.envs.behavior import Behavior
 from rlcore.envs.loading import EnvFactory
 from rlcore.envs.source_files import user_file
-from rlcore.envs.vector import Observations, StepResult, SyncVectorEnv, VectorEnv, row_of
+from rlcore.envs.vector import Observations, StepResult, SyncVectorEnv, VectorEnv, concatenated, row_of
 from rlcore.errors import InputError, RlcoreError, TrainingError
 from rlcore.policy import Arrays, Interface
 
 T = TypeVar("T")
+logger = logging.getLogger("rlcore")
 
 STARTUP_SECONDS = 120.0
 """A worker has at least this long to import and build its environments."""
+_MOST_AUTOMATIC_WORKERS = 32
+_NO_TIMEOUT = 1e6
 
 
 def _worker_main(connection: Connection, parent: int, payload: bytes) -> None:
@@ -175,7 +181,10 @@ def run_in_worker(factory: EnvFactory, function: Callable[[Callable[[float], Non
 
 
 class SubprocessVectorEnv:
-    """A vector env whose slots are divided among `workers` processes. If a call fails, all workers are stopped."""
+    """A vector env whose slots are divided among `workers` processes. If a call fails, all workers are stopped.
+
+    Several threads may call it at once, if each keeps to the slots of its own workers.
+    """
 
     def __init__(
         self,
@@ -193,6 +202,7 @@ class SubprocessVectorEnv:
 
         self._timeout = factory.settings.worker_timeout
         self._workers: list[_Worker] = []
+        self._failure: RlcoreError | None = None
         # At exit, this stops the workers before multiprocessing would send them SIGTERM, which they ignore, and wait.
         self._finalizer = Finalize(self, _stop, (self._workers,), exitpriority=0)
         with self._closing_on_error():
@@ -205,23 +215,37 @@ class SubprocessVectorEnv:
     def _closing_on_error(self) -> Iterator[None]:
         try:
             yield
-        except BaseException:
+        except BaseException as error:
+            if self._failure and isinstance(error, Exception):  # Another thread's call has stopped the workers.
+                raise self._failure from None
+            self._failure = error if isinstance(error, RlcoreError) else None
             self.close()
             raise
 
+    @property
+    def shares(self) -> list[range]:
+        """The slots of each worker."""
+        return [worker.slots for worker in self._workers]
+
+    @property
+    def resident_bytes(self) -> int:
+        """The memory of the workers, and of the processes that their environments have started."""
+        workers = [psutil.Process(worker.process.pid) for worker in self._workers]
+        return sum(each.memory_info().rss for worker in workers for each in (worker, *worker.children(recursive=True)))
+
     def _call(self, method: str, slots: Sequence[int], select: Callable[[slice], Any] | None = None) -> Any:
         """Call a method in the workers that hold `slots`. `select` gives its second argument for a range of rows."""
-        if not self._workers:
-            raise TrainingError("The environment's workers have stopped.")
         called, wanted = [], np.asarray(slots)
         with self._closing_on_error():
+            if self._failure or not self._workers:
+                raise TrainingError("The environment's workers have stopped.")
             for worker in self._workers:
                 start, stop = np.searchsorted(wanted, (worker.slots.start, worker.slots.stop))
                 if start < stop:
                     local_slots = (wanted[start:stop] - worker.slots.start).tolist()
                     worker.send((method, local_slots, *([select(slice(start, stop))] if select else [])))
                     called.append(worker)
-            return _concatenated(_gather(called, self._timeout))
+            return concatenated(_gather(called, self._timeout))
 
     def reset(self, slots: Sequence[int], seeds: Sequence[int]) -> Observations:
         return self._call("reset", slots, lambda rows: seeds[rows])
@@ -238,25 +262,11 @@ class SubprocessVectorEnv:
     def latest_observations(self, slots: Sequence[int], with_info: bool) -> list[tuple[Any, Any]]:
         return self._call("latest_observations", slots, lambda _: with_info)
 
-    def errors(self) -> int:
-        with self._closing_on_error():
-            for worker in self._workers:
-                worker.send(("errors",))
-            return sum(_gather(self._workers, self._timeout))
+    def errors(self, slots: Sequence[int]) -> list[int]:
+        return self._call("errors", slots)
 
     def close(self) -> None:
         self._finalizer()
-
-
-def _concatenated(parts: Sequence[Any]) -> Any:
-    first = parts[0]
-    if isinstance(first, list):
-        return [item for part in parts for item in part]
-    if isinstance(first, dict):
-        return {name: _concatenated([part[name] for part in parts]) for name in first}
-    if isinstance(first, tuple):
-        return type(first)(*map(_concatenated, zip(*parts, strict=True)))
-    return np.concatenate(parts)
 
 
 def make_vector_env(
@@ -271,4 +281,23 @@ def make_vector_env(
         workers = count
     if workers and not factory.is_instance:
         return SubprocessVectorEnv(factory, interface, count, seed, workers)
+    if workers is None and (workers := automatic_workers(factory.behavior, count)):
+        # In this process a step could take any time, and so it may in a worker that nobody asked for.
+        patient = replace(factory, settings=factory.settings.model_copy(update={"worker_timeout": _NO_TIMEOUT}))
+        try:
+            return SubprocessVectorEnv(
+                patient, interface, count, seed, workers, startup_seconds=count * STARTUP_SECONDS
+            )
+        except RlcoreError as error:  # A licence may cover only so many processes.
+            logger.warning(f"The environment's copies stay in this process, as their workers did not start: {error}")
     return SyncVectorEnv(factory, interface, count, seed)
+
+
+def automatic_workers(behavior: Behavior, count: int) -> int:
+    """As many as keep the cores busy and fit into half of the free memory. 0 if the copies should stay here."""
+    if not behavior.worker_bytes:
+        return 0
+    cpu_share = max(behavior.step_time.cpu_seconds / behavior.step_time.seconds, 1e-3)
+    fitting = shared_room().free // 2 // behavior.worker_bytes
+    workers = min(count, round(usable_cores() / cpu_share), fitting, _MOST_AUTOMATIC_WORKERS)
+    return workers if workers > 1 else 0

@@ -15,6 +15,8 @@ LARGE_BUDGET, LARGE_TENSOR_BUDGET = 300_000, 150_000
 _MOST_COPIES, _MOST_ELEMENTS = 32, 2000
 _MOST_GRID_ELEMENTS = 512
 """An image of up to this size is a grid of codes more often than a picture. It is read as a vector of numbers."""
+_LAG_STEPS = 32
+"""With more copies than usual, a rollout is too short to even out their step times. They may run this far ahead."""
 _TAKES_THE_SETTINGS = "it takes the given settings"
 
 _DQN: dict[str, Any] = {
@@ -117,5 +119,6 @@ def _sizes(settings: Settings) -> dict[str, Any]:
     return (_DQN if usual.type == "dqn" else {"exploration": exploration}) | {
         "gradient_steps": max(1, round(ratio * settings.count * settings.rollout_steps)),
         "learning_starts": min(usual.warm_up, steps // 5),
+        "policy_lag": _LAG_STEPS // settings.rollout_steps if settings.count > usual.default_count else 0,
         "memory": {"capacity": max(steps, 100_000)},
     }

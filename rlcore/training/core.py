@@ -16,6 +16,8 @@ from rlcore.backend.ram import require_room
 from rlcore.collectors.base import Collector, MetricTable, NumpyParams
 from rlcore.collectors.behavior_policy import BehaviorPolicy
 from rlcore.collectors.compiled import CompiledCollector
+from rlcore.collectors.host import HostCollector
+from rlcore.collectors.lag import LaggingPolicy
 from rlcore.collectors.recorder import TraceWriter
 from rlcore.collectors.whole_episodes import WholeEpisodes
 from rlcore.config import Settings
@@ -66,9 +68,7 @@ class TrainingCore(Generic[C]):
             self.memory = allocate(replay.layout, device.is_cpu) if replay else {}
             self.writer = TraceWriter(interface, recorder) if (recorder := settings.training.recorder) else None
             self.collector = collector = build_collector(self.behavior, self.writer)
-            waits = settings.agent.episodes_per_update and not interactive  # The interactive collector queues episodes.
-            self._source: Collector = WholeEpisodes(collector, settings) if waits else collector
-            source = self._source
+            source = self._source = _wrapped(collector, settings, interactive)
             self._fused = fused_loop(self.learner, source.graph) if isinstance(source, CompiledCollector) else None
         self.state: State = {}
         self.assign(initial | collector.initial_state())
@@ -283,6 +283,14 @@ class TrainingCore(Generic[C]):
         self._source.close()
         if self.writer:
             self.writer.write(everything=True)
+
+
+def _wrapped(collector: Collector, settings: Settings, interactive: bool) -> Collector:
+    if settings.agent.episodes_per_update and not interactive:  # The interactive collector queues episodes itself.
+        return WholeEpisodes(collector, settings)
+    if isinstance(collector, HostCollector) and (lag := getattr(settings.agent, "policy_lag", 0)):
+        return LaggingPolicy(collector, lag, settings.training.steps // (settings.count * settings.rollout_steps))
+    return collector
 
 
 def build_learner(algorithm: Algorithm, settings: Settings, interactive: bool = False) -> Learner:

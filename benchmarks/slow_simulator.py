@@ -1,0 +1,66 @@
+"""Trains with default settings on 8 copies of a simulator whose steps are slow and uneven.
+
+    python -m benchmarks.slow_simulator [ppo dqn xqc] [--steps 20000]
+
+A step sleeps 20 ms on average: one step in twenty, at random, sleeps ten times as long as the others. At the ideal
+rate, no copy ever waits for another or for the learner. The rate is measured after the first tenth of the steps, which
+compiles. `dqn` and `xqc` are what `auto` chooses for int and for float actions. Each run is repeated without sleeping,
+in one process. The exit code is 1 if a rate is below 70% of the ideal, or if the two runs' weights differ.
+"""
+
+import argparse
+import random
+import sys
+import time
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+COPIES, MEAN_SECONDS, MARK = 8, 0.02, 0.7
+_SLOW_SHARE, _SLOW_FACTOR = 0.05, 10
+
+
+class Uneven(gym.Wrapper):
+    def __init__(self, name: str, seconds: float) -> None:
+        super().__init__(gym.make(name))
+        self._usual = seconds / (1 + _SLOW_SHARE * (_SLOW_FACTOR - 1))
+
+    def step(self, action: Any) -> Any:
+        if self._usual:
+            time.sleep(self._usual * (_SLOW_FACTOR if random.SystemRandom().random() < _SLOW_SHARE else 1))
+        return super().step(action)
+
+
+def train(agent: str, steps: int, seconds: float) -> tuple[float, dict[str, np.ndarray]]:
+    """The steps per second, and the weights."""
+    from rlcore import Trainer
+
+    kwargs = {"name": "Pendulum-v1" if agent == "xqc" else "CartPole-v1", "seconds": seconds}
+    settings = {"environment": {"count": COPIES, "kwargs": kwargs}}
+    with Trainer(Uneven, "ppo" if agent == "ppo" else None, steps, settings=settings) as trainer:
+        assert trainer.settings.agent.type == agent
+        trainer.run(steps // 10)
+        # The steps that were collected ahead of learning before the clock starts do not count.
+        ahead = getattr(trainer.settings.agent, "policy_lag", 0) * trainer.settings.rollout_steps * COPIES
+        before, started = trainer.steps + ahead, time.perf_counter()
+        trainer.run()
+        return (trainer.steps - before) / (time.perf_counter() - started), trainer._core.learned()
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("agents", nargs="*", default=["ppo", "dqn", "xqc"])
+    parser.add_argument("--steps", type=int, default=20_000)
+    arguments, holds = parser.parse_args(), True
+    print("| Agent | Steps per second | Share of the ideal | Without sleeping | Same weights |\n|---|---|---|---|---|")
+    for agent in arguments.agents:
+        (rate, weights), (limit, expected) = (train(agent, arguments.steps, each) for each in (MEAN_SECONDS, 0))
+        share, is_same = rate * MEAN_SECONDS / COPIES, all(np.array_equal(x, expected[n]) for n, x in weights.items())
+        print(f"| {agent} | {rate:,.0f} | {share:.0%} | {limit:,.0f} | {'yes' if is_same else 'no'} |", flush=True)
+        holds &= share >= MARK and is_same
+    return int(not holds)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

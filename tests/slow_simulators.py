@@ -1,0 +1,90 @@
+"""Environments whose steps are slow and uneven. Workers import this, so it needs no TensorFlow."""
+
+import os
+import time
+from pathlib import Path
+
+import gymnasium as gym
+from environments import Probe, Rich, is_for_training
+from habits import Flaky
+
+SETTING = {"length": 7}
+
+
+class Slowed(gym.Wrapper):
+    """Sleeps 3 ms in a step, and now and then three times that, whatever the seed."""
+
+    def step(self, action):
+        time.sleep(0.009 if os.urandom(1)[0] < 32 else 0.003)
+        return super().step(action)
+
+
+def slow_rich(**kwargs):
+    return Slowed(Rich(**kwargs))
+
+
+def slow_flaky(**kwargs):
+    return Slowed(Flaky(**kwargs))
+
+
+class Slow(Probe):
+    def step(self, action):
+        time.sleep(0.003)
+        return super().step(action)
+
+
+class Configured(Slow):
+    """Reads a variable of this module, which the program may have changed."""
+
+    length = property(lambda self: SETTING["length"])
+
+
+class ThroughAFile(Slow):
+    """Hands each action to its simulator in a file."""
+
+    def __init__(self, file):
+        super().__init__()
+        self.file = Path(file)
+
+    def step(self, action):
+        self.file.write_text(str(action))
+        return super().step(int(self.file.read_text()))
+
+
+class OneAtATime(Slow):
+    """Its simulator gives a wrong answer while it is busy with another copy. No file shows that."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.busy = Path(folder)
+
+    def step(self, action):
+        try:
+            self.busy.mkdir()
+        except FileExistsError:
+            observation, _, *rest = super().step(action)
+            return observation, -1.0, *rest
+        time.sleep(0.01)
+        result = super().step(action)
+        self.busy.rmdir()
+        return result
+
+
+class Straggler(Slow):
+    """The first copy to train is stuck in that step until the others together have taken `lead` steps."""
+
+    def __init__(self, folder, lead):
+        super().__init__()
+        self.tally, self.stuck, self.lead = Path(folder, "tally"), Path(folder, "stuck"), lead
+
+    def step(self, action):
+        if is_for_training(self.np_random_seed):
+            try:
+                self.stuck.mkdir()
+            except FileExistsError:
+                with self.tally.open("a") as stream:
+                    stream.write(".")
+            else:
+                while not (self.tally.exists() and self.tally.stat().st_size >= self.lead):
+                    time.sleep(0.01)
+        return super().step(action)
