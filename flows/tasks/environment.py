@@ -51,9 +51,9 @@ def with_warm_start_pinned(experiment: Experiment) -> Experiment:
     if agent.type == "auto":
         with tempfile.TemporaryDirectory() as folder:
             model = download_model(uri, Path(folder))
-            states = rlcore.Policy.load(model.policy).interface.states
+            interface = rlcore.Policy.load(model.policy).interface
             kind = model.experiment().agent.type
-            agent = sized_agent(experiment, "iql" if kind == "bc" else kind, states)
+            agent = sized_agent(experiment, "iql" if kind == "bc" else kind, interface)
     return experiment.model_copy(update={"warm_start": uri, "agent": agent})
 
 

@@ -15,6 +15,7 @@ LARGE_BUDGET, LARGE_TENSOR_BUDGET = 300_000, 150_000
 _MOST_COPIES, _MOST_ELEMENTS = 32, 2000
 _MOST_GRID_ELEMENTS = 512
 """An image of up to this size is a grid of codes more often than a picture. It is read as a vector of numbers."""
+_FEW_ACTIONS = 4
 _LAG_STEPS = 32
 """With more copies than usual, a rollout is too short to even out their step times. They may run this far ahead."""
 _TAKES_THE_SETTINGS = "it takes the given settings"
@@ -44,21 +45,21 @@ def choose_agent(
         why = "it has a preset for this environment" if has_preset else _TAKES_THE_SETTINGS
         return Choice(agent, None if "type" in agent.model_fields_set else why)
     if settings.dataset:
-        return Choice(sized_agent(settings, "iql", interface.states), "it can improve on a log without trying actions")
+        return Choice(sized_agent(settings, "iql", interface), "it can improve on a log without trying actions")
     kind, why = _by_spaces(settings, interface, is_tensor_code)
     accepting, types = candidates(agent.given), {spec.type for spec in interface.actions.values()}
     accepting = [each for each in accepting if AGENTS[each].model_fields.keys() >= set(needed)] or accepting
     if kind not in accepting:
         kind = next((each for each in accepting if types <= set(AGENTS[each].action_types)), accepting[0])
         why = _TAKES_THE_SETTINGS
-    return Choice(sized_agent(settings, kind, interface.states), why)
+    return Choice(sized_agent(settings, kind, interface), why)
 
 
 def why_chosen(kind: str, why: str) -> str:
     return f"The agent is {kind}, as {why}. agent.type chooses another."
 
 
-def sized_agent(settings: Settings, kind: str, states: Specs) -> AgentSettings:
+def sized_agent(settings: Settings, kind: str, interface: Interface) -> AgentSettings:
     """`auto`'s settings for this agent type, with those that the user has given on top."""
     assert isinstance(settings.agent, AutoSettings)
     given = settings.agent.given
@@ -68,7 +69,10 @@ def sized_agent(settings: Settings, kind: str, states: Specs) -> AgentSettings:
 
     plain = settings.model_copy(update={"agent": validated({})})
     require_fitting_source(plain)
-    return validated(merge(_sizes(plain), _as_vectors(states, given))) if kind in REPLAY_AGENTS else plain.agent
+    if kind not in REPLAY_AGENTS:
+        return plain.agent
+    sizes = _sizes(plain) | (_for_many_actions(plain, interface, given) if kind == "xqc" else {})
+    return validated(merge(sizes, _as_vectors(interface.states, given)))
 
 
 def _by_spaces(settings: Settings, interface: Interface, is_tensor_code: bool) -> tuple[str, str]:
@@ -109,6 +113,16 @@ def _as_vectors(states: Specs, given: Mapping[str, Any]) -> dict[str, Any]:
 
 def _network(given: Mapping[str, Any]) -> Mapping[str, Any]:
     return network if isinstance(network := given.get("network"), Mapping) else {}
+
+
+def _for_many_actions(settings: Settings, interface: Interface, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Wider critics, and no held exploration. Holding many actions at once throws a walking body over, and the agent
+    then learns to move on its back."""
+    if sum(spec.size for spec in interface.actions.values()) <= _FEW_ACTIONS:
+        return {}
+    exploration = {"type": "linear", "initial": 1, "final": 0, "duration": min(5000, 1 + settings.training.steps // 2)}
+    critic = {} if given.keys() & {"network", "critic"} else {"critic": {"hidden": [256, 256]}}
+    return {"exploration": exploration, "exploration_hold": 1} | critic
 
 
 def _sizes(settings: Settings) -> dict[str, Any]:

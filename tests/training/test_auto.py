@@ -55,6 +55,13 @@ def test_given_settings_win_and_the_others_fit_them():
     assert (agent.gradient_steps, agent.learning_starts) == (4 * 64 // 2, 100)
 
 
+def test_many_float_actions_get_wider_critics_and_no_held_exploration():
+    few, many = (chosen(spaces.Box(-1, 1, (size,))).agent for size in (4, 5))
+    assert (few.critic, few.holds_exploration) == (None, True)
+    assert (many.critic.hidden, many.holds_exploration) == ((256, 256), False)
+    assert chosen(spaces.Box(-1, 1, (5,)), agent={"network": {"hidden": [32]}}).agent.critic is None
+
+
 def test_a_small_grid_is_read_as_numbers():
     agent = chosen(observation=spaces.Box(0, 255, (7, 7, 3), np.uint8)).agent
     assert agent.network.branches == {"state": ()} and agent.preprocessing["state"][0].type == "running_normalization"
