@@ -61,22 +61,30 @@ _NATURE = _NATURE_FIRST + 9 * 9 * 64 * 4 * 4 * 32 + 7 * 7 * 64 * 3 * 3 * 64 + _m
 JOBS = {
     "ppo-cartpole": Job(
         *("PPO CartPole", "ppo", "CartPole-v1", 100_000, 8),
-        targets={"compiled": {"sb3": 6, "rejax": 1.8}, "again": {"sb3": 10}, "host": {"sb3": 5}},
+        targets={"compiled": {"sb3": 8, "rejax": 1.7}, "again": {"sb3": 13}, "host": {"sb3": 5}},
         peers=("sb3", "sbx", "rejax"),
         sb3=_CARTPOLE,
         products=_ppo(4, 2, 256),
     ),
     "ppo-wide": Job(
         *("PPO CartPole, 64 environments", "ppo", "CartPole-v1", 1_000_000, 64),
-        targets={"compiled": {"sb3": 8, "rejax": 2}},
+        targets={"compiled": {"sb3": 6}},
         peers=("sb3", "rejax"),
         sb3=_CARTPOLE | {"n_steps": 128, "batch_size": 2048, "n_epochs": 4},
         agent_settings={"rollout_steps": 128, "batch_size": 2048, "epochs": 4},
         products=_ppo(4, 2, 2048),
     ),
+    "ppo-4096": Job(
+        *("PPO CartPole, 4,096 environments", "ppo", "CartPole-v1", 80 * 32 * 4096, 4096),
+        targets={"compiled": {}},
+        peers=("sb3", "rejax"),
+        sb3=_CARTPOLE | {"batch_size": 16_384, "n_epochs": 4},
+        agent_settings={"rollout_steps": 32, "batch_size": 16_384, "epochs": 4},
+        products=_ppo(4, 2, 16_384),
+    ),
     "ppo-lunar": Job(
         *("PPO LunarLander", "ppo", "LunarLander-v3", 100_000, 16),
-        targets={"host": {"sb3": 3}},
+        targets={"host": {"sb3": 5}},
         peers=("sb3",),
         sb3={"n_steps": 1024, "batch_size": 64, "n_epochs": 4, "gamma": 0.999, "gae_lambda": 0.98, "ent_coef": 0.01},
         agent_settings=_PLAIN | {"rollout_steps": 1024, "batch_size": 64, "epochs": 4, "learning_rate": 3e-4},
@@ -84,7 +92,7 @@ JOBS = {
     ),
     "ppo-hopper": Job(
         *("PPO Hopper", "ppo", "Hopper-v5", 100_000, 8),
-        targets={"host": {"sb3": 3}},
+        targets={"host": {"sb3": 5}},
         peers=("sb3",),
         sb3={"n_steps": 256, "learning_rate": {"linear": 3e-4}, "policy_kwargs": {"log_std_init": -0.5}},
         normalize=True,
@@ -134,7 +142,7 @@ JOBS = {
     ),
     "sac-pendulum": Job(
         *("SAC Pendulum", "sac", "Pendulum-v1", 2_500, 1),
-        targets={"compiled": {"sb3": 2, "sbx": 1}},
+        targets={"compiled": {"sb3": 2.5, "sbx": 1}},
         peers=("sb3", "sbx"),
         sb3={"learning_rate": 1e-3, "policy_kwargs": {"net_arch": [256, 256]}},
         agent_settings=_EVERY_STEP | {"initial_temperature": 1, "network": {"hidden": [256, 256]}},
@@ -142,7 +150,7 @@ JOBS = {
     ),
     "td3-pendulum": Job(
         *("TD3 Pendulum", "td3", "Pendulum-v1", 2_500, 1),
-        targets={"compiled": {"sb3": 2, "sbx": 1}},
+        targets={"compiled": {"sb3": 1.7, "sbx": 1}},
         peers=("sb3", "sbx"),
         sb3={"learning_rate": 1e-3, "action_noise": 0.1, "policy_kwargs": {"net_arch": [400, 300]}},
         agent_settings=_EVERY_STEP
@@ -151,7 +159,7 @@ JOBS = {
     ),
     "ppo-pong": Job(
         *("PPO Pong", "ppo", "ALE/Pong-v5", 20_000, 8),
-        targets={"host": {"sb3": 1.3}},
+        targets={"host": {"sb3": 1.6}},
         peers=("sb3",),
         sb3={"n_steps": 128, "batch_size": 256, "n_epochs": 4, "ent_coef": 0.01}
         | {"learning_rate": {"linear": 2.5e-4}, "clip_range": {"linear": 0.1}},

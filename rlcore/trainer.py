@@ -118,7 +118,8 @@ class Trainer:
 
     def _inspect(self, settings: Settings, given: Any, is_new: bool = True) -> None:
         """Find out how the environment behaves, and adapt the settings to that."""
-        self._requested, self._device = settings.training, choose_device(settings.training.device)
+        self._requested = settings.training
+        choose_device(settings.training.device)  # A missing GPU is reported before the environment is probed.
         sources = self.sources = open_sources(settings, given, settings.training.driver)
         self._fingerprint = sources.fingerprint(with_test=False)
         self.choice = choose_agent(settings, sources.interface, sources.is_tensor_code)
@@ -155,7 +156,7 @@ class Trainer:
     def _build(self, interface: Interface, initialize: Callable[[], None]) -> None:
         """Build the core and the environments. If `initialize` then fails, they are closed again."""
         splits = self.sources.splits
-        core = self._core = TrainingCore(self._adapted, interface, self._device, self._build_collector)
+        core = self._core = TrainingCore(self._adapted, interface, self._requested.device, self._build_collector)
         self._selector = PolicySelector(core, splits) if splits else LatestPolicy(core)
         self._totals, self._closed = _Totals(), False
         driver = {} if self.sources.dataset else {"driver": self.driver}
@@ -229,7 +230,7 @@ class Trainer:
 
     @property
     def device(self) -> str:
-        return self._device.name
+        return self._core.device.name
 
     @property
     def next_round(self) -> int:

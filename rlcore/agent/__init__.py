@@ -16,7 +16,6 @@ from rlcore.agent import files
 from rlcore.agent.queries import Queries, Query
 from rlcore.agent.reports import Reporter
 from rlcore.agent.settings import SPECS, checked_override, chosen_settings, loop_settings
-from rlcore.backend.devices import choose_device
 from rlcore.backend.interrupts import deferred_interrupt
 from rlcore.collectors.interactive import InteractiveCollector, PolicyInputs, concat_rows
 from rlcore.collectors.slots import Awaiting
@@ -64,7 +63,7 @@ class Agent:
         self._core = TrainingCore(
             settings,
             interface,
-            choose_device(settings.training.device),
+            settings.training.device,
             lambda behavior, writer: InteractiveCollector(behavior, settings, writer),
             interactive=True,
         )

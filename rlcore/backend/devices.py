@@ -1,11 +1,13 @@
 """Chooses the device to train on."""
 
-import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rlcore.backend.tensorflow import tf
 from rlcore.errors import InputError
+
+_GPU_PRODUCTS, _GPU_COPIES = 4_000_000, 256
+"""Below both, launching a GPU's kernels is expected to take longer than their work does on a CPU."""
 
 
 @dataclass(frozen=True)
@@ -21,11 +23,19 @@ class Device:
 
 
 def choose_device(requested: str) -> Device:
-    """The device for `auto`, `cpu`, `gpu` or `gpu:N`. This also makes GPUs allocate memory on demand."""
-    for gpu in tf.config.list_physical_devices("GPU"):
-        with contextlib.suppress(RuntimeError, ValueError):  # The user's program has initialised the GPUs already.
-            tf.config.experimental.set_memory_growth(gpu, True)
+    """The device for `auto`, `cpu`, `gpu` or `gpu:N`."""
     return pick(requested, [device.name for device in tf.config.list_logical_devices()])
+
+
+def fills_a_gpu(weights: int, batch_size: int, copies: int, convolves: bool) -> bool:
+    """Whether `auto` should train networks with this many weights on a GPU."""
+    return convolves or weights * batch_size >= _GPU_PRODUCTS or copies >= _GPU_COPIES
+
+
+def make_deterministic(device: Device) -> None:
+    """On a GPU, XLA would choose kernels by timing them and sum in any order. This affects the whole process."""
+    if not device.is_cpu:
+        tf.config.experimental.enable_op_determinism()
 
 
 def pick(requested: str, available: Sequence[str]) -> Device:

@@ -19,6 +19,8 @@ def quiet_tensorflow() -> Iterator[None]:
     TensorFlow writes those before it reads its log level. Set `TF_CPP_MIN_LOG_LEVEL` to 0, 1 or 2 to see them.
     """
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # the fastest convolutions on a CPU
+    # Otherwise the first tensor on a GPU reserves all its memory. A tensor environment may make one before rlcore does.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     # An update's matrix products are so small that more threads make them slower. One thread also makes their
     # rounding independent of the number of cores.
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")

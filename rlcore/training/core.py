@@ -11,7 +11,7 @@ import numpy as np
 from rlcore import seeds
 from rlcore.algorithms import build_algorithm
 from rlcore.algorithms.base import Algorithm, OffPolicy, OnPolicy
-from rlcore.backend.devices import Device
+from rlcore.backend.devices import Device, choose_device, fills_a_gpu, make_deterministic
 from rlcore.backend.ram import require_room
 from rlcore.collectors.base import Collector, MetricTable, NumpyParams
 from rlcore.collectors.behavior_policy import BehaviorPolicy
@@ -51,13 +51,15 @@ class TrainingCore(Generic[C]):
         self,
         settings: Settings,
         interface: Interface,
-        device: Device,
+        requested_device: str,
         build_collector: Callable[[BehaviorPolicy, TraceWriter | None], C],
         interactive: bool = False,
     ) -> None:
         """`interactive` is for the user's own loop, in which the environment copies do not step in lockstep."""
-        self.settings, self.interface, self.device, self._interactive = settings, interface, device, interactive
+        self.settings, self.interface, self._interactive = settings, interface, interactive
         self.algorithm = algorithm = build_algorithm(settings, interface)
+        self.device = device = _device_for(algorithm, settings, requested_device)
+        make_deterministic(device)
         self.behavior, self.learner = BehaviorPolicy(algorithm), build_learner(algorithm, settings, interactive)
         self.counters = Counters()
         self.schedules = Schedules(settings, self.counters, interactive)
@@ -159,7 +161,7 @@ class TrainingCore(Generic[C]):
 
     def progress(self, accumulator: MetricsAccumulator, **more: float) -> Progress:
         """A report of the metrics that `accumulator` has gathered."""
-        networks = self.arrays(name for name in self.algorithm.weights if name.startswith(("actor/", "critic")))
+        networks = self.arrays(_network_weights(self.algorithm))
         norm = math.sqrt(sum(float(np.square(value).sum()) for value in networks.values()))
         metrics = accumulator.metrics() | {"norm/weights": norm, "train/episodes": self.counters.episodes} | more
         counters = self.counters
@@ -283,6 +285,17 @@ class TrainingCore(Generic[C]):
         self._source.close()
         if self.writer:
             self.writer.write(everything=True)
+
+
+def _network_weights(algorithm: Algorithm) -> list[str]:
+    return [name for name in algorithm.weights if name.startswith(("actor/", "critic"))]
+
+
+def _device_for(algorithm: Algorithm, settings: Settings, requested: str) -> Device:
+    weights = sum(math.prod(algorithm.weights[name].shape) for name in _network_weights(algorithm))
+    batch_size = getattr(settings.agent, "batch_size", None) or settings.count * settings.rollout_steps
+    is_small = not fills_a_gpu(weights, batch_size, settings.count, algorithm.actor.convolves)
+    return choose_device("cpu" if requested == "auto" and is_small else requested)
 
 
 def _wrapped(collector: Collector, settings: Settings, interactive: bool) -> Collector:

@@ -4,14 +4,17 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import environments
 import pytest
 from agents import AGENTS, DRIVERS, make_probe, make_rich, tensors
 from forks import fork_variables
+from tensorflow.python.framework import config
 
 import rlcore
+from rlcore.backend import devices
 from rlcore.backend.devices import Device, pick
 from rlcore.ops import tf
 
@@ -30,6 +33,34 @@ CPU, GPU_0, GPU_1 = "/device:CPU:0", "/device:GPU:0", "/device:GPU:1"
 )
 def test_the_device_is_picked_by_its_name(requested, available, chosen):
     assert pick(requested, available) == chosen
+
+
+@pytest.fixture
+def pretended_gpu(monkeypatch):
+    """A GPU whose tensors lie on the CPU."""
+    real = devices.pick
+    monkeypatch.setattr(devices, "pick", lambda requested, _: replace(real(requested, [CPU, GPU_0]), path=CPU))
+    yield
+    config.disable_op_determinism()
+
+
+@pytest.mark.parametrize(
+    ("options", "chosen"),
+    [
+        ({}, "cpu"),
+        ({"device": "gpu"}, "gpu:0"),
+        ({"network": {"hidden": [256, 256]}}, "gpu:0"),
+        ({"driver": "compiled", "section": {"count": 256}}, "gpu:0"),
+        ({"driver": "compiled", "section": {"count": 256}, "device": "cpu"}, "cpu"),
+    ],
+)
+def test_auto_keeps_a_small_job_on_the_cpu_and_a_gpu_is_made_deterministic(options, chosen, pretended_gpu):
+    assert make_probe("Probe", steps=100_000, **options).device == chosen
+    assert config.is_op_determinism_enabled() == (chosen != "cpu")
+
+
+def test_a_gpu_s_memory_grows_on_demand_from_the_import_on():
+    assert os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] == "true"
 
 
 def test_a_missing_gpu_is_an_error():
