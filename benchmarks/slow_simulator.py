@@ -1,23 +1,29 @@
 """Trains with default settings on 8 copies of a simulator whose steps are slow and uneven.
 
-    python -m benchmarks.slow_simulator [ppo dqn xqc] [--steps 20000]
+    python -m benchmarks.slow_simulator [ppo dqn xqc] [--steps 20000] [--ray HOST:PORT]
 
 A step sleeps 20 ms on average: one step in twenty, at random, sleeps ten times as long as the others. At the ideal
 rate, no copy ever waits for another or for the learner. The rate is measured after the first tenth of the steps, which
 compiles. `dqn` and `xqc` are what `auto` chooses for int and for float actions. Each run is repeated without sleeping,
 in one process. The exit code is 1 if a rate is below 70% of the ideal, or if the two runs' weights differ.
+
+With `--ray`, PPO trains on one node with half of the copies, and then on two nodes of that running cluster, each with
+half of them. The exit code is 1 if the second rate is less than 1.7 times the first.
 """
 
 import argparse
 import random
 import sys
+import threading
 import time
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-COPIES, MEAN_SECONDS, MARK = 8, 0.02, 0.7
+from flows.experiment.sections import ResourceSettings
+
+COPIES, MEAN_SECONDS, MARK, MARK_OF_TWO_NODES = 8, 0.02, 0.7, 1.7
 _SLOW_SHARE, _SLOW_FACTOR = 0.05, 10
 
 
@@ -32,12 +38,12 @@ class Uneven(gym.Wrapper):
         return super().step(action)
 
 
-def train(agent: str, steps: int, seconds: float) -> tuple[float, dict[str, np.ndarray]]:
+def train(agent: str, steps: int, seconds: float, **environment: int) -> tuple[float, dict[str, np.ndarray]]:
     """The steps per second, and the weights."""
     from rlcore import Trainer
 
     kwargs = {"name": "Pendulum-v1" if agent == "xqc" else "CartPole-v1", "seconds": seconds}
-    settings = {"environment": {"count": COPIES, "kwargs": kwargs}}
+    settings = {"environment": {"count": COPIES, "kwargs": kwargs} | environment}
     with Trainer(Uneven, "ppo" if agent == "ppo" else None, steps, settings=settings) as trainer:
         assert trainer.settings.agent.type == agent
         trainer.run(steps // 10)
@@ -48,11 +54,25 @@ def train(agent: str, steps: int, seconds: float) -> tuple[float, dict[str, np.n
         return (trainer.steps - before) / (time.perf_counter() - started), trainer._core.learned()
 
 
+def compare_nodes(address: str, steps: int) -> bool:
+    from flows.executors.cluster import ray  # That module turns off Ray's usage statistics.
+    from flows.executors.remote_workers import spreading
+
+    one, _ = train("ppo", steps // 2, MEAN_SECONDS, count=COPIES // 2, workers=COPIES // 2)
+    with ray.init(address, log_to_driver=False), spreading(2, 1, {}, threading.Event()):
+        two, _ = train("ppo", steps, MEAN_SECONDS, workers=COPIES)
+    print(f"Steps per second: {one:,.0f} on one node and {two:,.0f} on two, which is {two / one:.2f} times as many.")
+    return two / one >= MARK_OF_TWO_NODES
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("agents", nargs="*", default=["ppo", "dqn", "xqc"])
     parser.add_argument("--steps", type=int, default=20_000)
+    parser.add_argument("--ray", metavar="HOST:PORT")
     arguments, holds = parser.parse_args(), True
+    if arguments.ray:
+        return int(not compare_nodes(ResourceSettings(ray=arguments.ray).ray or "", arguments.steps))
     print("| Agent | Steps per second | Share of the ideal | Without sleeping | Same weights |\n|---|---|---|---|---|")
     for agent in arguments.agents:
         (rate, weights), (limit, expected) = (train(agent, arguments.steps, each) for each in (MEAN_SECONDS, 0))

@@ -27,7 +27,8 @@ from prefect_ray.context import remote_options
 from flows import NO_TELEMETRY
 from flows.executors.base import Outcome, RunFailed, RunRequest, WorkerLost, raise_if_failed
 from flows.executors.machine import cpus_for, fitting, gpus_for
-from flows.executors.shipping import copy_project
+from flows.executors.remote_workers import spreading
+from flows.executors.shipping import PROJECT, copy_project
 from flows.experiment import Experiment
 from flows.recovery import MAX_RESUMES
 from flows.support.home import home_folder
@@ -40,9 +41,6 @@ from rlcore.errors import InputError, TrainingError
 from rlcore.home import home
 from rlcore.secrets.store import as_variables
 
-_PROJECT = "project"
-"""The user's code is sent in this subfolder. Ray puts the top folder first on `sys.path`, where the user's modules
-would hide installed ones."""
 _SHARED_HOME = "RLCORE_SHARED_HOME"
 """Names the home folder if the MLflow store needs local folders. That works only for a cluster on this machine."""
 _NO_NODE_SECONDS = 300
@@ -51,7 +49,7 @@ _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 @task(name="run", task_run_name="{request.label}", cache_policy=NO_CACHE, persist_result=False)
-def _run(request: RunRequest, variables: dict[str, str]) -> Outcome:
+def _run(request: RunRequest, variables: dict[str, str], nodes: int, cpus: float) -> Outcome:
     """Runs on a Ray worker, with a temporary home folder. All results go to the MLflow server.
 
     Secrets and credentials come in `variables`, because Ray writes its runtime environment to its logs.
@@ -62,8 +60,9 @@ def _run(request: RunRequest, variables: dict[str, str]) -> Outcome:
     if (shared := os.environ.get(_SHARED_HOME)) and not Path(shared).is_dir():
         raise TrainingError(f"{socket.gethostname()} cannot see {shared}, so MLFLOW_TRACKING_URI must name a server")
     with stop_on_signals() as stop, tempfile.TemporaryDirectory(prefix="rlcore-") as scratch:
-        os.environ.update({"RLCORE_HOME": shared or scratch, COPY_VARIABLE: str(Path(_PROJECT).absolute())})
-        return raise_if_failed(work(request, stop))
+        os.environ.update({"RLCORE_HOME": shared or scratch, COPY_VARIABLE: str(Path(PROJECT).absolute())})
+        with spreading(nodes, cpus, variables, stop):
+            return raise_if_failed(work(request, stop))
 
 
 class RayExecutor:
@@ -71,17 +70,17 @@ class RayExecutor:
 
     def __init__(self, experiment: Experiment) -> None:
         self._needs = {"CPU": cpus_for(experiment), "GPU": gpus_for(experiment, 0)}
-        self._stopped = False
+        self._nodes, self._stopped = experiment.resources.nodes, False
         self._final_states: dict[UUID, State[Any]] = {}
         address = str(experiment.resources.ray)
         needs_folders = why_folders_are_needed(open_store(), experiment.name)
         _require_listener(address)
         with ExitStack() as stack:
             upload = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            (upload / _PROJECT).mkdir()
-            (upload / _PROJECT / "rlcore-placeholder").touch()  # Ray drops empty folders.
+            (upload / PROJECT).mkdir()
+            (upload / PROJECT / "rlcore-placeholder").touch()  # Ray drops empty folders.
             if experiment.environment.path:
-                copy_project(Path(experiment.environment.path), upload / _PROJECT, home())
+                copy_project(Path(experiment.environment.path), upload / PROJECT, home())
             shared = {_SHARED_HOME: str(home_folder())} if needs_folders else {}
             # Ray lets a task that asks for no GPU see all of them.
             variables = NO_TELEMETRY | shared | ({} if self._needs["GPU"] else {"CUDA_VISIBLE_DEVICES": ""})
@@ -99,21 +98,24 @@ class RayExecutor:
                 require_servers(open_store(), needs_folders)
             if not (capacity := self._capacity()):
                 nodes = "; ".join(_describe(node["Resources"]) for node in ray.nodes() if node["Alive"])
-                raise InputError(f"a run needs {_describe(self._needs)}, and no node has that much. They have: {nodes}")
+                too_few = "no node has" if self._nodes == 1 else f"fewer than {self._nodes} nodes have"
+                raise InputError(f"a run needs {_describe(self._needs)}, and {too_few} that much. They have: {nodes}")
             self.slots = min(capacity, experiment.resources.parallel or capacity)
             self._stack = stack.pop_all()
 
     def _capacity(self) -> int:
         """How many runs the live nodes can hold at once."""
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        return int(sum(min(fitting(node.get(kind, 0), need) for kind, need in self._needs.items()) for node in nodes))
+        room = [min(fitting(node.get(kind, 0), need) for kind, need in self._needs.items()) for node in nodes]
+        return int(sum(room) // self._nodes) if sum(map(bool, room)) >= self._nodes else 0
 
     def execute(self, request: RunRequest, on_progress: Callable[[float], None]) -> Outcome:
         variables = {name: value for name, value in os.environ.items() if name.startswith("MLFLOW_TRACKING_")}
         sections = [request.experiment[name] for name in ("environment", "evaluation")]
         variables |= as_variables(sections) | {"MLFLOW_TRACKING_URI": open_store().uri}
         with remote_options(num_cpus=self._needs["CPU"], num_gpus=self._needs["GPU"], max_retries=0):
-            future = self._runner.submit(_run, {"request": request, "variables": variables})
+            spread = {"nodes": self._nodes, "cpus": self._needs["CPU"]}
+            future = self._runner.submit(_run, {"request": request, "variables": variables, **spread})
         try:
             self._wait_for(future.wrapped_future)
             outcome: Outcome = future.result()

@@ -85,6 +85,11 @@ def _end_run(run_id: str, outcome: Outcome) -> None:
 
 
 def _create_executor(experiment: Experiment) -> Executor:
+    nodes = experiment.resources.nodes
+    if nodes > 1 and min(experiment.environment.workers or 0, experiment.count) < nodes:
+        raise InputError(
+            f"resources.nodes is {nodes}, so environment.workers and environment.count must be at least that"
+        )
     if experiment.resources.ray is None:
         return LocalExecutor(experiment, Machine.this())
     try:

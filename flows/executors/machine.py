@@ -47,7 +47,8 @@ def _nvidia_gpus() -> tuple[str, ...]:
 
 
 def cpus_for(experiment: Experiment) -> float:
-    return experiment.resources.cpus or experiment.environment.workers or 1
+    resources = experiment.resources
+    return resources.cpus or math.ceil((experiment.environment.workers or 1) / resources.nodes)
 
 
 def gpus_for(experiment: Experiment, default: float) -> float:

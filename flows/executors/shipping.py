@@ -7,6 +7,9 @@ from pathlib import Path
 from flows.experiment import Experiment
 from rlcore.errors import InputError
 
+PROJECT = "project"
+"""The user's code is sent in this subfolder. Ray puts the top folder first on `sys.path`, where the user's modules
+would hide installed ones."""
 MAX_BYTES = 100 * 2**20
 _LEFT_OUT = ("__pycache__", "node_modules", "mlruns", "mlartifacts")
 

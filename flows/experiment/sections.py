@@ -104,11 +104,19 @@ class ResourceSettings(Section):
     ray: str | None = None
     """A running Ray cluster, as `HOST:PORT` or `ray://HOST:PORT`. By default they stay on this machine."""
     cpus: Positive | None = None
-    """Cores for each run. By default 1, or `environment.workers`."""
+    """Cores for each run, on each of its nodes. By default 1, or its share of `environment.workers`."""
+    nodes: Annotated[Count, Field(le=1024)] = 1
+    """How many nodes of the Ray cluster share each run's `environment.workers`."""
     gpus: Annotated[Number, Field(ge=0, le=1)] | None = None
     """The share of a GPU for each run. By default 1 if this machine has one; on Ray, if `training.device` is one."""
     parallel: Count | None = None
     """The most runs at a time. By default as many as fit."""
+
+    @model_validator(mode="after")
+    def _nodes_need_a_cluster(self) -> Self:
+        if self.nodes > 1 and not self.ray:
+            raise ValueError("several nodes need a Ray cluster, which --ray or resources.ray names")
+        return self
 
     @field_validator("ray")
     @classmethod

@@ -95,8 +95,8 @@ class HostCollector(Collector):
 
     def _split(self) -> list[Stepper]:
         envs, self._failures = self._unwrapped, []
-        if self._may_use_threads and isinstance(envs, SubprocessVectorEnv) and envs.shares:
-            parts = map(self._episodes.part, envs.shares)
+        if self._may_use_threads and isinstance(envs, SubprocessVectorEnv) and envs.slots_by_worker:
+            parts = map(self._episodes.part, envs.slots_by_worker)
             return [Stepper(self._behavior, self._settings, part, self._failures, threaded=True) for part in parts]
         return [Stepper(self._behavior, self._settings, self._episodes, self._failures)]
 

@@ -1,36 +1,24 @@
-"""Runs copies of an environment in worker processes."""
+"""Runs copies of an environment in workers."""
 
 import contextlib
 import logging
-import multiprocessing
-import os
-import signal
-import sys
-import threading
 import time
-import traceback
-import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import partial
-from importlib.machinery import PathFinder
-from multiprocessing.connection import Connection
-from multiprocessing.process import BaseProcess
 from multiprocessing.util import Finalize
 from typing import Any, TypeVar
 
-import cloudpickle
-import gymnasium as gym
 import numpy as np
-import psutil
 
-from rlcore.backend.processes import start_process, usable_cores
+from rlcore.backend.processes import usable_cores
 from rlcore.backend.ram import shared_room
 from rlcore.envs.behavior import Behavior
 from rlcore.envs.loading import EnvFactory
-from rlcore.envs.source_files import user_file
 from rlcore.envs.vector import Observations, StepResult, SyncVectorEnv, VectorEnv, concatenated, row_of
-from rlcore.errors import InputError, RlcoreError, TrainingError
+from rlcore.envs.worker_process import NoAnswer, Worker, WorkerProcess, payload_of
+from rlcore.errors import RlcoreError, TrainingError
 from rlcore.policy import Arrays, Interface
 
 T = TypeVar("T")
@@ -41,143 +29,53 @@ STARTUP_SECONDS = 120.0
 _MOST_AUTOMATIC_WORKERS = 32
 _NO_TIMEOUT = 1e6
 
-
-def _worker_main(connection: Connection, parent: int, payload: bytes) -> None:
-    """Run the function in `payload`. If it returns a vector env, serve calls to that. Otherwise send its result."""
-    # Ignore signals sent to the whole process group. The trainer handles them, and may save a checkpoint first.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, lambda *_: None)  # SIG_IGN would be inherited by a simulator's subprocess.
-    threading.Thread(target=_exit_with_parent, args=(parent,), daemon=True).start()
-    multiprocessing.current_process().daemon = False  # This lets the environment start subprocesses.
-    warnings.filterwarnings("ignore", ".*Overriding environment")  # Imports may register the parent's ids again.
-    try:
-        registered, build = cloudpickle.loads(payload)
-        for spec in registered:
-            with contextlib.suppress(Exception):  # If this run needs the id, building it will report the error.
-                gym.registry.setdefault(*cloudpickle.loads(spec))
-        built = build(lambda seconds: connection.send(_TimeoutExtension(seconds)))
-        if not isinstance(built, SyncVectorEnv):
-            return connection.send(built)
-        with contextlib.closing(built) as envs:
-            connection.send(None)
-            while call := connection.recv():
-                connection.send(getattr(envs, call[0])(*call[1:]))
-    except Exception as error:
-        needs_no_traceback = isinstance(error, InputError) or (isinstance(error, RlcoreError) and not error.__cause__)
-        with contextlib.suppress(OSError):
-            connection.send(error if needs_no_traceback else RuntimeError(traceback.format_exc()))
-
-
-def _exit_with_parent(parent: int) -> None:
-    with contextlib.suppress(psutil.Error):
-        process = psutil.Process(parent)
-        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-            time.sleep(0.2)
-    _kill_descendants(os.getpid())
-    os._exit(1)
-
-
-def _kill_descendants(pid: int) -> None:
-    """Kill the processes that a worker's environments started, such as simulators, when they cannot be closed."""
-    with contextlib.suppress(psutil.Error):
-        for process in psutil.Process(pid).children(recursive=True):
-            with contextlib.suppress(psutil.Error):
-                process.kill()
+other_machines: ContextVar[Sequence[Callable[[bytes], Worker]]] = ContextVar("other_machines", default=())
+"""For each machine that shares a vector env's workers with this one, what starts a worker there from its payload."""
 
 
 @dataclass(frozen=True)
-class _TimeoutExtension:
-    seconds: float
-    """A worker sends this to say that its answer may take this much longer."""
+class _Share:
+    """A worker and its slots."""
 
-
-@dataclass(frozen=True)
-class _Worker:
     index: int
     slots: range
-    process: BaseProcess
-    connection: Any
+    worker: Worker
 
     def __str__(self) -> str:
-        return f"Worker {self.index} (process {self.process.pid}, copies {self.slots[0]} to {self.slots[-1]})"
-
-    def send(self, message: Any) -> None:
-        with contextlib.suppress(OSError):  # If the worker has died, `_gather` reports that.
-            self.connection.send(message)
+        return f"Worker {self.index} ({self.worker.place}, copies {self.slots[0]} to {self.slots[-1]})"
 
 
-def _stop(workers: list[_Worker]) -> None:
-    for worker in workers:
-        worker.send(None)
+def _stop(shares: list[_Share]) -> None:
+    for share in shares:
+        share.worker.send(None)
     deadline = time.monotonic() + 2
-    for worker in workers:
-        worker.process.join(max(0, deadline - time.monotonic()))
-        if worker.process.pid and worker.process.is_alive():
-            _kill_descendants(worker.process.pid)
-            with contextlib.suppress(psutil.Error):
-                psutil.Process(worker.process.pid).kill()
-        worker.process.join()
-        worker.connection.close()
-    workers.clear()
+    for share in shares:
+        share.worker.stop(max(0, deadline - time.monotonic()))
+    shares.clear()
 
 
-def _pickled(factory: EnvFactory, build: Callable[..., Any]) -> bytes:
-    """Pickle `build` together with the Gymnasium ids registered in this process, which a new process lacks."""
-    specs = []
-    for name, spec in gym.registry.items():
-        if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
-            spec = replace(spec, entry_point=getattr(sys.modules["__main__"], spec.entry_point.partition(":")[2], None))
-        if not str(spec.entry_point).startswith(("gymnasium.", "ale_py.")) or name == factory.settings.id:
-            with contextlib.suppress(Exception):
-                specs.append(cloudpickle.dumps((name, spec)))
-    module = sys.modules.get(getattr(factory.given, "__module__", None) or "")
-    by_value = module and user_file(module) and not PathFinder.find_spec(module.__name__.partition(".")[0])
-    try:
-        if by_value:  # The worker could not import this module, so its code is sent along.
-            cloudpickle.register_pickle_by_value(module)
-        return bytes(cloudpickle.dumps((specs, build)))
-    except Exception as error:
-        raise InputError(f"{factory.settings.id} cannot be sent to workers: {error}") from error
-    finally:
-        if by_value:
-            cloudpickle.unregister_pickle_by_value(module)
-
-
-def _start(index: int, slots: range, payload: bytes) -> _Worker:
-    ours, theirs = multiprocessing.Pipe()
-    with theirs:
-        return _Worker(index, slots, start_process(_worker_main, theirs, os.getpid(), payload, daemon=True), ours)
-
-
-def _gather(workers: Sequence[_Worker], timeout: float) -> list[Any]:
-    deadline, answers = time.monotonic() + timeout, []
-    for worker in workers:
-        while True:
-            try:
-                if not worker.connection.poll(max(0, deadline - time.monotonic())):
-                    raise TrainingError(f"{worker} did not answer in {timeout:g} s (environment.worker_timeout).")
-                answer = worker.connection.recv()
-            except (EOFError, OSError):
-                worker.process.join(1)
-                raise TrainingError(f"{worker} died with exit code {worker.process.exitcode}.") from None
-            if not isinstance(answer, _TimeoutExtension):
-                break
-            deadline, timeout = time.monotonic() + answer.seconds, answer.seconds
+def _gather(shares: Sequence[_Share], timeout: float) -> list[Any]:
+    answers = []
+    for share in shares:
+        try:
+            answer = share.worker.receive(timeout)
+        except NoAnswer as reason:
+            raise TrainingError(f"{share} {reason}.") from None
         if isinstance(answer, RlcoreError):
             raise answer
         if isinstance(answer, Exception):
-            raise TrainingError(f"{worker} failed:\n{answer}")
+            raise TrainingError(f"{share} failed:\n{answer}")
         answers.append(answer)
     return answers
 
 
 def run_in_worker(factory: EnvFactory, function: Callable[[Callable[[float], None]], T]) -> T:
     """Call `function` in a new process. Its argument is a callback that extends the timeout by some seconds."""
-    workers = [_start(0, range(1), _pickled(factory, function))]
+    shares = [_Share(0, range(1), WorkerProcess(payload_of(factory, function)))]
     try:
-        return _gather(workers, max(factory.settings.worker_timeout, STARTUP_SECONDS))[0]
+        return _gather(shares, max(factory.settings.worker_timeout, STARTUP_SECONDS))[0]
     finally:
-        _stop(workers)
+        _stop(shares)
 
 
 class SubprocessVectorEnv:
@@ -197,18 +95,22 @@ class SubprocessVectorEnv:
         float64: bool = False,
         startup_seconds: float | None = None,
     ) -> None:
-        def build(slots: range, _extend_timeout: object) -> SyncVectorEnv:
+        def build(factory: EnvFactory, slots: range, _extend_timeout: object) -> SyncVectorEnv:
             return SyncVectorEnv(factory, interface, len(slots), seed, first_slot=slots.start, float64=float64)
 
         self._timeout = factory.settings.worker_timeout
-        self._workers: list[_Worker] = []
+        self._workers: list[_Share] = []
         self._failure: RlcoreError | None = None
         # At exit, this stops the workers before multiprocessing would send them SIGTERM, which they ignore, and wait.
         self._finalizer = Finalize(self, _stop, (self._workers,), exitpriority=0)
+        machines: list[Callable[[bytes], Worker]] = [WorkerProcess, *other_machines.get()]
         with self._closing_on_error():
             for index, share in enumerate(np.array_split(np.arange(count), min(count, workers))):
                 slots = range(share[0], share[-1] + 1)
-                self._workers.append(_start(index, slots, _pickled(factory, partial(build, slots))))
+                start = machines[index % len(machines)]
+                # `replace` forgets this machine's folders, so that another one finds its own copy of the project.
+                own = factory if start is WorkerProcess else replace(factory)
+                self._workers.append(_Share(index, slots, start(payload_of(own, partial(build, own, slots)))))
             _gather(self._workers, startup_seconds or max(self._timeout, STARTUP_SECONDS))
 
     @contextlib.contextmanager
@@ -223,15 +125,13 @@ class SubprocessVectorEnv:
             raise
 
     @property
-    def shares(self) -> list[range]:
-        """The slots of each worker."""
-        return [worker.slots for worker in self._workers]
+    def slots_by_worker(self) -> list[range]:
+        return [share.slots for share in self._workers]
 
     @property
     def resident_bytes(self) -> int:
-        """The memory of the workers, and of the processes that their environments have started."""
-        workers = [psutil.Process(worker.process.pid) for worker in self._workers]
-        return sum(each.memory_info().rss for worker in workers for each in (worker, *worker.children(recursive=True)))
+        """The memory of the workers on this machine."""
+        return sum(share.worker.resident_bytes for share in self._workers if isinstance(share.worker, WorkerProcess))
 
     def _call(self, method: str, slots: Sequence[int], select: Callable[[slice], Any] | None = None) -> Any:
         """Call a method in the workers that hold `slots`. `select` gives its second argument for a range of rows."""
@@ -239,12 +139,12 @@ class SubprocessVectorEnv:
         with self._closing_on_error():
             if self._failure or not self._workers:
                 raise TrainingError("The environment's workers have stopped.")
-            for worker in self._workers:
-                start, stop = np.searchsorted(wanted, (worker.slots.start, worker.slots.stop))
+            for share in self._workers:
+                start, stop = np.searchsorted(wanted, (share.slots.start, share.slots.stop))
                 if start < stop:
-                    local_slots = (wanted[start:stop] - worker.slots.start).tolist()
-                    worker.send((method, local_slots, *([select(slice(start, stop))] if select else [])))
-                    called.append(worker)
+                    local_slots = (wanted[start:stop] - share.slots.start).tolist()
+                    share.worker.send((method, local_slots, *([select(slice(start, stop))] if select else [])))
+                    called.append(share)
             return concatenated(_gather(called, self._timeout))
 
     def reset(self, slots: Sequence[int], seeds: Sequence[int]) -> Observations:

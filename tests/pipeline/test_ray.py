@@ -34,6 +34,7 @@ class Remote(Market):
         if node := os.environ.get("NODE"):
             assert "mon projet" not in __file__
             self.steps += 1
+            Path(f"{node}.stepped").touch()
             while self.steps == 200 and (Path(node) / "hold").exists():
                 (Path(node) / "held").touch()
                 time.sleep(0.1)
@@ -89,6 +90,16 @@ def cluster(tmp_path_factory):
         yield SimpleNamespace(user=user, second=second, address=address, small=small, ray=["--ray", address])
 
 
+def test_the_copies_of_one_run_step_on_both_nodes_and_it_learns_the_same_weights_as_here(cluster):
+    user, train = cluster.user, ["train", "market.yaml", *cluster.small, "--json"]
+    here = user.start(*train, "--name", "here", "--seed", 1)
+    spread = ["--set", "environment.workers=2", "--set", "resources.nodes=2", "--set", "resources.gpus=0.5"]
+    there = user.run(*train, *cluster.ray, "--seeds", 1, "--seed", 1, *spread).json["runs"]
+    assert {file.stem for file in cluster.second.folder.parent.glob("*.stepped")} == {"first", "second"}
+    assert weights(user, here.wait().json["model_uri"]) == weights(user, there[0]["model_uri"])
+    assert there[0]["champion_uri"] in {run["model_uri"] for run in there}
+
+
 def test_a_search_outlives_a_node_and_records_every_trial_once(cluster):
     user, node = cluster.user, cluster.second
     tuning = {"sampler": "grid", "space": {"agent.learning_rate": [0.01, 0.02, 0.03, 0.04]}}
@@ -116,16 +127,9 @@ def test_a_search_outlives_a_node_and_records_every_trial_once(cluster):
     assert [run.info.status for run in runs] == ["FINISHED"] * 6
     assert f"{lost.data.tags['trial']}, seed 0 goes on from its latest checkpoint" in command.stderr
     assert logged_steps(user.mlflow, lost.info.run_id, "loss/policy") == list(range(128, 1025, 128))
-    states = Counter(user.query("prefect.db", "select state_type from task_run"))
+    search = "select flow_run.id from flow_run join flow on flow.id = flow_id where flow.name like '%tune%'"
+    states = Counter(user.query("prefect.db", f"select state_type from task_run where flow_run_id in ({search})"))
     assert states == {("COMPLETED",): 6, ("CRASHED",): 1}
-
-
-def test_a_seed_on_the_cluster_learns_the_same_weights_as_here(cluster):
-    user, train = cluster.user, ["train", "market.yaml", *cluster.small, "--json"]
-    here = user.start(*train, "--name", "here", "--seed", 1)
-    there = user.run(*train, *cluster.ray, "--seeds", 1, "--seed", 1, "--set", "resources.gpus=0.5").json["runs"]
-    assert weights(user, here.wait().json["model_uri"]) == weights(user, there[0]["model_uri"])
-    assert there[0]["champion_uri"] in {run["model_uri"] for run in there}
 
 
 def test_a_cluster_on_this_machine_needs_no_server_and_any_other_does(cluster):
@@ -144,6 +148,8 @@ def test_a_cluster_on_this_machine_needs_no_server_and_any_other_does(cluster):
     ("options", "variables", "message"),
     [
         (["--set", "resources.cpus=2"], {}, "a run needs 2 CPUs and 0 GPUs, and no node has that much"),
+        (["--set", "resources.nodes=3", "--set", "environment.workers=3"], {}, "fewer than 3 nodes have that much"),
+        (["--set", "resources.nodes=2"], {}, "environment.workers and environment.count must be at least that"),
         ([], {"RAY_AUTH_TOKEN": "wrong"}, "cannot join the Ray cluster"),
         (["--ray", "127.0.0.1:{free}"], {}, "no Ray cluster answers"),
     ],
