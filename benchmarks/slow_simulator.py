@@ -14,7 +14,6 @@ half of them. The exit code is 1 if the second rate is less than 1.7 times the f
 import argparse
 import random
 import sys
-import threading
 import time
 from typing import Any
 
@@ -38,12 +37,15 @@ class Uneven(gym.Wrapper):
         return super().step(action)
 
 
-def train(agent: str, steps: int, seconds: float, **environment: int) -> tuple[float, dict[str, np.ndarray]]:
+def train(
+    agent: str, steps: int, seconds: float, rollout_steps: int = 0, **environment: int
+) -> tuple[float, dict[str, np.ndarray]]:
     """The steps per second, and the weights."""
     from rlcore import Trainer
 
     kwargs = {"name": "Pendulum-v1" if agent == "xqc" else "CartPole-v1", "seconds": seconds}
     settings = {"environment": {"count": COPIES, "kwargs": kwargs} | environment}
+    settings["agent"] = {"rollout_steps": rollout_steps} if rollout_steps else {}
     with Trainer(Uneven, "ppo" if agent == "ppo" else None, steps, settings=settings) as trainer:
         assert trainer.settings.agent.type == agent
         trainer.run(steps // 10)
@@ -56,11 +58,19 @@ def train(agent: str, steps: int, seconds: float, **environment: int) -> tuple[f
 
 def compare_nodes(address: str, steps: int) -> bool:
     from flows.executors.cluster import ray  # That module turns off Ray's usage statistics.
-    from flows.executors.remote_workers import spreading
+    from flows.executors.remote_workers import reserving, spreading
 
-    one, _ = train("ppo", steps // 2, MEAN_SECONDS, count=COPIES // 2, workers=COPIES // 2)
-    with ray.init(address, log_to_driver=False), spreading(2, 1, {}, threading.Event()):
-        two, _ = train("ppo", steps, MEAN_SECONDS, workers=COPIES)
+    def rate(nodes: int) -> float:
+        copies = COPIES * nodes // 2
+        with spreading({}):
+            return train("ppo", steps * nodes // 2, MEAN_SECONDS, count=copies, workers=copies, rollout_steps=256)[0]
+
+    def rate_on_cluster(nodes: int) -> float:
+        with reserving({"CPU": 1, "GPU": 0}, nodes) as options:
+            return ray.get(ray.remote(rate).options(**options).remote(nodes))
+
+    with ray.init(address, log_to_driver=False):
+        one, two = map(rate_on_cluster, (1, 2))
     print(f"Steps per second: {one:,.0f} on one node and {two:,.0f} on two, which is {two / one:.2f} times as many.")
     return two / one >= MARK_OF_TWO_NODES
 

@@ -1,6 +1,7 @@
 """Environments whose steps are slow and uneven. Workers import this, so it needs no TensorFlow."""
 
 import os
+import threading
 import time
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import gymnasium as gym
 from environments import Probe, Rich, is_for_training
 from habits import Flaky
 
-SETTING = {"length": 7}
+SETTING = {"length": 40}
 
 
 class Slowed(gym.Wrapper):
@@ -34,9 +35,38 @@ class Slow(Probe):
 
 
 class Configured(Slow):
-    """Reads a variable of this module, which the program may have changed."""
+    """Reads a variable of this module, which the program may change. The probe's episodes are too short to show it."""
 
     length = property(lambda self: SETTING["length"])
+
+    def observe(self):
+        return super().observe().clip(-10, 10)
+
+
+class Tallying(Slow):
+    steps = 0
+
+    def step(self, action):
+        Tallying.steps += 1
+        return super().step(action)
+
+
+class Awkward(Slow):
+    """Its `info` cannot be pickled, it fails while the file `fail` exists, and it takes its time to close."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.folder = Path(folder)
+
+    def step(self, action):
+        if (self.folder / "fail").exists():
+            raise TimeoutError("the solver did not converge")
+        return *super().step(action)[:4], {"handle": threading.Lock()}
+
+    def close(self):
+        if (self.folder / "linger").exists():
+            time.sleep(2.5)
+            (self.folder / f"closed-{os.getpid()}").mkdir(exist_ok=True)
 
 
 class ThroughAFile(Slow):

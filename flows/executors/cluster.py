@@ -27,7 +27,7 @@ from prefect_ray.context import remote_options
 from flows import NO_TELEMETRY
 from flows.executors.base import Outcome, RunFailed, RunRequest, WorkerLost, raise_if_failed
 from flows.executors.machine import cpus_for, fitting, gpus_for
-from flows.executors.remote_workers import spreading
+from flows.executors.remote_workers import reserving, spreading
 from flows.executors.shipping import PROJECT, copy_project
 from flows.experiment import Experiment
 from flows.recovery import MAX_RESUMES
@@ -49,7 +49,7 @@ _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 @task(name="run", task_run_name="{request.label}", cache_policy=NO_CACHE, persist_result=False)
-def _run(request: RunRequest, variables: dict[str, str], nodes: int, cpus: float) -> Outcome:
+def _run(request: RunRequest, variables: dict[str, str]) -> Outcome:
     """Runs on a Ray worker, with a temporary home folder. All results go to the MLflow server.
 
     Secrets and credentials come in `variables`, because Ray writes its runtime environment to its logs.
@@ -61,7 +61,7 @@ def _run(request: RunRequest, variables: dict[str, str], nodes: int, cpus: float
         raise TrainingError(f"{socket.gethostname()} cannot see {shared}, so MLFLOW_TRACKING_URI must name a server")
     with stop_on_signals() as stop, tempfile.TemporaryDirectory(prefix="rlcore-") as scratch:
         os.environ.update({"RLCORE_HOME": shared or scratch, COPY_VARIABLE: str(Path(PROJECT).absolute())})
-        with spreading(nodes, cpus, variables, stop):
+        with spreading(variables):
             return raise_if_failed(work(request, stop))
 
 
@@ -107,15 +107,19 @@ class RayExecutor:
         """How many runs the live nodes can hold at once."""
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         room = [min(fitting(node.get(kind, 0), need) for kind, need in self._needs.items()) for node in nodes]
-        return int(sum(room) // self._nodes) if sum(map(bool, room)) >= self._nodes else 0
+        for_workers = [fitting(node.get("CPU", 0), self._needs["CPU"]) for node in nodes]
+        return int(min(sum(room), sum(for_workers) // self._nodes)) if sum(map(bool, for_workers)) >= self._nodes else 0
 
     def execute(self, request: RunRequest, on_progress: Callable[[float], None]) -> Outcome:
         variables = {name: value for name, value in os.environ.items() if name.startswith("MLFLOW_TRACKING_")}
         sections = [request.experiment[name] for name in ("environment", "evaluation")]
         variables |= as_variables(sections) | {"MLFLOW_TRACKING_URI": open_store().uri}
-        with remote_options(num_cpus=self._needs["CPU"], num_gpus=self._needs["GPU"], max_retries=0):
-            spread = {"nodes": self._nodes, "cpus": self._needs["CPU"]}
-            future = self._runner.submit(_run, {"request": request, "variables": variables, **spread})
+        with reserving(self._needs, self._nodes) as options:
+            with remote_options(**options, max_retries=0):
+                future = self._runner.submit(_run, {"request": request, "variables": variables})
+            return self._outcome(future)
+
+    def _outcome(self, future: Any) -> Outcome:
         try:
             self._wait_for(future.wrapped_future)
             outcome: Outcome = future.result()

@@ -1,7 +1,6 @@
 """Puts some of a run's environment workers on other nodes of the Ray cluster that this process has joined."""
 
 import os
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -10,14 +9,13 @@ from typing import Any
 
 import ray
 from ray.exceptions import RayError
-from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
+from ray.util.placement_group import get_current_placement_group, placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from flows.executors.shipping import PROJECT
 from rlcore.envs.importing import COPY_VARIABLE
 from rlcore.envs.worker_process import NoAnswer, WorkerProcess
 from rlcore.envs.workers import other_machines
-from rlcore.errors import TrainingError
 
 
 class _Relay:
@@ -43,10 +41,10 @@ class _Relay:
 class _RemoteWorker:
     """A `Worker` on the node that holds one `bundle` of the run's reservation."""
 
-    def __init__(self, reservation: PlacementGroup, bundle: int, variables: Mapping[str, str], payload: bytes) -> None:
+    def __init__(self, reservation: Any, bundle: int, variables: Mapping[str, str], payload: bytes) -> None:
         where = PlacementGroupSchedulingStrategy(reservation, bundle)
         self._relay: Any = ray.remote(_Relay).options(num_cpus=0, scheduling_strategy=where).remote(payload, variables)
-        self.place = f"on the run's node {bundle + 2}"
+        self.place = f"on the run's node {bundle + 1}"
 
     def send(self, message: Any) -> None:
         self._relay.send.remote(message)
@@ -68,22 +66,30 @@ class _RemoteWorker:
 
 
 @contextmanager
-def spreading(nodes: int, cpus: float, variables: Mapping[str, str], stop: threading.Event) -> Iterator[None]:
-    """Reserve `cpus` on each of `nodes` - 1 other nodes. Workers that start in the block take turns among all nodes.
+def reserving(needs: Mapping[str, float], nodes: int) -> Iterator[dict[str, Any]]:
+    """Ray's options for a task that gets `needs`, and as many CPUs on each of `nodes` - 1 other nodes.
 
-    `variables` are set for the workers there. `stop` ends the wait for free nodes.
+    All nodes are reserved at once. Otherwise two runs could each hold one, and wait for the other's.
     """
+    options = {"num_cpus": needs["CPU"], "num_gpus": needs["GPU"]}
     if nodes == 1:
-        yield
+        yield options
         return
-    elsewhere = [{"ray.io/node-id": f"!{ray.get_runtime_context().get_node_id()}"}] * (nodes - 1)
-    reservation = placement_group([{"CPU": cpus}] * (nodes - 1), "STRICT_SPREAD", bundle_label_selector=elsewhere)
-    token = other_machines.set([partial(_RemoteWorker, reservation, each, variables) for each in range(nodes - 1)])
+    own = {kind: need for kind, need in needs.items() if need}
+    reservation = placement_group([own, *[{"CPU": needs["CPU"]}] * (nodes - 1)], "STRICT_SPREAD")
     try:
-        while not reservation.wait(1):
-            if stop.is_set():
-                raise TrainingError(f"The run was stopped while it waited for {nodes} free nodes.")
+        yield options | {"scheduling_strategy": PlacementGroupSchedulingStrategy(reservation, 0)}
+    finally:
+        remove_placement_group(reservation)
+
+
+@contextmanager
+def spreading(variables: Mapping[str, str]) -> Iterator[None]:
+    """In a task from `reserving`: workers that start in the block take turns among its nodes, and get `variables`."""
+    reservation = get_current_placement_group()
+    others = range(1, reservation.bundle_count) if reservation else ()
+    token = other_machines.set([partial(_RemoteWorker, reservation, bundle, variables) for bundle in others])
+    try:
         yield
     finally:
         other_machines.reset(token)
-        remove_placement_group(reservation)

@@ -87,10 +87,12 @@ class Recorder:
             self._file = self.folder / f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(4)}.parquet"
             self._content, self._writes = schema.empty_table(), 0
         new: list[pa.Table] = []
+        cells = 0
         for table in self._waiting.copy():
-            if not table.schema.equals(schema, check_metadata=True) or sum(map(_cells, new)) > _MOST_CELLS:
+            if not table.schema.equals(schema, check_metadata=True) or cells > _MOST_CELLS:
                 break
             new.append(table)
+            cells += _cells(table)
         content, draft = pa.concat_tables([self._content, *new]).combine_chunks(), self.folder / f".{self._file.name}"
         try:
             self.folder.mkdir(0o700, parents=True, exist_ok=True)

@@ -127,7 +127,8 @@ class Traffic:
         assert self._recorder is not None
         require_recordable(model)
         interface, rows = model.policy.interface, [each.rows for each in answers]
-        numbers = [interface.environment_states(states)[name] for name in interface.states]
+        observed = interface.environment_states(states)
+        numbers = [observed[name] for name in interface.states]
         for name, spec in interface.actions.items():
             if spec.choices and interface.masks:
                 masks = [each.masks.get(name, np.ones((each.rows, *spec.possible.shape), bool)) for each in answers]

@@ -1,9 +1,11 @@
 """The host collector: steps any Gymnasium environment, and acts in NumPy."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from copy import deepcopy
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -29,6 +31,8 @@ from rlcore.progress import ENVIRONMENT_ERRORS, EPISODE_SUMS, INFO_COUNTS, INFO_
 
 _MOST_INDEPENDENT_COPIES = 64
 """Each thread's forward pass has a row for every copy. With more copies, that would cost more than waiting does."""
+
+logger = logging.getLogger("rlcore")
 
 
 class HostCollector(Collector):
@@ -71,6 +75,12 @@ class HostCollector(Collector):
 
     def start(self, state: State, hyper: Hyperparameters, index: int) -> Callable[[], Rollout]:
         """Begin a rollout after those already begun. Returns what waits for it, to be called once and in that order."""
+        if isinstance(envs := self._unwrapped, SubprocessVectorEnv) and envs.is_outdated and not self._is_released:
+            logger.warning(
+                "The environment's workers have failed, or your program has changed a variable that they cannot see. "
+                "Its copies are built again, and start new episodes."
+            )
+            self.release_envs()
         self._reopen_if_released()
         if self._needs_reset:
             self._join()
@@ -84,11 +94,7 @@ class HostCollector(Collector):
         futures = [each.thread.submit(each.take, params, hyper, index) for each in self._steppers if each.thread]
 
         def finish() -> Rollout:
-            try:
-                wait(futures)
-            except KeyboardInterrupt:  # A simulator may hang.
-                self.close()
-                raise
+            self._wait_for(futures)
             return self._finish(merged([future.result() for future in futures]), hyper, index)
 
         return finish
@@ -109,7 +115,14 @@ class HostCollector(Collector):
             self._episodes.join([each.episodes for each in threaded])
 
     def wait(self) -> None:
-        wait([each.thread.submit(int) for each in self._steppers if each.thread])
+        self._wait_for([each.thread.submit(int) for each in self._steppers if each.thread])
+
+    def _wait_for(self, futures: Sequence[Future[Any]]) -> None:
+        try:
+            wait(futures)
+        except KeyboardInterrupt:  # A simulator may hang, and its thread would keep Python from exiting.
+            self.close()
+            raise
 
     def _finish(self, steps: Steps, hyper: Hyperparameters, index: int) -> Rollout:
         batch, ended = steps.batch, [episode for _, episode in steps.ended]

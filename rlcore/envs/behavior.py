@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from rlcore.envs.variables import Variables
+
 Episodes = Literal["seeded", "fixed", "noisy", "by reset", "by step"]
 Copies = Literal["independent", "one per process", "only one"]
 
@@ -57,6 +59,8 @@ class Behavior:
     step_time: StepTime = field(default=StepTime(), compare=False)
     worker_bytes: int | None = field(default=None, compare=False)
     """The memory of a worker with one copy. It is set if steps are slow, and give the same results in a worker."""
+    variables: Variables | None = field(default=None, compare=False, repr=False)
+    """With `worker_bytes`: the global and class variables that the worker had too."""
 
     @property
     def is_reproducible(self) -> bool:

@@ -24,6 +24,8 @@ _SYSTEM_FOLDERS = "/proc/", "/sys/", "/dev/", "/etc/", "/usr/share/", "/usr/lib/
 class OpenedFiles:
     read: set[Path] = field(default_factory=set)
     written: set[Path] = field(default_factory=set)
+    exits_on_write: bool = False
+    """End the process rather than let it write a file. The user's code could catch an error."""
 
     def add(self, other: "OpenedFiles") -> None:
         self.read |= other.read
@@ -64,11 +66,12 @@ def _audit_hook(event: str, arguments: tuple[Any, ...]) -> None:
     path = Path(os.path.realpath(name))
     if str(path).startswith(_SYSTEM_FOLDERS) or is_installed(path):
         return
-    if module := _importing_module(sys._getframe(1)):
-        if is_installed(module):  # An installed library is reading its own settings or caches.
-            return
-        opened = opened_on_import[module]
+    if (module := _importing_module(sys._getframe(1))) and is_installed(module):
+        return  # An installed library is reading its own settings or caches.
     is_written = event == "os.rename" or (event == "open" and arguments[2] & _WRITE_FLAGS)
+    if is_written and opened.exits_on_write and "__pycache__" not in path.parts:
+        os._exit(1)
+    opened = opened_on_import[module] if module else opened
     (opened.written if is_written else opened.read).add(path)
 
 

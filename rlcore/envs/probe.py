@@ -5,6 +5,7 @@ The probe plays the same random actions several times and compares the results. 
 
 import itertools
 import math
+import multiprocessing
 import random
 import time
 from collections.abc import Callable, Iterator
@@ -21,6 +22,7 @@ from rlcore import seeds
 from rlcore.envs.behavior import Behavior, Copies, Episodes, StepTime
 from rlcore.envs.file_access import OpenedFiles, recording_files
 from rlcore.envs.loading import EnvFactory
+from rlcore.envs.variables import Variables
 from rlcore.envs.vector import IN_RESET, Columns, Observations, SyncVectorEnv, VectorEnv
 from rlcore.envs.workers import STARTUP_SECONDS, SubprocessVectorEnv
 from rlcore.errors import InputError, RlcoreError, TrainingError
@@ -92,9 +94,9 @@ def probe(
     if times := sorted(result.step_times)[:-_OUTLIERS]:
         result.behavior = replace(result.behavior, step_time=StepTime(*np.mean(times, 0).tolist()))
     if not (may_block or states_only) and _might_gain_from_workers(factory, result):
-        with suppress(RlcoreError, psutil.Error), ExitStack() as cleanup:
+        with suppress(RlcoreError, OSError, psutil.Error), ExitStack() as cleanup:
             prober = _Prober(factory, interface, ProbeResult(), cleanup, extend_timeout, attempt)
-            result.behavior = replace(result.behavior, worker_bytes=prober.worker_bytes())
+            result.behavior = prober.with_worker_tested(result.behavior)
     return result
 
 
@@ -102,7 +104,8 @@ def _might_gain_from_workers(factory: EnvFactory, result: ProbeResult) -> bool:
     """Copies that write files stay in this process. Stepping at the same time, they might overwrite each other's."""
     found, writes = result.behavior, result.while_building.written or result.while_playing.written
     is_free = factory.settings.workers is None and not factory.is_instance and found.copies == "independent"
-    return is_free and found.step_time.is_slow and found.is_reproducible and not writes
+    can_start = not multiprocessing.current_process().daemon  # A process of a `Pool` cannot.
+    return is_free and can_start and found.step_time.is_slow and found.is_reproducible and not writes
 
 
 def shares_data(training: EnvFactory, other: EnvFactory, interface: Interface, other_interface: Interface) -> bool:
@@ -174,19 +177,28 @@ class _Prober:
             found = self._test_with_fresh_copy(found, [alone, again])
         return replace(found, copies=self._test_across_processes(found, alone, build_timeout))
 
-    def worker_bytes(self) -> int | None:
-        """The memory of a copy in a worker, or None if it plays other episodes than one in this process.
+    def with_worker_tested(self, found: Behavior) -> Behavior:
+        """Adds `worker_bytes` and `variables` if a copy in a worker is no different from one in this process.
 
         The two step at the same time, which reveals a simulator or a file that they share within a step.
         """
         started = time.monotonic()
         here = self.build()
-        build_timeout = max(_MIN_BUILD_TIMEOUT, 10 * (time.monotonic() - started))
+        timeout = max(_MIN_BUILD_TIMEOUT, 10 * (time.monotonic() - started))
+        variables = Variables(here.code(0), here.variables([0])[0])
         expected = self.trajectory(here, _SEED), self.trajectory(here, _OTHER_SEED)
-        there = self._build_in_subprocess(build_timeout, reset=False)
+        if variables.changed():  # The user's program may want to read what the copies put there.
+            return found
+        there = SubprocessVectorEnv(
+            self.factory, self.interface, 1, 0, 1, float64=True, startup_seconds=timeout, read_only=True
+        )
+        self.cleanup.callback(there.close)
+        if not variables.values.items() <= there.variables([0])[0].items():
+            return found
         with ThreadPoolExecutor(1) as thread:
             theirs, ours = thread.submit(self.trajectory, there, _SEED), self.trajectory(here, _OTHER_SEED)
-        return there.resident_bytes if (theirs.result(), ours) == expected else None
+        is_same = (theirs.result(), ours) == expected
+        return replace(found, worker_bytes=there.resident_bytes, variables=variables) if is_same else found
 
     def _second_copy(self, first: SyncVectorEnv, seed: int) -> SyncVectorEnv | None:
         """None if no separate copy can be built while the first exists."""
@@ -310,12 +322,11 @@ class _Prober:
         self.cleanup.callback(_close, env)
         return env
 
-    def _build_in_subprocess(self, timeout: float, reset: bool = True) -> SubprocessVectorEnv:
+    def _build_in_subprocess(self, timeout: float) -> VectorEnv:
         self.extend_timeout(STARTUP_SECONDS + timeout)
         env = SubprocessVectorEnv(self.factory, self.interface, 1, 0, 1, float64=True, startup_seconds=timeout)
         self.cleanup.callback(env.close)
-        if reset:
-            self._reset(env, _OTHER_SEED)
+        self._reset(env, _OTHER_SEED)
         return env
 
     def _after_extra_reset(self, env: VectorEnv) -> Trajectory | None:

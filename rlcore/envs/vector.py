@@ -16,6 +16,8 @@ from rlcore.envs.info import EpisodeMetrics, look_up
 from rlcore.envs.loading import EnvFactory, folder_hint
 from rlcore.envs.sandbox import working_in
 from rlcore.envs.sandboxed import SandboxedEnv
+from rlcore.envs.variables import read_variables
+from rlcore.envs.wrappers import wrapper_chain
 from rlcore.errors import InputError, RlcoreError, RlcoreWarning, TrainingError
 from rlcore.policy import Arrays
 from rlcore.policy.interface import Interface, follow
@@ -256,6 +258,13 @@ class SyncVectorEnv:
 
     def errors(self, slots: Sequence[int]) -> list[int]:
         return [self._errors[slot] for slot in slots]
+
+    def code(self, slot: int) -> tuple[Any, ...]:
+        """What has built the slot's copy, and the classes of that copy and its wrappers."""
+        return self.factory.given, *map(type, wrapper_chain(self.copies[slot].env))
+
+    def variables(self, slots: Sequence[int]) -> list[dict[str, str]]:
+        return [read_variables(self.code(slot)) for slot in slots]
 
     def close(self, quietly: bool = False) -> None:
         """Errors are logged, except with `quietly` and for unused copies, whose `close` may expect an episode."""

@@ -13,13 +13,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from importlib.machinery import PathFinder
 from multiprocessing.connection import Connection
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import cloudpickle
 import gymnasium as gym
 import psutil
 
 from rlcore.backend.processes import start_process
+from rlcore.envs.file_access import OpenedFiles, recording_files
 from rlcore.envs.loading import EnvFactory
 from rlcore.envs.source_files import user_file
 from rlcore.envs.vector import SyncVectorEnv
@@ -28,6 +29,31 @@ from rlcore.errors import InputError, RlcoreError
 
 class NoAnswer(Exception):
     """Its text says what became of the worker, such as "died with exit code 1"."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A worker's answer if a call has raised an unexpected error."""
+
+    traceback: str
+    pickled_cause: bytes
+
+    @classmethod
+    def of(cls, error: Exception) -> Self:
+        """Call this while handling `error`."""
+        text = traceback.format_exc()
+        try:
+            return cls(text, cloudpickle.dumps(error.__cause__ or error))
+        except Exception:
+            return cls(text, b"")
+
+    @property
+    def cause(self) -> BaseException | None:
+        """The environment's own error, unless it cannot be pickled."""
+        try:
+            return cloudpickle.loads(self.pickled_cause)
+        except Exception:
+            return None
 
 
 class Worker(Protocol):
@@ -41,19 +67,19 @@ class Worker(Protocol):
         """Does not wait, and raises no error. None asks the worker to end."""
 
     def receive(self, timeout: float) -> Any:
-        """The next answer, which may be an exception. Raises `NoAnswer`."""
+        """The next answer, which may be an `RlcoreError` or a `Failure`. Raises `NoAnswer`."""
 
     def stop(self, grace: float) -> None:
         """Wait so many seconds for it to end, and then kill it."""
 
 
 class WorkerProcess:
-    """A `Worker` on this machine."""
+    """A `Worker` on this machine. One that is `read_only` dies before its environment can write a file."""
 
-    def __init__(self, payload: bytes) -> None:
+    def __init__(self, payload: bytes, read_only: bool = False) -> None:
         self._connection, theirs = multiprocessing.Pipe()
         with theirs:
-            self._process = start_process(_worker_main, theirs, os.getpid(), payload, daemon=True)
+            self._process = start_process(_worker_main, theirs, os.getpid(), payload, read_only, daemon=True)
         self.place = f"process {self._process.pid}"
 
     @property
@@ -89,7 +115,7 @@ class WorkerProcess:
         self._connection.close()
 
 
-def _worker_main(connection: Connection, parent: int, payload: bytes) -> None:
+def _worker_main(connection: Connection, parent: int, payload: bytes, read_only: bool) -> None:
     """Run the function in `payload`. If it returns a vector env, serve calls to that. Otherwise send its result."""
     # Ignore signals sent to the whole process group. The trainer handles them, and may save a checkpoint first.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -97,6 +123,11 @@ def _worker_main(connection: Connection, parent: int, payload: bytes) -> None:
     threading.Thread(target=_exit_with_parent, args=(parent,), daemon=True).start()
     multiprocessing.current_process().daemon = False  # This lets the environment start subprocesses.
     warnings.filterwarnings("ignore", ".*Overriding environment")  # Imports may register the parent's ids again.
+    with recording_files(OpenedFiles(exits_on_write=True)) if read_only else contextlib.nullcontext():
+        _serve(connection, payload)
+
+
+def _serve(connection: Connection, payload: bytes) -> None:
     try:
         registered, build = cloudpickle.loads(payload)
         for spec in registered:
@@ -112,7 +143,7 @@ def _worker_main(connection: Connection, parent: int, payload: bytes) -> None:
     except Exception as error:
         needs_no_traceback = isinstance(error, InputError) or (isinstance(error, RlcoreError) and not error.__cause__)
         with contextlib.suppress(OSError):
-            connection.send(error if needs_no_traceback else RuntimeError(traceback.format_exc()))
+            connection.send(error if needs_no_traceback else Failure.of(error))
 
 
 def _exit_with_parent(parent: int) -> None:

@@ -17,7 +17,7 @@ from rlcore.backend.ram import shared_room
 from rlcore.envs.behavior import Behavior
 from rlcore.envs.loading import EnvFactory
 from rlcore.envs.vector import Observations, StepResult, SyncVectorEnv, VectorEnv, concatenated, row_of
-from rlcore.envs.worker_process import NoAnswer, Worker, WorkerProcess, payload_of
+from rlcore.envs.worker_process import Failure, NoAnswer, Worker, WorkerProcess, payload_of
 from rlcore.errors import RlcoreError, TrainingError
 from rlcore.policy import Arrays, Interface
 
@@ -27,28 +27,31 @@ logger = logging.getLogger("rlcore")
 STARTUP_SECONDS = 120.0
 """A worker has at least this long to import and build its environments."""
 _MOST_AUTOMATIC_WORKERS = 32
-_NO_TIMEOUT = 1e6
+_NO_TIMEOUT, _CLOSING_SECONDS = 1e6, 60
 
 other_machines: ContextVar[Sequence[Callable[[bytes], Worker]]] = ContextVar("other_machines", default=())
 """For each machine that shares a vector env's workers with this one, what starts a worker there from its payload."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Share:
     """A worker and its slots."""
 
     index: int
     slots: range
     worker: Worker
+    is_busy: bool = True
+    """It has yet to answer."""
 
     def __str__(self) -> str:
         return f"Worker {self.index} ({self.worker.place}, copies {self.slots[0]} to {self.slots[-1]})"
 
 
 def _stop(shares: list[_Share]) -> None:
+    """Idle workers get time to close their environments. A busy one may hang."""
+    deadline = time.monotonic() + (2 if any(share.is_busy for share in shares) else _CLOSING_SECONDS)
     for share in shares:
         share.worker.send(None)
-    deadline = time.monotonic() + 2
     for share in shares:
         share.worker.stop(max(0, deadline - time.monotonic()))
     shares.clear()
@@ -63,9 +66,10 @@ def _gather(shares: Sequence[_Share], timeout: float) -> list[Any]:
             raise TrainingError(f"{share} {reason}.") from None
         if isinstance(answer, RlcoreError):
             raise answer
-        if isinstance(answer, Exception):
-            raise TrainingError(f"{share} failed:\n{answer}")
+        if isinstance(answer, Failure):
+            raise TrainingError(f"{share} failed:\n{answer.traceback}") from answer.cause
         answers.append(answer)
+        share.is_busy = False
     return answers
 
 
@@ -94,22 +98,29 @@ class SubprocessVectorEnv:
         *,
         float64: bool = False,
         startup_seconds: float | None = None,
+        read_only: bool = False,
+        is_automatic: bool = False,
     ) -> None:
+        """`read_only` is `WorkerProcess`'s. `is_automatic` says that the user has not asked for workers."""
+
         def build(factory: EnvFactory, slots: range, _extend_timeout: object) -> SyncVectorEnv:
             return SyncVectorEnv(factory, interface, len(slots), seed, first_slot=slots.start, float64=float64)
 
-        self._timeout = factory.settings.worker_timeout
+        # In this process a step could take any time, and so it may in a worker that nobody asked for.
+        self._timeout = _NO_TIMEOUT if is_automatic else factory.settings.worker_timeout
+        self._variables = factory.behavior.variables if is_automatic else None
+        factory = factory.with_behavior(replace(factory.behavior, variables=None))
         self._workers: list[_Share] = []
         self._failure: RlcoreError | None = None
         # At exit, this stops the workers before multiprocessing would send them SIGTERM, which they ignore, and wait.
         self._finalizer = Finalize(self, _stop, (self._workers,), exitpriority=0)
-        machines: list[Callable[[bytes], Worker]] = [WorkerProcess, *other_machines.get()]
+        machines: list[Callable[[bytes], Worker]] = [partial(WorkerProcess, read_only=read_only), *other_machines.get()]
         with self._closing_on_error():
             for index, share in enumerate(np.array_split(np.arange(count), min(count, workers))):
                 slots = range(share[0], share[-1] + 1)
                 start = machines[index % len(machines)]
                 # `replace` forgets this machine's folders, so that another one finds its own copy of the project.
-                own = factory if start is WorkerProcess else replace(factory)
+                own = factory if start is machines[0] else replace(factory)
                 self._workers.append(_Share(index, slots, start(payload_of(own, partial(build, own, slots)))))
             _gather(self._workers, startup_seconds or max(self._timeout, STARTUP_SECONDS))
 
@@ -119,10 +130,15 @@ class SubprocessVectorEnv:
             yield
         except BaseException as error:
             if self._failure and isinstance(error, Exception):  # Another thread's call has stopped the workers.
-                raise self._failure from None
+                raise self._failure from self._failure.__cause__
             self._failure = error if isinstance(error, RlcoreError) else None
             self.close()
             raise
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether automatic workers have stopped, or have missed a change to a variable. Build new copies then."""
+        return self._variables is not None and bool(not self._workers or self._variables.changed())
 
     @property
     def slots_by_worker(self) -> list[range]:
@@ -144,6 +160,7 @@ class SubprocessVectorEnv:
                 if start < stop:
                     local_slots = (wanted[start:stop] - share.slots.start).tolist()
                     share.worker.send((method, local_slots, *([select(slice(start, stop))] if select else [])))
+                    share.is_busy = True
                     called.append(share)
             return concatenated(_gather(called, self._timeout))
 
@@ -165,6 +182,9 @@ class SubprocessVectorEnv:
     def errors(self, slots: Sequence[int]) -> list[int]:
         return self._call("errors", slots)
 
+    def variables(self, slots: Sequence[int]) -> list[dict[str, str]]:
+        return self._call("variables", slots)
+
     def close(self) -> None:
         self._finalizer()
 
@@ -182,20 +202,18 @@ def make_vector_env(
     if workers and not factory.is_instance:
         return SubprocessVectorEnv(factory, interface, count, seed, workers)
     if workers is None and (workers := automatic_workers(factory.behavior, count)):
-        # In this process a step could take any time, and so it may in a worker that nobody asked for.
-        patient = replace(factory, settings=factory.settings.model_copy(update={"worker_timeout": _NO_TIMEOUT}))
         try:
             return SubprocessVectorEnv(
-                patient, interface, count, seed, workers, startup_seconds=count * STARTUP_SECONDS
+                factory, interface, count, seed, workers, startup_seconds=count * STARTUP_SECONDS, is_automatic=True
             )
-        except RlcoreError as error:  # A licence may cover only so many processes.
+        except (RlcoreError, OSError) as error:  # A licence may cover only so many processes.
             logger.warning(f"The environment's copies stay in this process, as their workers did not start: {error}")
     return SyncVectorEnv(factory, interface, count, seed)
 
 
 def automatic_workers(behavior: Behavior, count: int) -> int:
     """As many as keep the cores busy and fit into half of the free memory. 0 if the copies should stay here."""
-    if not behavior.worker_bytes:
+    if not behavior.worker_bytes or (behavior.variables and behavior.variables.changed()):
         return 0
     cpu_share = max(behavior.step_time.cpu_seconds / behavior.step_time.seconds, 1e-3)
     fitting = shared_room().free // 2 // behavior.worker_bytes

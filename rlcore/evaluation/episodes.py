@@ -98,7 +98,7 @@ class Evaluator:
         self.interface, self.max_steps = inspection.interface, settings.max_steps
         self._names = MetricNames(self._factory.reductions)
         self._open_envs: VectorEnv | None = None
-        self._open_count = 0
+        self._open_count, self._open_singly = 0, False
         self.steps = 0
         """The number of environment steps played so far."""
 
@@ -170,7 +170,7 @@ class Evaluator:
         """
         played: list[_Episode] = []
         dropped = 0
-        with self._vector_env(stream, 1 if singly and in_order else episodes, in_order) as (envs, count, to_skip):
+        with self._vector_env(stream, episodes, singly, in_order) as (envs, count, to_skip):
             size = 1 if singly else count
             slots_used = count if self._behavior.copies_differ else size
             for first in range(-to_skip, episodes, size):  # Episodes with negative numbers are played and discarded.
@@ -192,9 +192,18 @@ class Evaluator:
         return played, dropped, size
 
     @contextmanager
-    def _vector_env(self, stream: Stream, episodes: int, in_order: bool) -> Iterator[tuple[VectorEnv, int, int]]:
+    def _vector_env(
+        self, stream: Stream, episodes: int, singly: bool, in_order: bool
+    ) -> Iterator[tuple[VectorEnv, int, int]]:
         """A vector env, the number of slots to use, and how many episodes must be played to reach the stream's."""
         factory, behavior, settings = self._factory, self._behavior, self._settings
+        episodes = 1 if singly and in_order else episodes
+        if behavior.worker_bytes:
+            if singly:  # Automatic workers would gain nothing, and could not send every `info` to a controller.
+                factory = factory.with_behavior(replace(behavior, worker_bytes=None))
+            if singly != self._open_singly or getattr(self._open_envs, "is_outdated", False):
+                self.close()
+            self._open_singly = singly
         if behavior.copies == "only one" and (training_env := self._get_training_env()):
             yield training_env, 1, 0
             return

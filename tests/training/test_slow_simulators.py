@@ -1,8 +1,12 @@
 """Slow copies go to workers and step at their own pace, and no result changes."""
 
+import importlib
 import multiprocessing
+import subprocess
+import sys
 import threading
 from dataclasses import replace
+from pathlib import Path
 
 import environments
 import habits
@@ -18,6 +22,7 @@ from rlcore.envs.behavior import Behavior, StepTime
 from rlcore.envs.inspection import inspect
 from rlcore.envs.loading import factory_for
 from rlcore.envs.vector import SyncVectorEnv
+from rlcore.seeds import Stream
 
 
 def learned_and_stored(trainer):
@@ -93,13 +98,16 @@ def test_auto_gives_more_copies_than_usual_a_policy_lag():
     assert (lag(4), lag(8)) == (0, 8)
 
 
-@pytest.mark.parametrize("obstacle", ["asked", "variable", "file", "simulator", "pickle"])
+@pytest.mark.parametrize("obstacle", ["asked", "variable", "tally", "file", "simulator", "pickle", "pool"])
 def test_slow_copies_stay_in_this_process_if_workers_could_change_a_result(obstacle, tmp_path, monkeypatch):
-    monkeypatch.setitem(slow.SETTING, "length", 5)
+    monkeypatch.setitem(slow.SETTING, "length", 60)
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", obstacle == "pool")
     lock = threading.Lock()
     source, settings = {
         "asked": (slow.Slow, {"workers": 0}),
         "variable": (slow.Configured, {}),
+        "tally": (slow.Tallying, {}),
+        "pool": (slow.Slow, {}),
         "file": (slow.ThroughAFile, {"kwargs": {"file": str(tmp_path / "action")}}),
         "simulator": (slow.OneAtATime, {"kwargs": {"folder": str(tmp_path / "busy")}}),
         "pickle": (lambda: lock and slow.Slow(), {}),
@@ -107,6 +115,67 @@ def test_slow_copies_stay_in_this_process_if_workers_could_change_a_result(obsta
     found = inspect(factory_for(source, **settings))
     assert found.behavior.step_time.is_slow and found.behavior.copies == "independent" and not found.notes
     assert isinstance(make_vector_env(found.factory, found.interface, 2), SyncVectorEnv)
+
+
+SCRIPT = """
+import dataclasses, time, environments
+from rlcore.envs import factory_for, inspect
+
+@dataclasses.dataclass
+class Config:
+    seconds: float
+
+class Own(environments.Probe):
+    def step(self, action):
+        time.sleep(CONFIG.seconds)
+        return super().step(action)
+
+CONFIG, step = Config(0.003), 0
+behavior = inspect(factory_for(Own)).behavior
+step += 1
+assert behavior.worker_bytes and behavior.variables.changed() is None
+CONFIG.seconds *= 2
+assert behavior.variables.changed() == "__main__.CONFIG"
+"""
+
+
+def test_a_script_s_own_class_gets_workers_and_only_the_variables_that_it_uses_are_watched():
+    subprocess.run([sys.executable, "-c", SCRIPT], cwd=Path(environments.__file__).parent, check=True)
+
+
+def test_a_worker_never_empties_a_file_that_the_environment_s_module_opens(tmp_path, monkeypatch):
+    log = tmp_path / "simulator.log"
+    (tmp_path / "logging_simulator.py").write_text(f"from slow_simulators import Slow\nopen({str(log)!r}, 'w').close()")
+    monkeypatch.syspath_prepend(tmp_path)
+    importlib.import_module("logging_simulator")
+    log.write_text("precious")
+    assert not inspect(factory_for("logging_simulator:Slow")).behavior.worker_bytes
+    assert log.read_text() == "precious"
+
+
+def test_a_variable_that_the_program_changes_during_a_run_takes_effect(monkeypatch):
+    with make(slow.Configured, steps=10 * ROLLOUT, evaluation={"selection_episodes": 2, "count": 2}) as trainer:
+        trainer.run(ROLLOUT)
+        assert trainer.evaluate().lengths == (40, 40) and len(multiprocessing.active_children()) == COUNT + 2
+        monkeypatch.setitem(slow.SETTING, "length", 3)
+        assert reports(trainer, ROLLOUT)[-1].metrics["train/episode_length"] == 3
+        assert trainer.evaluate().lengths == (3, 3) and not multiprocessing.active_children()
+
+
+def test_automatic_workers_keep_errors_controllers_and_closing_as_they_are_in_this_process(tmp_path):
+    section = {"kwargs": {"folder": str(tmp_path)}, "count": 2}
+    with make(slow.Awkward, steps=10 * ROLLOUT, section=section) as trainer:
+        with trainer.scoring() as evaluator:
+            assert evaluator.play(lambda observation, info: 1, Stream.SCORED_EPISODES, 2).lengths == (7, 7)
+        (tmp_path / "fail").touch()
+        with pytest.raises(rlcore.TrainingError) as caught:
+            trainer.run()
+        assert isinstance(caught.value.__cause__, TimeoutError)
+        (tmp_path / "fail").unlink()
+        trainer.run(1)
+        (tmp_path / "linger").touch()
+        workers = {f"closed-{process.pid}" for process in multiprocessing.active_children()}
+    assert trainer.steps and len(workers) == 2 and workers <= {file.name for file in tmp_path.iterdir()}
 
 
 def test_workers_that_nobody_asked_for_and_that_do_not_start_are_done_without(caplog):
