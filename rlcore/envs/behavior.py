@@ -1,13 +1,16 @@
 """How an environment responds to seeds and to other copies of itself, which decides how rlcore runs it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from statistics import fmean, median
+from typing import Literal, Self
 
 from rlcore.envs.variables import Variables
 
 Episodes = Literal["seeded", "fixed", "noisy", "by reset", "by step"]
 Copies = Literal["independent", "one per process", "only one"]
 
+_OUTLIERS, _LONG_WAIT = 3, 0.1
 _NOTES = {
     "one per process": "Copies of this environment interfere with each other, so each runs in its own process.",
     "only one": "Only one copy of this environment works at a time, so it is used for both training and evaluation.",
@@ -24,15 +27,26 @@ _SLOW = (
 
 @dataclass(frozen=True)
 class StepTime:
-    """The mean time of a step. It decides where copies run, and never what they return."""
+    """The time of a typical step. It decides where copies run, and never what they return."""
 
     seconds: float = 0.0
     cpu_seconds: float = 0.0
 
+    @classmethod
+    def of(cls, samples: Sequence[tuple[float, float]]) -> Self:
+        """From the seconds and the CPU seconds of some steps. The slowest few may have compiled code, and do not count.
+
+        On a busy machine, some steps wait briefly for a core. So only the usual wait and long ones count.
+        """
+        if not (kept := sorted(samples)[:-_OUTLIERS]):
+            return cls()
+        cpu, waits = fmean(map(min, kept)), [max(seconds - cpu_seconds, 0) for seconds, cpu_seconds in kept]
+        return cls(cpu + median(waits) + fmean(wait * (wait > _LONG_WAIT) for wait in waits), cpu)
+
     @property
     def is_slow(self) -> bool:
-        """From here on, sending a step to a worker costs little beside the step itself."""
-        return self.seconds >= 0.002
+        """Whether workers gain more than they cost. All copies can wait at once, but computing needs a core."""
+        return self.seconds - self.cpu_seconds >= 0.002 or self.seconds >= 0.005
 
 
 @dataclass(frozen=True)

@@ -38,8 +38,6 @@ _CORRELATION_STAGES = (48, 0.02), (144, 1e-6)
 """For each stage of the test of noisy copies: the total number of samples, and the significance level."""
 _SECONDS_PER_STAGE = 10.0
 _MIN_BUILD_TIMEOUT = 20.0
-_OUTLIERS = 3
-"""The slowest steps do not count towards the step time. They may have compiled code, or waited for a core."""
 
 Trajectory = list[bytes]
 """The observations, masks and rewards of a few episodes, as bytes so that they compare exactly."""
@@ -91,8 +89,7 @@ def probe(
             break
     else:
         result.behavior = Behavior("noisy", can_reset_twice=False)
-    if times := sorted(result.step_times)[:-_OUTLIERS]:
-        result.behavior = replace(result.behavior, step_time=StepTime(*np.mean(times, 0).tolist()))
+    result.behavior = replace(result.behavior, step_time=StepTime.of(result.step_times))
     if not (may_block or states_only) and _might_gain_from_workers(factory, result):
         with suppress(RlcoreError, OSError, psutil.Error), ExitStack() as cleanup:
             prober = _Prober(factory, interface, ProbeResult(), cleanup, extend_timeout, attempt)

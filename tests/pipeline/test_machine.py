@@ -33,7 +33,7 @@ from flows.executors.local import _Worker
 from flows.executors.base import RunRequest
 
 stop_pipe, running = Pipe(duplex=False)
-worker = _Worker("", stop_pipe)
+worker = _Worker("", 1, stop_pipe)
 print(worker.execute(RunRequest("key", "label", {"name": "invalid"}), print).status)
 worker.kill()
 """

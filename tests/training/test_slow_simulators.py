@@ -198,6 +198,20 @@ def test_the_number_of_workers_fits_the_cores_and_the_memory(count, cpu_seconds,
     assert workers.automatic_workers(replace(behavior, worker_bytes=None), count) == 0
 
 
+@pytest.mark.parametrize(
+    ("usual", "rare", "is_slow"),
+    [
+        ((0.001, 0.001), (0.05, 0.001), False),  # It waits for a core on a busy machine.
+        ((0.003, 0.003), (0.003, 0.003), False),
+        ((0.006, 0.006), (0.006, 0.006), True),
+        ((0.003, 0.0), (0.003, 0.0), True),
+        ((0.0001, 0.0001), (0.2, 0.0), True),
+    ],
+)
+def test_a_step_is_slow_by_its_own_work_and_waits(usual, rare, is_slow):
+    assert StepTime.of([usual] * 100 + [rare] * 20 + [(9.0, 9.0)]).is_slow == is_slow
+
+
 def test_a_worker_that_dies_stops_the_other_copies_and_is_named():
     with make(slow.Slow, steps=100 * ROLLOUT, section={"workers": 2}) as trainer:
         trainer.run(ROLLOUT)
