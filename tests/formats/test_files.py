@@ -77,5 +77,5 @@ def test_an_experiment_file_means_what_it_meant(release, name):
     """The typed one leaves most to the defaults. The other spells those out as they were."""
     meant = flattened(yaml.safe_load((release.folder / "experiment.yaml").read_text()))
     if name == "typed.yaml":
-        meant["environment.workers"] = None  # By default slow copies get workers, which changes no result.
+        meant["environment/workers"] = None  # By default slow copies get workers, which changes no result.
     assert flattened(load_experiment(str(release.folder / name)).model_dump(mode="json")).items() >= meant.items()
