@@ -1,6 +1,6 @@
 """Trains with default settings on 8 copies of a simulator whose steps are slow and uneven.
 
-    python -m benchmarks.slow_simulator [ppo dqn xqc] [--steps 20000] [--ray HOST:PORT]
+    python -m benchmarks.slow_simulator [ppo dqn xqc] [--steps 16384] [--ray HOST:PORT]
 
 A step sleeps 20 ms on average: one step in twenty, at random, sleeps ten times as long as the others. At the ideal
 rate, no copy ever waits for another or for the learner. The rate is measured after the first tenth of the steps, which
@@ -78,7 +78,7 @@ def compare_nodes(address: str, steps: int) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("agents", nargs="*", default=["ppo", "dqn", "xqc"])
-    parser.add_argument("--steps", type=int, default=20_000)
+    parser.add_argument("--steps", type=int, default=16_384)
     parser.add_argument("--ray", metavar="HOST:PORT")
     arguments, holds = parser.parse_args(), True
     if arguments.ray:

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray.exceptions import RayError
+from ray.exceptions import GetTimeoutError, RayError
 from ray.util.placement_group import get_current_placement_group, placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from flows.executors.shipping import PROJECT
 from rlcore.envs.importing import COPY_VARIABLE
-from rlcore.envs.worker_process import NoAnswer, WorkerProcess
+from rlcore.envs.worker_process import NO_TIMEOUT, NoAnswer, WorkerProcess
 from rlcore.envs.workers import other_machines
 
 
@@ -25,14 +25,17 @@ class _Relay:
         os.environ.update({**variables, COPY_VARIABLE: str(Path(PROJECT).absolute())})
         self._worker = WorkerProcess(payload)
 
-    def send(self, message: Any) -> None:
-        self._worker.send(message)
-
-    def receive(self, timeout: float) -> Any:
+    def receive(self) -> Any:
+        """The caller keeps the time limit."""
         try:
-            return self._worker.receive(timeout)
+            return self._worker.receive(NO_TIMEOUT)
         except NoAnswer as reason:  # Ray would put a traceback into its text.
             return reason
+
+    def exchange(self, message: Any) -> Any:
+        """Sends and receives in one call, as Ray's calls are dear."""
+        self._worker.send(message)
+        return None if message is None else self.receive()
 
     def stop(self, grace: float) -> None:
         self._worker.stop(grace)
@@ -45,14 +48,16 @@ class _RemoteWorker:
         where = PlacementGroupSchedulingStrategy(reservation, bundle)
         self._relay: Any = ray.remote(_Relay).options(num_cpus=0, scheduling_strategy=where).remote(payload, variables)
         self.place = f"on the run's node {bundle + 1}"
+        self._reply = self._relay.receive.remote()
 
     def send(self, message: Any) -> None:
-        self._relay.send.remote(message)
+        self._reply = self._relay.exchange.remote(message)
 
     def receive(self, timeout: float) -> Any:
-        reply = self._relay.receive.remote(timeout)
         try:
-            answer = ray.get(reply, timeout=timeout + 60)  # The relay itself may be waiting for a node that has gone.
+            answer = ray.get(self._reply, timeout=timeout)
+        except GetTimeoutError:
+            raise NoAnswer.within(timeout) from None
         except RayError as error:
             raise NoAnswer(f"was lost ({type(error).__name__})") from None
         if isinstance(answer, NoAnswer):

@@ -26,9 +26,15 @@ from rlcore.envs.source_files import user_file
 from rlcore.envs.vector import SyncVectorEnv
 from rlcore.errors import InputError, RlcoreError
 
+NO_TIMEOUT = 1e6
+
 
 class NoAnswer(Exception):
     """Its text says what became of the worker, such as "died with exit code 1"."""
+
+    @classmethod
+    def within(cls, timeout: float) -> Self:
+        return cls(f"did not answer in {timeout:g} s (environment.worker_timeout)")
 
 
 @dataclass(frozen=True)
@@ -96,7 +102,7 @@ class WorkerProcess:
         while True:
             try:
                 if not self._connection.poll(timeout):
-                    raise NoAnswer(f"did not answer in {timeout:g} s (environment.worker_timeout)")
+                    raise NoAnswer.within(timeout)
                 answer = self._connection.recv()
             except (EOFError, OSError):
                 self._process.join(1)

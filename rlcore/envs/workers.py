@@ -17,7 +17,7 @@ from rlcore.backend.ram import shared_room
 from rlcore.envs.behavior import Behavior
 from rlcore.envs.loading import EnvFactory
 from rlcore.envs.vector import Observations, StepResult, SyncVectorEnv, VectorEnv, concatenated, row_of
-from rlcore.envs.worker_process import Failure, NoAnswer, Worker, WorkerProcess, payload_of
+from rlcore.envs.worker_process import NO_TIMEOUT, Failure, NoAnswer, Worker, WorkerProcess, payload_of
 from rlcore.errors import RlcoreError, TrainingError
 from rlcore.policy import Arrays, Interface
 
@@ -27,7 +27,7 @@ logger = logging.getLogger("rlcore")
 STARTUP_SECONDS = 120.0
 """A worker has at least this long to import and build its environments."""
 _MOST_AUTOMATIC_WORKERS = 32
-_NO_TIMEOUT, _CLOSING_SECONDS = 1e6, 60
+_CLOSING_SECONDS = 60
 
 other_machines: ContextVar[Sequence[Callable[[bytes], Worker]]] = ContextVar("other_machines", default=())
 """For each machine that shares a vector env's workers with this one, what starts a worker there from its payload."""
@@ -107,7 +107,7 @@ class SubprocessVectorEnv:
             return SyncVectorEnv(factory, interface, len(slots), seed, first_slot=slots.start, float64=float64)
 
         # In this process a step could take any time, and so it may in a worker that nobody asked for.
-        self._timeout = _NO_TIMEOUT if is_automatic else factory.settings.worker_timeout
+        self._timeout = NO_TIMEOUT if is_automatic else factory.settings.worker_timeout
         self._variables = factory.behavior.variables if is_automatic else None
         factory = factory.with_behavior(replace(factory.behavior, variables=None))
         self._workers: list[_Share] = []
