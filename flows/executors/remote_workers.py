@@ -46,7 +46,8 @@ class _RemoteWorker:
 
     def __init__(self, reservation: Any, bundle: int, variables: Mapping[str, str], payload: bytes) -> None:
         where = PlacementGroupSchedulingStrategy(reservation, bundle)
-        self._relay: Any = ray.remote(_Relay).options(num_cpus=0, scheduling_strategy=where).remote(payload, variables)
+        relay: Any = ray.remote(_Relay)
+        self._relay = relay.options(num_cpus=0, scheduling_strategy=where).remote(payload, variables)
         self.place = f"on the run's node {bundle + 1}"
         self._reply = self._relay.receive.remote()
 
