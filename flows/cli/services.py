@@ -22,12 +22,11 @@ def up(
     _json: Json = False,
 ) -> None:
     """Start a Prefect server, an MLflow server and a worker in the background, on this machine only."""
-    from joblib import cpu_count  # It respects CPU affinity and container quotas.
-
     from flows.operations import control
+    from rlcore.backend.processes import usable_cores
 
     with output.console.status("Starting Prefect, MLflow and the worker"):
-        control.up(prefect_port, mlflow_port, limit or cpu_count() + 1)
+        control.up(prefect_port, mlflow_port, limit or usable_cores() + 1)
     status()
 
 

@@ -30,9 +30,6 @@ class LaggingPolicy(Collector):
             self._begun.append(self._inner.start(state, hyper, ahead))
         return self._begun.popleft()()
 
-    def wait(self) -> None:
-        self._inner.wait()
-
     def state_dict(self) -> dict[str, np.ndarray]:
         arrays: dict[str, np.ndarray] = {}
         for number, finish in enumerate(list(self._begun)):

@@ -147,9 +147,7 @@ class _Prober:
 
     def behavior(self, may_block: bool) -> Behavior:
         """Test one copy alone, then two in this process, and if those interfere, two in separate processes."""
-        started = time.monotonic()
-        first = self.build()
-        build_timeout = max(_MIN_BUILD_TIMEOUT, 10 * (time.monotonic() - started))
+        first, build_timeout = self._timed_build()
         alone, again = self.trajectory(first, _SEED, keep_states=True), self.trajectory(first, _SEED)
         third = self._after_extra_reset(first)  # A short cycle of episodes could make the first two equal.
         reproducible = alone == again and third in (alone, None)
@@ -179,9 +177,7 @@ class _Prober:
 
         The two step at the same time, which reveals a simulator or a file that they share within a step.
         """
-        started = time.monotonic()
-        here = self.build()
-        timeout = max(_MIN_BUILD_TIMEOUT, 10 * (time.monotonic() - started))
+        here, timeout = self._timed_build()
         variables = Variables(here.code(0), here.variables([0])[0])
         expected = self.trajectory(here, _SEED), self.trajectory(here, _OTHER_SEED)
         if variables.changed():  # The user's program may want to read what the copies put there.
@@ -318,6 +314,11 @@ class _Prober:
         self.result.while_building.add(env.copies[0].build_files)
         self.cleanup.callback(_close, env)
         return env
+
+    def _timed_build(self) -> tuple[SyncVectorEnv, float]:
+        """A copy, and how long building another in a subprocess may take."""
+        started = time.monotonic()
+        return self.build(), max(_MIN_BUILD_TIMEOUT, 10 * (time.monotonic() - started))
 
     def _build_in_subprocess(self, timeout: float) -> VectorEnv:
         self.extend_timeout(STARTUP_SECONDS + timeout)

@@ -115,12 +115,16 @@ def _network(given: Mapping[str, Any]) -> Mapping[str, Any]:
     return network if isinstance(network := given.get("network"), Mapping) else {}
 
 
+def _falling_exploration(longest: int, budget: int) -> dict[str, Any]:
+    return {"type": "linear", "initial": 1, "final": 0, "duration": min(longest, 1 + budget // 2)}
+
+
 def _for_many_actions(settings: Settings, interface: Interface, given: Mapping[str, Any]) -> dict[str, Any]:
     """Wider critics, and no held exploration. Holding many actions at once throws a walking body over, and the agent
     then learns to move on its back."""
     if sum(spec.size for spec in interface.actions.values()) <= _FEW_ACTIONS:
         return {}
-    exploration = {"type": "linear", "initial": 1, "final": 0, "duration": min(5000, 1 + settings.training.steps // 2)}
+    exploration = _falling_exploration(5000, settings.training.steps)
     critic = {} if given.keys() & {"network", "critic"} else {"critic": {"hidden": [256, 256]}}
     return {"exploration": exploration, "exploration_hold": 1} | critic
 
@@ -129,7 +133,7 @@ def _sizes(settings: Settings) -> dict[str, Any]:
     """A replay agent's settings for this budget, with its default ratio of gradient steps to environment steps."""
     usual, steps = AGENTS[settings.agent.type].model_validate({}), settings.training.steps
     ratio = cast(float, usual.runtime_values()["gradient_steps"]) / usual.default_rollout
-    exploration = {"type": "linear", "initial": 1, "final": 0, "duration": min(10_000, 1 + steps // 2)}
+    exploration = _falling_exploration(10_000, steps)
     return (_DQN if usual.type == "dqn" else {"exploration": exploration}) | {
         "gradient_steps": max(1, round(ratio * settings.count * settings.rollout_steps)),
         "learning_starts": min(usual.warm_up, steps // 5),
