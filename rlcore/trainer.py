@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from rlcore.algorithms.custom import with_custom_settings
-from rlcore.backend.devices import choose_device
+from rlcore.backend.devices import require_device
 from rlcore.backend.interrupts import deferred_interrupt
 from rlcore.backend.threads import one_blas_thread
 from rlcore.collectors.base import Collector
@@ -119,7 +119,7 @@ class Trainer:
     def _inspect(self, settings: Settings, given: Any, is_new: bool = True) -> None:
         """Find out how the environment behaves, and adapt the settings to that."""
         self._requested = settings.training
-        choose_device(settings.training.device)  # A missing GPU is reported before the environment is probed.
+        require_device(settings.training.device)  # A missing GPU is reported before the environment is probed.
         sources = self.sources = open_sources(settings, given, settings.training.driver)
         self._fingerprint = sources.fingerprint(with_test=False)
         self.choice = choose_agent(settings, sources.interface, sources.is_tensor_code)

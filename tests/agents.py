@@ -229,7 +229,7 @@ def state_value(trainer, observation):
 
 def traces(trainer):
     """How often the program that this trainer runs has been traced, by any trainer."""
-    return program_of(trainer).run.traced.experimental_get_tracing_count()
+    return len(program_of(trainer).run.programs)
 
 
 def share_program(first, second):

@@ -48,9 +48,9 @@ def train(
     def prepare() -> dict[str, Any]:
         from flows.tracking.registry import resolve_model
         from flows.tracking.store import open_store
-        from rlcore.backend.devices import choose_device
+        from rlcore.backend.devices import require_device
 
-        choose_device(experiment.training.device)
+        require_device(experiment.training.device)
         store = open_store()
         if experiment.warm_start:
             resolve_model(store, experiment.warm_start)
@@ -120,9 +120,9 @@ def resume(
         is_challenger = awaits_verdict(open_store(), run)
         experiment = run.experiment if is_challenger and not budget else experiment_to_resume(run, budget)
 
-        from rlcore.backend.devices import choose_device
+        from rlcore.backend.devices import require_device
 
-        choose_device(experiment.training.device)
+        require_device(experiment.training.device)
         return {"run_id": run_id, "steps": budget}
 
     result = run_flow("resume", prepare, awaits_verdict=lambda: is_challenger)

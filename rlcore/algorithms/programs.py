@@ -25,12 +25,23 @@ def shared_program(algorithm: Algorithm, key: Any, build: Callable[[], T]) -> T:
     """
     if key is None:
         return build()
-    settings = algorithm.settings
-    # A user's algorithm might read a hyperparameter from `settings`, which compiles its value into the program.
-    constants = repr(settings.runtime_values()) if ":" in settings.type else None
-    structure = json.dumps([settings.structure(), constants, algorithm.interface.to_json()])
-    key = type(algorithm), structure, uses_xla(algorithm), key
+    key = _with_agent(algorithm, key)
     _programs[key] = _programs.pop(key, None) or build()
     if len(_programs) > MAX_PROGRAMS:
         _programs.popitem(last=False)
     return _programs[key]
+
+
+def identity_of(algorithm: Algorithm, key: Any) -> str | None:
+    """The same key as text that holds in other processes. None if the agent has code of the user's."""
+    if key is None or algorithm.settings.code or "keras" in algorithm.actor.definition["network"]:
+        return None
+    return repr(_with_agent(algorithm, key))
+
+
+def _with_agent(algorithm: Algorithm, key: Any) -> Hashable:
+    settings = algorithm.settings
+    # A user's algorithm might read a hyperparameter from `settings`, which compiles its value into the program.
+    constants = repr(settings.runtime_values()) if ":" in settings.type else None
+    structure = json.dumps([settings.structure(), constants, algorithm.interface.to_json()])
+    return type(algorithm), structure, uses_xla(algorithm), key

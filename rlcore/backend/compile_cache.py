@@ -1,4 +1,4 @@
-"""Saves XLA's machine code on disk, so that later processes need not compile it again.
+"""Saves traces and XLA's machine code on disk, so that later processes need not make them again.
 
 TensorFlow's own persistent cache trusts damaged files, fails on a full disk and ignores the processor type. So it is
 pointed at a folder in memory, and this module copies that folder to and from zip files, which have checksums and are
@@ -10,7 +10,7 @@ import os
 import platform
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -21,7 +21,7 @@ from rlcore.backend.tensorflow import tf
 from rlcore.home import home, private_folder
 
 VARIABLE = "RLCORE_COMPILE_CACHE"
-MAX_ENTRIES = 200
+MAX_ENTRIES = 400
 
 
 def folder() -> Path | None:
@@ -38,7 +38,7 @@ def _machine() -> str:
     with suppress(OSError):
         lines = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
         model = str([line for line in lines if line.startswith(("model name", "flags", "Features"))])
-    flags = [os.environ.get(name) for name in ("XLA_FLAGS", "TF_XLA_FLAGS", "TF_NUM_INTRAOP_THREADS")]
+    flags = [os.environ.get(name) for name in ("XLA_FLAGS", "TF_XLA_FLAGS")]
     return str([tf.__git_version__, platform.system(), model, __cpu_features__, flags])
 
 
@@ -47,21 +47,26 @@ def _files_in_memory() -> list[str]:
 
 
 @contextmanager
-def reusing(graph: tf.Graph) -> Iterator[None]:
-    """Wrap the first call of a function with this graph, to load or save its code. Cache errors are ignored."""
-    cache, loaded = folder(), []
-    key = _machine().encode() + graph.as_graph_def().SerializeToString(deterministic=True)
-    entry = cache and cache / f"{hashlib.sha256(key).hexdigest()[:32]}.zip"
+def reusing(program: bytes) -> Iterator[None]:
+    """Wrap the first call of a traced program, to load or save its machine code."""
+    entry = entry_for(program)
     _clear()  # Remove any files left by the user's own compiled functions.
-    with suppress(Exception):  # A damaged zip file raises errors of many kinds.
-        loaded = _load(entry) if entry else []
+    loaded = {f"{XLA_FOLDER}/{Path(name).name}": content for name, content in load(entry).items()}
+    for path, content in loaded.items():
+        with tf.io.gfile.GFile(path, "wb") as file:
+            file.write(content)
     try:
         yield
-        if entry and (compiled := [path for path in _files_in_memory() if path not in loaded]):
-            with suppress(OSError, tf.errors.OpError):
-                _store(entry, compiled)
+        with suppress(tf.errors.OpError):  # Another thread has removed a file.
+            if compiled := {Path(path).name: _read(path) for path in _files_in_memory() if path not in loaded}:
+                store(entry, compiled)
     finally:
         _clear()
+
+
+def _read(path: str) -> bytes:
+    with tf.io.gfile.GFile(path, "rb") as file:
+        return bytes(file.read())
 
 
 def _clear() -> None:
@@ -70,27 +75,36 @@ def _clear() -> None:
             tf.io.gfile.remove(path)
 
 
-def _load(entry: Path) -> list[str]:
-    with zipfile.ZipFile(entry) as archive:
-        files = {f"{XLA_FOLDER}/{Path(name).name}": archive.read(name) for name in archive.namelist()}
-    for path, content in files.items():
-        with tf.io.gfile.GFile(path, "wb") as file:
-            file.write(content)
+def entry_for(key: bytes) -> Path | None:
+    """None if the cache is turned off."""
+    cache = folder()
+    return cache and cache.absolute() / f"{hashlib.sha256(_machine().encode() + key).hexdigest()[:32]}.zip"
+
+
+def load(entry: Path | None) -> dict[str, bytes]:
+    """The entry's files. There are none if it is missing or damaged."""
+    files = {}
+    with suppress(Exception):  # A damaged zip file raises errors of many kinds.
+        if entry:
+            with zipfile.ZipFile(entry) as archive:
+                files = {name: archive.read(name) for name in archive.namelist()}
+            entry.touch()
+    return files
+
+
+def store(entry: Path | None, files: Mapping[str, bytes]) -> None:
+    """A cache that cannot be written is ignored."""
+    if not entry:
+        return
     with suppress(OSError):
-        entry.touch()
-    return list(files)
-
-
-def _store(entry: Path, paths: list[str]) -> None:
-    if entry.is_relative_to(home()):
-        private_folder()
-    entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=entry.parent) as scratch:
-        with zipfile.ZipFile(Path(scratch, "new"), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-            for path in paths:
-                with tf.io.gfile.GFile(path, "rb") as file:
-                    archive.writestr(path.rpartition("/")[2], file.read())
-        Path(scratch, "new").replace(entry)
-    own = entry.parent.glob("[0-9a-f]" * 32 + ".zip")
-    for old in sorted(own, key=lambda file: file.stat().st_mtime)[:-MAX_ENTRIES]:
-        old.unlink(missing_ok=True)
+        if entry.is_relative_to(home()):
+            private_folder()
+        entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=entry.parent) as scratch:
+            with zipfile.ZipFile(Path(scratch, "new"), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+                for name, content in files.items():
+                    archive.writestr(name, content)
+            Path(scratch, "new").replace(entry)
+        own = entry.parent.glob("[0-9a-f]" * 32 + ".zip")
+        for old in sorted(own, key=lambda file: file.stat().st_mtime)[:-MAX_ENTRIES]:
+            old.unlink(missing_ok=True)

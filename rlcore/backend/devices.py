@@ -27,6 +27,12 @@ def choose_device(requested: str) -> Device:
     return pick(requested, [device.name for device in tf.config.list_logical_devices()])
 
 
+def require_device(requested: str) -> None:
+    """Raises InputError if it is missing. For `auto` and `cpu` TensorFlow is not started, which would size its pool."""
+    if requested not in ("auto", "cpu"):
+        choose_device(requested)
+
+
 def fills_a_gpu(weights: int, batch_size: int, copies: int, convolves: bool) -> bool:
     """Whether `auto` should train networks with this many weights on a GPU."""
     return convolves or weights * batch_size >= _GPU_PRODUCTS or copies >= _GPU_COPIES

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 XLA_FOLDER = "ram://rlcore"
 """The in-memory folder of XLA's persistent cache. `rlcore.backend.compile_cache` copies it to and from disk."""
+THREADS_ARE_GIVEN = "TF_NUM_INTRAOP_THREADS" in os.environ
 _NOISE = re.compile(rb"^(WARNING: All log messages before absl|[IWE]0000 00:00:).*\n", re.MULTILINE)
 
 
@@ -21,8 +22,7 @@ def quiet_tensorflow() -> Iterator[None]:
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # the fastest convolutions on a CPU
     # Otherwise the first tensor on a GPU reserves all its memory. A tensor environment may make one before rlcore does.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-    # An update's matrix products are so small that more threads make them slower. One thread also makes their
-    # rounding independent of the number of cores.
+    # More threads slow a small update down. `rlcore.backend.cores` overrides this for a large one.
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
     if "persistent_cache" not in (flags := os.environ.get("TF_XLA_FLAGS", "")) and flags.strip()[:1] in ("", "-"):
         cache = f"--tf_xla_persistent_cache_directory={XLA_FOLDER} --tf_xla_persistent_cache_device_types=CPU"

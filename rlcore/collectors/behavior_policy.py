@@ -3,12 +3,14 @@
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from rlcore.algorithms.base import Algorithm, OffPolicy
 from rlcore.collectors.held_noise import HeldRandom, begin_step, held_internals
 from rlcore.config.agents import BY_ACTION
 from rlcore.errors import InputError
-from rlcore.ops import Hyperparameters
+from rlcore.memory.batch import Batch
+from rlcore.ops import Hyperparameters, tf
 from rlcore.policy import Array, Arrays, ForwardPass, Spec, Specs
 from rlcore.policy.arrays import Random
 from rlcore.policy.distributions import Uniform
@@ -30,6 +32,21 @@ class BehaviorPolicy:
         self.internals |= held_internals(actions) if self._holds else {}
         if self._adds_noise and getattr(settings, "noise_process", None) == "ornstein_uhlenbeck":
             self.internals |= {noise_name(name): spec.shape for name, spec in actions.items() if spec.type == "float"}
+
+    def batch_spec(self, *lead: int) -> Batch:
+        """The shapes and dtypes of the transitions that it collects."""
+
+        def rows(shape: tuple[int, ...] = (), dtype: str = "float32") -> Any:
+            return tf.TensorSpec((*lead, *shape), dtype)
+
+        interface, flag = self.interface, rows((), "bool")
+        frames = self.preprocessing.stored | self.preprocessing.past
+        states, actions = ({n: rows(s.shape, s.dtype) for n, s in part.items()} for part in (frames, interface.actions))
+        masks = {name: rows(interface.actions[name].possible.shape, "bool") for name in interface.masks}
+        internals = {name: rows(shape) for name, shape in self.internals.items()}
+        return Batch(
+            states, masks, internals, actions, rows(), flag, flag, states, masks, rows((), "int64"), rows(), {}
+        )
 
     def act_without_exploration(
         self, fwd: ForwardPass, frames: Arrays, masks: Arrays, hyper: Hyperparameters

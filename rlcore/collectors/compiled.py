@@ -93,7 +93,7 @@ class RolloutGraph:
             lambda episode, time: self._step(params, episode, hyper, random.fork(time)),
             episode,
             tf.range(self.rollout_steps, dtype=tf.int64),
-            self._step_spec(),
+            (self.behavior.batch_spec(self.count), tf.TensorSpec(self.count), tf.TensorSpec(self.count, "int64")),
         )
         done = batch.done
         sums = (tf.reduce_sum(tf.where(done, x, 0.0)) for x in (1.0, total, tf.cast(length, tf.float32)))
@@ -163,20 +163,6 @@ class RolloutGraph:
         }
         done, new = step.done, self.new_episodes(random)
         return {name: where_rows(done, new[name], value) for name, value in continued.items()}, (step, total, length)
-
-    def _step_spec(self) -> tuple:
-        def rows(shape: tuple[int, ...] = (), dtype: str = "float32") -> Any:
-            return tf.TensorSpec((self.count, *shape), dtype)
-
-        interface, flag = self.interface, rows((), "bool")
-        frames = self.behavior.preprocessing.stored | self.behavior.preprocessing.past
-        states, actions = ({n: rows(s.shape, s.dtype) for n, s in part.items()} for part in (frames, interface.actions))
-        masks = {name: rows(interface.actions[name].possible.shape, "bool") for name in interface.masks}
-        internals = {name: rows(shape) for name, shape in self.behavior.internals.items()}
-        step = Batch(
-            states, masks, internals, actions, rows(), flag, flag, states, masks, rows((), "int64"), rows(), {}
-        )
-        return step, rows(), rows((), "int64")
 
 
 def _compares_by_value(env: TensorEnv) -> bool:

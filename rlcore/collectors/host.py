@@ -20,6 +20,7 @@ from rlcore.collectors.stepping import Stepper, Steps, merged
 from rlcore.config import Settings
 from rlcore.envs import EnvFactory, make_vector_env
 from rlcore.envs.info import MetricNames
+from rlcore.envs.probe import for_long_run
 from rlcore.envs.vector import Columns, Observations, SequentialEpisodes, StepResult, VectorEnv, VectorEnvWrapper
 from rlcore.envs.workers import SubprocessVectorEnv
 from rlcore.errors import TrainingError
@@ -48,6 +49,7 @@ class HostCollector(Collector):
         count, seed, preprocessing = settings.count, settings.training.seed, behavior.preprocessing
         self._behavior, self._settings = behavior, settings
         self._multipliers = Multipliers(settings) if settings.costs else None
+        factory = for_long_run(factory, behavior.interface, count, settings.training.steps)
         factory = replace(factory, costs=settings.costs)
         self._faults, self._needs_reset = FaultReporter(settings.rollout_steps, count), False
         self._metric_names, self._is_released = MetricNames(factory.reductions), False

@@ -11,6 +11,7 @@ Episodes = Literal["seeded", "fixed", "noisy", "by reset", "by step"]
 Copies = Literal["independent", "one per process", "only one"]
 
 _OUTLIERS, _LONG_WAIT = 3, 0.1
+_LEAST_SHARE_SECONDS = 0.0005
 _NOTES = {
     "one per process": "Copies of this environment interfere with each other, so each runs in its own process.",
     "only one": "Only one copy of this environment works at a time, so it is used for both training and evaluation.",
@@ -48,6 +49,10 @@ class StepTime:
         """Whether workers gain more than they cost. All copies can wait at once, but computing needs a core."""
         return self.seconds - self.cpu_seconds >= 0.002 or self.seconds >= 0.005
 
+    def shares(self, count: int) -> int:
+        """Among how many processes to divide quicker copies. Each must have more to do than its messages cost."""
+        return min(count, int(count * self.cpu_seconds / _LEAST_SHARE_SECONDS))
+
 
 @dataclass(frozen=True)
 class Behavior:
@@ -71,8 +76,10 @@ class Behavior:
     can_reset_twice: bool = True
     """`reset` can be called twice without a step in between."""
     step_time: StepTime = field(default=StepTime(), compare=False)
+    may_move: bool = field(default=False, compare=False)
+    """Nothing speaks against workers that the user has not asked for, although none has been tried."""
     worker_bytes: int | None = field(default=None, compare=False)
-    """The memory of a worker with one copy. It is set if steps are slow, and give the same results in a worker."""
+    """The memory of a worker with one copy. It is set if one has been tried, and gave the same results."""
     variables: Variables | None = field(default=None, compare=False, repr=False)
     """With `worker_bytes`: the global and class variables that the worker had too."""
 

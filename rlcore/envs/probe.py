@@ -19,6 +19,7 @@ import numpy as np
 import psutil
 
 from rlcore import seeds
+from rlcore.backend.processes import usable_cores
 from rlcore.envs.behavior import Behavior, Copies, Episodes, StepTime
 from rlcore.envs.file_access import OpenedFiles, recording_files
 from rlcore.envs.loading import EnvFactory
@@ -38,6 +39,7 @@ _CORRELATION_STAGES = (48, 0.02), (144, 1e-6)
 """For each stage of the test of noisy copies: the total number of samples, and the significance level."""
 _SECONDS_PER_STAGE = 10.0
 _MIN_BUILD_TIMEOUT = 20.0
+_LONG_RUN_SECONDS = 12.0
 
 Trajectory = list[bytes]
 """The observations, masks and rewards of a few episodes, as bytes so that they compare exactly."""
@@ -77,8 +79,7 @@ def probe(
     With `may_block`, a second copy is first tried in a subprocess, in case building it hangs. With `states_only`, the
     probe only samples states. In a worker, `extend_timeout` tells the parent how long the next operation may take.
     """
-    factory = replace(factory, settings=factory.settings.model_copy(update={"on_error": "fail"}))
-    result = ProbeResult()
+    factory, result = _failing(factory), ProbeResult()
     for attempt in range(_ATTEMPTS):
         with suppress(TrainingError), recording_files(result.while_playing), ExitStack() as cleanup:
             prober = _Prober(factory, interface, result, cleanup, extend_timeout, attempt)
@@ -89,20 +90,39 @@ def probe(
             break
     else:
         result.behavior = Behavior("noisy", can_reset_twice=False)
-    result.behavior = replace(result.behavior, step_time=StepTime.of(result.step_times))
-    if not (may_block or states_only) and _might_gain_from_workers(factory, result):
-        with suppress(RlcoreError, OSError, psutil.Error), ExitStack() as cleanup:
-            prober = _Prober(factory, interface, ProbeResult(), cleanup, extend_timeout, attempt)
-            result.behavior = prober.with_worker_tested(result.behavior)
+    may_move = not (may_block or states_only) and _may_move(factory, result)
+    result.behavior = replace(result.behavior, step_time=StepTime.of(result.step_times), may_move=may_move)
+    if may_move and result.behavior.step_time.is_slow:
+        result.behavior = _try_worker(factory, interface, result.behavior, attempt)
     return result
 
 
-def _might_gain_from_workers(factory: EnvFactory, result: ProbeResult) -> bool:
+def _may_move(factory: EnvFactory, result: ProbeResult) -> bool:
     """Copies that write files stay in this process. Stepping at the same time, they might overwrite each other's."""
     found, writes = result.behavior, result.while_building.written or result.while_playing.written
     is_free = factory.settings.workers is None and not factory.is_instance and found.copies == "independent"
     can_start = not multiprocessing.current_process().daemon  # A process of a `Pool` cannot.
-    return is_free and can_start and found.step_time.is_slow and found.is_reproducible and not writes
+    return is_free and can_start and found.is_reproducible and not writes
+
+
+def _try_worker(factory: EnvFactory, interface: Interface, found: Behavior, attempt: int = 0) -> Behavior:
+    with suppress(RlcoreError, OSError, psutil.Error), ExitStack() as cleanup:
+        prober = _Prober(_failing(factory), interface, ProbeResult(), cleanup, lambda seconds: None, attempt)
+        return prober.with_worker_tested(found)
+    return found
+
+
+def _failing(factory: EnvFactory) -> EnvFactory:
+    return replace(factory, settings=factory.settings.model_copy(update={"on_error": "fail"}))
+
+
+def for_long_run(factory: EnvFactory, interface: Interface, count: int, steps: int) -> EnvFactory:
+    """Lets quick copies use the other cores too, if so many `steps` repay the start of workers."""
+    found, time = factory.behavior, factory.behavior.step_time
+    is_long = steps * time.cpu_seconds >= _LONG_RUN_SECONDS and time.shares(count) > 1
+    if found.may_move and not time.is_slow and is_long and usable_cores() > 1:
+        return factory.with_behavior(_try_worker(factory, interface, found))
+    return factory
 
 
 def shares_data(training: EnvFactory, other: EnvFactory, interface: Interface, other_interface: Interface) -> bool:

@@ -47,6 +47,29 @@ class _Share:
         return f"Worker {self.index} ({self.worker.place}, copies {self.slots[0]} to {self.slots[-1]})"
 
 
+class _InThisProcess:
+    """A `Worker` that does its work when it is asked for the answer."""
+
+    place = "this process"
+
+    def __init__(self, build: Callable[[], SyncVectorEnv]) -> None:
+        self._build, self._message = build, None
+        self._envs: SyncVectorEnv | None = None
+
+    def send(self, message: Any) -> None:
+        self._message = message
+
+    def receive(self, timeout: float) -> Any:
+        if self._message is None:
+            self._envs = self._build()
+            return None
+        return getattr(self._envs, self._message[0])(*self._message[1:])
+
+    def stop(self, grace: float) -> None:
+        if self._envs:
+            self._envs.close()
+
+
 def _stop(shares: list[_Share]) -> None:
     """Idle workers get time to close their environments. A busy one may hang."""
     deadline = time.monotonic() + (2 if any(share.is_busy for share in shares) else _CLOSING_SECONDS)
@@ -100,8 +123,10 @@ class SubprocessVectorEnv:
         startup_seconds: float | None = None,
         read_only: bool = False,
         is_automatic: bool = False,
+        first_is_here: bool = False,
     ) -> None:
-        """`read_only` is `WorkerProcess`'s. `is_automatic` says that the user has not asked for workers."""
+        """`read_only` is `WorkerProcess`'s. `is_automatic` says that the user has not asked for workers. With
+        `first_is_here`, this process does the first worker's share, instead of waiting."""
 
         def build(factory: EnvFactory, slots: range, _extend_timeout: object) -> SyncVectorEnv:
             return SyncVectorEnv(factory, interface, len(slots), seed, first_slot=slots.start, float64=float64)
@@ -118,7 +143,10 @@ class SubprocessVectorEnv:
         with self._closing_on_error():
             for index, share in enumerate(np.array_split(np.arange(count), min(count, workers))):
                 slots = range(share[0], share[-1] + 1)
-                start = machines[index % len(machines)]
+                if first_is_here and not index:
+                    self._workers.append(_Share(index, slots, _InThisProcess(partial(build, factory, slots, None))))
+                    continue
+                start = machines[0 if first_is_here else index % len(machines)]
                 # `replace` forgets this machine's folders, so that another one finds its own copy of the project.
                 own = factory if start is machines[0] else replace(factory)
                 self._workers.append(_Share(index, slots, start(payload_of(own, partial(build, own, slots)))))
@@ -202,9 +230,17 @@ def make_vector_env(
     if workers and not factory.is_instance:
         return SubprocessVectorEnv(factory, interface, count, seed, workers)
     if workers is None and (workers := automatic_workers(factory.behavior, count)):
+        seconds, is_quick = min(count * STARTUP_SECONDS, NO_TIMEOUT), not factory.behavior.step_time.is_slow
         try:
             return SubprocessVectorEnv(
-                factory, interface, count, seed, workers, startup_seconds=count * STARTUP_SECONDS, is_automatic=True
+                factory,
+                interface,
+                count,
+                seed,
+                workers,
+                startup_seconds=seconds,
+                is_automatic=True,
+                first_is_here=is_quick,
             )
         except (RlcoreError, OSError) as error:  # A licence may cover only so many processes.
             logger.warning(f"The environment's copies stay in this process, as their workers did not start: {error}")
@@ -215,7 +251,8 @@ def automatic_workers(behavior: Behavior, count: int) -> int:
     """As many as keep the cores busy and fit into half of the free memory. 0 if the copies should stay here."""
     if not behavior.worker_bytes or (behavior.variables and behavior.variables.changed()):
         return 0
-    cpu_share = max(behavior.step_time.cpu_seconds / behavior.step_time.seconds, 1e-3)
-    fitting = shared_room().free // 2 // behavior.worker_bytes
-    workers = min(count, round(usable_cores() / cpu_share), fitting, _MOST_AUTOMATIC_WORKERS)
+    time, fitting = behavior.step_time, shared_room().free // 2 // behavior.worker_bytes
+    busy = round(usable_cores() / max(time.cpu_seconds / time.seconds, 1e-3))
+    wanted = min(count, busy) if time.is_slow else min(time.shares(count), usable_cores())
+    workers = min(wanted, fitting, _MOST_AUTOMATIC_WORKERS)
     return workers if workers > 1 else 0

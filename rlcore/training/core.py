@@ -11,6 +11,7 @@ import numpy as np
 from rlcore import seeds
 from rlcore.algorithms import build_algorithm
 from rlcore.algorithms.base import Algorithm, OffPolicy, OnPolicy
+from rlcore.backend.cores import size_thread_pool
 from rlcore.backend.devices import Device, choose_device, fills_a_gpu, make_deterministic
 from rlcore.backend.ram import require_room
 from rlcore.collectors.base import Collector, MetricTable, NumpyParams
@@ -106,12 +107,23 @@ class TrainingCore(Generic[C]):
             state, metrics = self._fused.train(self._source, self.state, self.memory, table, self._key, index)
             return state, metrics, self.schedules.rollout_size
         hyper = self.schedules.current()
+        self._compile_while_collecting(hyper)
         batch, steps, episode_metrics, collector_state = self._source.collect(self.state, hyper, index)
         state = {name: value for name, value in self.state.items() if name not in collector_state}
         metrics = {GRADIENT_STEPS: np.zeros(1 if steps else 0)}  # Without a step or a batch, no rollout took place.
         if batch is not None:
             state, metrics = self._learn(state, batch, hyper, self.counters.timesteps + steps)
         return state | collector_state, metrics | episode_metrics, steps
+
+    def _compile_while_collecting(self, hyper: Hyperparameters) -> None:
+        """An on-policy agent's first rollout may take as long as compiling does. Its update has no side effect."""
+        settings, is_on_policy = self.settings, isinstance(self.learner, OnPolicyLearner)
+        is_plain = isinstance(self._source, HostCollector) and not (settings.costs or settings.agent.code)
+        if is_on_policy and is_plain and not self.compiled.run.programs:
+            spec = self.behavior.batch_spec(settings.rollout_steps, settings.count)
+            batch = tf.nest.map_structure(lambda each: np.zeros(each.shape, each.dtype.as_numpy_dtype), spec)
+            vector = hyper.replace(epochs=0).to_vector()
+            self.compiled.run.compile_ahead(self.state, self.memory, batch, vector, np.zeros(2, np.int64))
 
     def update(self, batch: Batch) -> MetricTable:
         """Learn from `batch` now, even before `learning_starts`."""
@@ -294,6 +306,8 @@ def _network_weights(algorithm: Algorithm) -> list[str]:
 def _device_for(algorithm: Algorithm, settings: Settings, requested: str) -> Device:
     weights = sum(math.prod(algorithm.weights[name].shape) for name in _network_weights(algorithm))
     batch_size = getattr(settings.agent, "batch_size", None) or settings.count * settings.rollout_steps
+    if not algorithm.actor.convolves:  # Those have their own way to use all cores.
+        size_thread_pool(weights * batch_size)
     is_small = not fills_a_gpu(weights, batch_size, settings.count, algorithm.actor.convolves)
     return choose_device("cpu" if requested == "auto" and is_small else requested)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rlcore.algorithms.programs import shared_program, uses_xla
+from rlcore.algorithms.programs import identity_of, shared_program, uses_xla
 from rlcore.backend.functions import Function
 from rlcore.collectors.base import MetricTable
 from rlcore.collectors.compiled import CompiledCollector, RolloutGraph
@@ -23,14 +23,12 @@ tf.get_logger().addFilter(lambda record: not ("retracing" in (text := record.get
 class CompiledLearner:
     """Takes batches in NumPy, and `hyper` as a vector. It holds no state, so that agents can share it."""
 
-    def __init__(self, learner: Learner) -> None:
-        self._learner = learner
+    def __init__(self, learner: Learner, identity: str | None) -> None:
+        self._learner, xla = learner, uses_xla(learner.algorithm)
         self.metric_names: list[str] = []
         """Filled when `run` is traced."""
-        self.run, self.update_normalizers, self.store = (
-            Function(function, uses_xla(learner.algorithm))
-            for function in (self._update, self._update_normalizers, learner.store)
-        )
+        self.run = Function(self._update, xla, identity, self.metric_names)
+        self.update_normalizers, self.store = (Function(f, xla) for f in (self._update_normalizers, learner.store))
 
     def update(
         self, state: State, memory: Variables, batch: Batch, hyper: Hyperparameters, key: int, index: int
@@ -51,16 +49,19 @@ class CompiledLearner:
 
 def compiled_learner(learner: Learner) -> CompiledLearner:
     key = "update", type(learner), learner.count, learner.padded, learner.replay and learner.replay.fields.get("costs")
-    return shared_program(learner.algorithm, key, lambda: CompiledLearner(learner))
+    return shared_program(learner.algorithm, key, lambda: CompiledLearner(learner, identity_of(learner.algorithm, key)))
 
 
 class FusedLoop:
     """Alternates rollouts and updates inside one compiled call. It holds no state, so that agents can share it."""
 
-    def __init__(self, learner: Learner, graph: RolloutGraph) -> None:
-        self._learner, self._graph = learner, graph
+    def __init__(self, learner: Learner, graph: RolloutGraph, identity: str | None) -> None:
+        self._learner, self._graph, xla = learner, graph, uses_xla(learner.algorithm)
         self._metric_names: list[str] = []
-        self.run, self._run_once = (Function(f, uses_xla(learner.algorithm)) for f in (self._loop, self._iteration))
+        self.run, self._run_once = (
+            Function(self._loop, xla, identity, self._metric_names),
+            Function(self._iteration, xla),
+        )
 
     def train(
         self, collector: CompiledCollector, state: State, memory: Variables, hyper: np.ndarray, key: int, index: int
@@ -105,4 +106,5 @@ class FusedLoop:
 
 def fused_loop(learner: Learner, graph: RolloutGraph) -> FusedLoop:
     key = graph.cache_key and ("fused", graph.cache_key)
-    return shared_program(learner.algorithm, key, lambda: FusedLoop(learner, graph))
+    identity = identity_of(learner.algorithm, key) if type(graph.env).__module__.startswith("rlcore.") else None
+    return shared_program(learner.algorithm, key, lambda: FusedLoop(learner, graph, identity))

@@ -198,7 +198,7 @@ scores = []
 for key, change in enumerate(changes):
     experiment = load_experiment("CartPole-v1", [small, change]).model_dump(mode="json")
     scores.append(work(RunRequest(str(key), "", experiment, is_trial=True), threading.Event()).score)
-print(json.dumps([scores, [each.run.traced.experimental_get_tracing_count() for each in _programs.values()]]))
+print(json.dumps([scores, [len(each.run.programs) for each in _programs.values()]]))
 """
     scores, traces = json.loads(
         subprocess.check_output([sys.executable, "-P", "-c", program], env=study.user.environ())

@@ -62,8 +62,7 @@ def test_tensorflow_still_names_traced_functions_by_the_counter_that_rlcore_repl
 
     def traced_as_in_a_new_process():
         monkeypatch.setattr(functions, "_trace_counts", Counter())
-        concrete = Function(loop_with_gradient, xla=False).trace(tf.ones(()))
-        return concrete.name, concrete.graph.as_graph_def()
+        return Function(loop_with_gradient, xla=False).trace(tf.ones(())).library
 
     first = traced_as_in_a_new_process()
     tf.function(lambda x: x + 1).get_concrete_function(tf.ones(()))  # This advances TensorFlow's own counter.
