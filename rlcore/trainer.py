@@ -36,11 +36,12 @@ from rlcore.evaluation.selection import History, LatestPolicy, PolicySelector
 from rlcore.policy import Policy
 from rlcore.policy.interface import Interface
 from rlcore.policy.storage import Folder, reading
-from rlcore.progress import ENVIRONMENT_ERRORS, REPORTS, MetricsAccumulator, Progress
+from rlcore.progress import ENVIRONMENT_ERRORS, MetricsAccumulator, Progress
 from rlcore.traces import TraceFile
 from rlcore.training import checkpoint
 from rlcore.training.auto import choose_agent, why_chosen
 from rlcore.training.core import TrainingCore
+from rlcore.training.pace import Pace
 from rlcore.training.pretraining import fit_normalizers, pretrain
 from rlcore.training.schedules import Counters
 from rlcore.training.settings import (
@@ -57,8 +58,6 @@ from rlcore.training.sources import open_sources
 
 logger = logging.getLogger("rlcore")
 
-CALL_SECONDS = 0.25
-"""A compiled call takes as many rollouts as fit into about this time, so a request to stop does not wait longer."""
 _NO_ENVIRONMENT = "This needs an environment to play, and the run has only a dataset. Use estimate()."
 
 
@@ -158,7 +157,7 @@ class Trainer:
         splits = self.sources.splits
         core = self._core = TrainingCore(self._adapted, interface, self._requested.device, self._build_collector)
         self._selector = PolicySelector(core, splits) if splits else LatestPolicy(core)
-        self._totals, self._closed = _Totals(), False
+        self._totals, self._closed, self._pace = _Totals(), False, Pace(core)
         driver = {} if self.sources.dataset else {"driver": self.driver}
         self.settings = changed(self._adapted, training={"device": self.device, **driver})
         """The settings that really run."""
@@ -276,20 +275,20 @@ class Trainer:
             raise InputError("This trainer is closed.")
         if steps is not None and not 0 <= steps < math.inf:
             raise InputError(f"steps must be 0 or more, not {steps}.")
-        core, accumulator, per_call = self._core, MetricsAccumulator(), 1
-        total = self.budget // core.schedules.rollout_size
-        wanted = total if steps is None else math.ceil(steps / core.schedules.rollout_size)
-        end, report_every = min(core.counters.rollouts + wanted, total), max(1, round(total / REPORTS))
+        core, accumulator, pace = self._core, MetricsAccumulator(), self._pace
+        end, wanted = pace.end_after(steps), steps != 0
         with deferred_interrupt() as interrupted, one_blas_thread():
             while (done := core.counters.rollouts) < end and not interrupted() and not (should_stop and should_stop()):
-                report_at = min(end, done + report_every - done % report_every)
-                rollouts = min(per_call, report_at - done, core.max_rollouts)
-                per_call = max(1, int(rollouts * CALL_SECONDS / self._train(rollouts, accumulator)))
-                if on_progress and done + rollouts == report_at:
+                pace.work_ahead(end)
+                rollouts = pace.next_call(end)
+                pace.has_taken(rollouts, self._train(rollouts, accumulator))
+                if on_progress and done + rollouts == pace.next_report(done, end):
                     restarts = self.settings.environment.on_error == "restart"
                     errors = {"train/environment_errors": self._totals.environment_errors} if restarts else {}
                     on_progress(core.progress(accumulator, **errors))
                     accumulator = MetricsAccumulator()
+            if core.counters.rollouts < end:
+                core.cancel_calls()
             started = time.perf_counter()
             core.collector.wait()
             self._totals.train_seconds += time.perf_counter() - started
@@ -304,7 +303,7 @@ class Trainer:
         started, schedules = time.perf_counter(), self._core.schedules
         scheduled = {name: schedules.value(name, np.arange(rollouts)) for name in schedules.scheduled}
         metrics = self._core.train(rollouts)
-        seconds = time.perf_counter() - started
+        seconds = time.perf_counter() - started + self._core.head_start
         self._totals.train_seconds += seconds
         self._totals.environment_errors += int(np.sum(metrics.get(ENVIRONMENT_ERRORS, 0)))
         if not self.sources.dataset:
@@ -347,6 +346,8 @@ class Trainer:
 
         None if that was not enough. If it is not enough in the last round, the latest policy becomes the best.
         """
+        if not self._closed:
+            self._pace.work_ahead(self._pace.end_after(self.next_round))
         return self._selector.select()
 
     def score(self, record: bool = False) -> Evaluation:

@@ -15,7 +15,7 @@ from rlcore.config.agents import LearningSettings
 from rlcore.config.networks import CriticSettings
 from rlcore.config.on_policy import OnPolicySettings
 from rlcore.errors import InputError
-from rlcore.memory.batch import RecurrentContext, ReplayBatch
+from rlcore.memory.batch import Batch, RecurrentContext, ReplayBatch
 from rlcore.ops import tf
 from rlcore.ops.tensors import TENSORFLOW
 from rlcore.policy import Interface, Spec
@@ -88,6 +88,23 @@ class ActorCritic:
 
     def value(self, p: ForwardPass, inputs: Arrays) -> Array:
         return self.head.apply(p, self.torso.apply(p, inputs))
+
+    def next_value(self, p: ForwardPass, batch: Batch, value: Array) -> Array:
+        """V(batch.next_states), where `value` is V(batch.states). It continues from the recurrent state in `p`.
+
+        Convolutions are costly, and a step's next observation is mostly the following step's. It is then not repeated.
+        """
+        if self.internals or not self.actor.convolves:
+            return self.value(p, batch.next_states)
+        follows = tf.ones_like(batch.terminated[1:])
+        for name, states in batch.states.items():
+            follows &= tf.reduce_all(batch.next_states[name][:-1] == states[1:], range(2, len(states.shape)))
+        last = replace(p, lead=(1, p.lead[1])), {name: x[-1:] for name, x in batch.next_states.items()}
+        return tf.cond(
+            tf.reduce_all(follows | batch.terminated[:-1]),  # No value is used after termination.
+            lambda: tf.concat([value[1:], self.value(*last)], 0),
+            lambda: self.value(p, batch.next_states),
+        )
 
     def policies_and_value(self, p: ForwardPass, inputs: Arrays, masks: Arrays) -> tuple[Policies, Array]:
         features = self.actor.torso.apply(p, inputs)

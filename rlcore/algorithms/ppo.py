@@ -42,7 +42,7 @@ class PPO(OnPolicy):
         """The old policy's log-probabilities, the advantages, and the critic's targets."""
         p = batch.stepwise(state)
         policies, value = self.networks.policies_and_value(p, batch.states, batch.masks)
-        next_value = self.networks.value(p, batch.next_states)  # continues from the recurrent state just computed
+        next_value = self.networks.next_value(p, batch, value)
         advantage = generalized_advantages(
             batch.reward, value, next_value, batch.terminated, batch.done, batch.valid, hyper.discount, hyper.gae_lambda
         )

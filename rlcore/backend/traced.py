@@ -46,13 +46,28 @@ def cached(identity: str, trace: Callable[[], Program]) -> Program:
     if not (compile_cache.folder() and (code := _code_digest())):
         return trace()
     entry = compile_cache.entry_for(f"{code} {identity}".encode())
-    if files := compile_cache.load(entry):
-        return _registered(files["library"], **json.loads(files["description"]))
-    program = trace()
-    if not program.captures:
+    if not (files := compile_cache.load(entry)):
+        if (program := trace()).captures:
+            return program
         description = {"outputs": tf.nest.map_structure(lambda _: None, program.outputs), "notes": program.notes}
-        compile_cache.store(entry, {"library": program.library, "description": json.dumps(description).encode()})
-    return program
+        files = {"library": _renamed(program.library), "description": json.dumps(description).encode()}
+        compile_cache.store(entry, files)
+    # A new trace takes this way too. It carries Python's stack, and XLA's cache would not know it for the same program.
+    return _registered(files["library"], **json.loads(files["description"]))
+
+
+def _renamed(serialised: bytes) -> bytes:
+    """The library with other names for its functions than those of the trace, which TensorFlow knows already."""
+    library = FunctionDefLibrary.FromString(serialised)
+    for function in library.function:
+        values = [value for node in function.node_def for value in node.attr.values()]
+        for each in (
+            function.signature,
+            *(x.func for x in values if x.func.name),
+            *(f for x in values for f in x.list.func),
+        ):
+            each.name += "_cached"
+    return bytes(library.SerializeToString(deterministic=True))
 
 
 def _registered(library: bytes, outputs: Any, notes: Sequence[str]) -> Program:

@@ -1,6 +1,7 @@
 """The core under both `Trainer` and `Agent`: it holds a run's state, and alternates collecting and learning."""
 
 import math
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -11,6 +12,7 @@ import numpy as np
 from rlcore import seeds
 from rlcore.algorithms import build_algorithm
 from rlcore.algorithms.base import Algorithm, OffPolicy, OnPolicy
+from rlcore.algorithms.programs import uses_xla
 from rlcore.backend.cores import size_thread_pool
 from rlcore.backend.devices import Device, choose_device, fills_a_gpu, make_deterministic
 from rlcore.backend.ram import require_room
@@ -33,6 +35,7 @@ from rlcore.progress import GRADIENT_STEPS, MetricsAccumulator, Progress
 from rlcore.training import checkpoint, time_limit
 from rlcore.training.checkpoint import NamedArrays, Snapshot
 from rlcore.training.learner import Learner
+from rlcore.training.lookahead import Lookahead
 from rlcore.training.off_policy import OffPolicyLearner
 from rlcore.training.offline import OfflineLearner
 from rlcore.training.on_policy import OnPolicyLearner
@@ -73,8 +76,24 @@ class TrainingCore(Generic[C]):
             self.collector = collector = build_collector(self.behavior, self.writer)
             source = self._source = _wrapped(collector, settings, interactive)
             self._fused = fused_loop(self.learner, source.graph) if isinstance(source, CompiledCollector) else None
+            self._lookahead = self._new_lookahead()
+        self.head_start = 0.0
+        """The seconds for which the latest call of `train` had already run in the background."""
         self.state: State = {}
         self.assign(initial | collector.initial_state())
+
+    def _new_lookahead(self) -> Lookahead | None:
+        """None unless training is a pure function. A replay buffer changes in place, and a user's code might."""
+        loop, source, key, path = self._fused, self._source, self._key, self.device.path
+        is_pure = not (self.memory or self.writer or self.settings.agent.code) and uses_xla(self.algorithm)
+        if not (loop and isinstance(source, CompiledCollector) and is_pure):
+            return None
+
+        def advance(state: State, hyper: np.ndarray, first: int) -> tuple[State, MetricTable]:
+            with tf.device(path):
+                return loop.advance(source, state, {}, hyper, key, first)
+
+        return Lookahead(advance)
 
     @cached_property
     def compiled(self) -> CompiledLearner:
@@ -88,6 +107,26 @@ class TrainingCore(Generic[C]):
         """The most rollouts that the next call of `train` can take."""
         return MAX_ROLLOUTS if self._fused and not self.writer and self.schedules.are_predictable else 1
 
+    @property
+    def calls_ahead(self) -> list[int]:
+        """The rollouts of each call of `train` that has been begun in the background."""
+        return self._lookahead.sizes if self._lookahead else []
+
+    def begin_call(self, rollouts: int) -> bool:
+        """Begin the call after those, if this kind of run can. The first call compiles, and stays on this thread."""
+        is_compiled = self._fused and self._fused.run.programs and not tf.config.functions_run_eagerly()
+        if not (self._lookahead and is_compiled and self.schedules.are_predictable):
+            return False
+        ahead = sum(self.calls_ahead)
+        self._lookahead.add(
+            self.state, self.schedules.upcoming(ahead + rollouts)[ahead:], self.counters.rollouts + ahead
+        )
+        return True
+
+    def cancel_calls(self) -> None:
+        if self._lookahead:
+            self._lookahead.cancel()
+
     def train(self, rollouts: int = 1) -> MetricTable:
         """Collect a rollout and learn from it, `rollouts` times. Returns a row of metrics for each."""
         with self.writing_memory():
@@ -95,6 +134,7 @@ class TrainingCore(Generic[C]):
                 state, metrics, steps = self._collect_and_learn(rollouts)
                 self._commit(state, metrics, steps)
             except BaseException:
+                self.cancel_calls()
                 self._source.discard_rollout()
                 raise
         return metrics
@@ -103,8 +143,12 @@ class TrainingCore(Generic[C]):
         """The new state, the metrics, and the environment steps of each rollout."""
         index = self.counters.rollouts
         if self._fused and isinstance(self._source, CompiledCollector):
-            table = self.schedules.upcoming(rollouts)
-            state, metrics = self._fused.train(self._source, self.state, self.memory, table, self._key, index)
+            table, now, self.head_start = self.schedules.upcoming(rollouts), time.perf_counter(), 0.0
+            if self._lookahead and (begun := self._lookahead.take(self.state, table, index)):
+                self.head_start = max(min(begun.ended, now) - begun.started, 0)
+                state, metrics = begun.state, self._source.finish(begun.metrics, index, None)
+            else:
+                state, metrics = self._fused.train(self._source, self.state, self.memory, table, self._key, index)
             return state, metrics, self.schedules.rollout_size
         hyper = self.schedules.current()
         self._compile_while_collecting(hyper)
@@ -294,6 +338,8 @@ class TrainingCore(Generic[C]):
 
     def close(self) -> None:
         """Close the environments, and write all episodes that have ended."""
+        if self._lookahead:
+            self._lookahead.close()
         self._source.close()
         if self.writer:
             self.writer.write(everything=True)

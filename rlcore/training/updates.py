@@ -67,16 +67,22 @@ class FusedLoop:
         self, collector: CompiledCollector, state: State, memory: Variables, hyper: np.ndarray, key: int, index: int
     ) -> tuple[State, MetricTable]:
         """A rollout and its update for each row of `hyper`. The first is the run's rollout number `index`."""
-        state, episode = collector.split(state)
-        if collector.writer:  # The loop does not keep the transitions, so a recorder gets one rollout at a time.
-            state, episode, batch, found = self._run_once(state, episode, memory, hyper[0], np.array([key, index]))
-            metrics = {name: value.numpy()[None] for name, value in found.items()}
-        else:
-            padded = np.zeros((MAX_ROLLOUTS, hyper.shape[1]), np.float32)
-            padded[: len(hyper)] = hyper
-            state, episode, rows = self.run(state, episode, memory, padded, np.array([key, index, len(hyper)]))
-            batch, metrics = None, dict(zip(self._metric_names, rows.numpy()[: len(hyper)].T, strict=False))
+        if not collector.writer:
+            state, metrics = self.advance(collector, state, memory, hyper, key, index)
+            return state, collector.finish(metrics, index, None)
+        # The loop does not keep the transitions, so a recorder gets one rollout at a time.
+        state, episode, batch, found = self._run_once(*collector.split(state), memory, hyper[0], np.array([key, index]))
+        metrics = {name: value.numpy()[None] for name, value in found.items()}
         return state | episode, collector.finish(metrics, index, batch)
+
+    def advance(
+        self, collector: CompiledCollector, state: State, memory: Variables, hyper: np.ndarray, key: int, index: int
+    ) -> tuple[State, MetricTable]:
+        """`train` up to the collector's `finish`. It changes nothing but `memory`."""
+        padded = np.zeros((MAX_ROLLOUTS, hyper.shape[1]), np.float32)
+        padded[: len(hyper)] = hyper
+        state, episode, rows = self.run(*collector.split(state), memory, padded, np.array([key, index, len(hyper)]))
+        return state | episode, dict(zip(self._metric_names, rows.numpy()[: len(hyper)].T, strict=False))
 
     def _iteration(
         self, state: State, episode: State, memory: Variables, vector: Array, key: Array
