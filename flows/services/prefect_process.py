@@ -13,6 +13,7 @@ import sys
 import threading
 from contextlib import suppress
 
+import httpx
 import uvicorn
 from filelock import FileLock
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -71,6 +72,7 @@ async def _serve(listener: socket.socket, unused: threading.Event, has_data: thr
             has_data.set()
         await provide_database_interface().create_db()
     has_data.set()
+    await _build_routes(api)
     gc.enable()
 
     config = uvicorn.Config(reject_foreign_origins(api), log_level="warning", timeout_graceful_shutdown=5)
@@ -83,6 +85,13 @@ async def _serve(listener: socket.socket, unused: threading.Event, has_data: thr
     with_ui.cancel()
     await serving
     await (await provide_database_interface().engine()).dispose()
+
+
+async def _build_routes(api: ASGIApp) -> None:
+    """FastAPI does that on the first request, for half a second. The command is still importing now."""
+    async with httpx.AsyncClient(transport=httpx.ASGITransport(api), trust_env=False) as client:
+        user, _, password = home_login().partition(":")
+        await client.get(f"http://{HOST}/api/hello", auth=(user, password))
 
 
 async def _serve_with_ui(api: ASGIApp, api_server: uvicorn.Server) -> None:

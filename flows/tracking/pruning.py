@@ -1,9 +1,11 @@
 """Deletes the checkpoints of an experiment's older runs. Models, and the state for warm starts in them, stay."""
 
+import math
 import shutil
 from contextlib import suppress
 
 from filelock import FileLock, Timeout
+from mlflow.entities import Run
 
 from flows.support.home import home_folder
 from flows.tracking import decisions
@@ -14,6 +16,8 @@ from flows.tracking.runs import stored_experiment
 from flows.tracking.store import Store, if_exists
 from flows.tracking.views import GROUP_TAG
 from rlcore.errors import InputError
+
+_KEEP_TAG = "mlflow.rlcore.keep_checkpoints"
 
 
 def needed_versions(store: Store, name: str) -> set[int]:
@@ -37,9 +41,16 @@ def prune(store: Store, name: str, spared: int) -> None:
         if later >= spared and STEPS_TAG in run.data.tags and run.info.run_id not in needed:
             with suppress(InputError):  # Its files belong to another home.
                 store.require_writable(run)
-                keep = stored_experiment(store, run.info.run_id).tracking.keep_checkpoints
-                if keep is not None and later >= keep:
+                if later >= _keep_checkpoints(store, run):
                     drop_checkpoint(store, run.info.run_id)
+
+
+def _keep_checkpoints(store: Store, run: Run) -> float:
+    """The run's own setting. Its experiment file is slow to read, so that is done once."""
+    if (keep := run.data.tags.get(_KEEP_TAG)) is None:
+        setting = stored_experiment(store, run.info.run_id).tracking.keep_checkpoints
+        store.client.set_tag(run.info.run_id, _KEEP_TAG, keep := str(math.inf if setting is None else setting))
+    return float(keep)
 
 
 def drop_checkpoint(store: Store, run_id: str) -> bool:
