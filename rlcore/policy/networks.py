@@ -26,6 +26,8 @@ LAYERS: dict[str, Callable[..., Module]] = {
     **{f.__name__: f for f in (dense, pooling, flatten, channels_last, embedding, dropout, lstm, gru)},
     **{f.__name__: f for f in (layer_norm, batch_norm)},
 }
+JOINED = "<joined from> "
+"""Before a state's name, it marks an input with the features of that state and of the absent ones that follow it."""
 _SPATIAL = "conv1d", "conv2d", "pooling", "channels_last"
 
 
@@ -79,7 +81,12 @@ def _joined_branches(path: str, states: Specs, definitions: Mapping[str, Sequenc
     branches = {name: _branch(f"{path}/{name}", spec, definitions.get(name, ())) for name, spec in states.items()}
 
     def apply(fwd: ForwardPass, inputs: Arrays) -> Array:
-        parts = [branch.apply(fwd, inputs[name]) for name, branch in branches.items()]
+        parts = []
+        for name, branch in branches.items():
+            if name in inputs:
+                parts.append(branch.apply(fwd, inputs[name]))
+            elif (joined := inputs.get(JOINED + name)) is not None:
+                parts.append(fwd.xp.reshape(joined, (-1, joined.shape[-1])))
         return parts[0] if len(parts) == 1 else fwd.xp.concat(parts, -1)
 
     return combine(apply, (sum(branch.shape[0] for branch in branches.values()),), *branches.values())

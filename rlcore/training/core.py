@@ -75,7 +75,9 @@ class TrainingCore(Generic[C]):
             self.writer = TraceWriter(interface, recorder) if (recorder := settings.training.recorder) else None
             self.collector = collector = build_collector(self.behavior, self.writer)
             source = self._source = _wrapped(collector, settings, interactive)
-            self._fused = fused_loop(self.learner, source.graph) if isinstance(source, CompiledCollector) else None
+            self._fused = None
+            if isinstance(source, CompiledCollector) and not self.learner.packing.groups:
+                self._fused = fused_loop(self.learner, source.graph)
             self._lookahead = self._new_lookahead()
         self.head_start = 0.0
         """The seconds for which the latest call of `train` had already run in the background."""
@@ -166,8 +168,7 @@ class TrainingCore(Generic[C]):
         if is_on_policy and is_plain and not self.compiled.run.programs:
             spec = self.behavior.batch_spec(settings.rollout_steps, settings.count)
             batch = tf.nest.map_structure(lambda each: np.zeros(each.shape, each.dtype.as_numpy_dtype), spec)
-            vector = hyper.replace(epochs=0).to_vector()
-            self.compiled.run.compile_ahead(self.state, self.memory, batch, vector, np.zeros(2, np.int64))
+            self.compiled.run.compile_ahead(*self.compiled.arguments(self.state, {}, batch, hyper.replace(epochs=0)))
 
     def update(self, batch: Batch) -> MetricTable:
         """Learn from `batch` now, even before `learning_starts`."""
@@ -202,7 +203,7 @@ class TrainingCore(Generic[C]):
     def store(self, batches: Iterable[Batch]) -> None:
         """Add steps to the normalisers and the replay buffer, without gradient steps."""
         with self.writing_memory():
-            state, hyper = self.state, self.schedules.current().to_vector()
+            state, hyper = self.state, self.schedules.current()
             for batch in batches:
                 state = self.compiled.store(self.compiled.update_normalizers(state, batch, hyper), self.memory, batch)
             self.require_finite(state, {}, f"at step {self.counters.timesteps}")
@@ -211,8 +212,7 @@ class TrainingCore(Generic[C]):
     def metric_names(self, batch: Batch) -> list[str]:
         """What an update reports. Before the first one, this traces it for a batch of this shape."""
         if not self.compiled.metric_names:
-            hyper = self.schedules.current().to_vector()
-            self.compiled.run.trace(self.state, self.memory, batch, hyper, np.zeros(2, np.int64))
+            self.compiled.run.trace(*self.compiled.arguments(self.state, self.memory, batch, self.schedules.current()))
         return self.compiled.metric_names
 
     def progress(self, accumulator: MetricsAccumulator, **more: float) -> Progress:
@@ -284,7 +284,7 @@ class TrainingCore(Generic[C]):
         replay = self.learner.replay
         memory = used_rows(self.memory, replay.rows_in_use(np.asarray(self.state[HEAD]))) if replay else {}
         position = self._source.state_dict() | prefixed(recorder=self.writer.position() if self.writer else {})
-        return Snapshot(self.arrays(self.state), position, memory)
+        return Snapshot(self.arrays(self.state), position, self.learner.packing.unpack(memory, "states/{}"))
 
     def restore(self, folder: Folder, saved: Snapshot, counters: Counters, episodes: bool = True) -> None:
         """Without `episodes`, the running episodes are left out, since another kind of collector saved them."""
@@ -295,7 +295,7 @@ class TrainingCore(Generic[C]):
         vars(self.counters).update({name: getattr(counters, name) for name in vars(self.counters)})
         with reading(folder):
             with tf.device(self.device.path):
-                fill(self.memory, saved.memory)
+                fill(self.memory, self.learner.packing.pack(saved.memory, "states/{}"))
             if self.writer:
                 self.writer.restore(under("recorder/", saved.position))
             if episodes:

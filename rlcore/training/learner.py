@@ -16,6 +16,7 @@ from rlcore.ops.tensors import TENSORFLOW
 from rlcore.policy import Array, Arrays
 from rlcore.policy.steps import CLIP, statistics
 from rlcore.progress import GRADIENT_STEPS
+from rlcore.training.packing import Packing
 
 REWARDS = "normalizer/rewards"
 RUNNING_RETURN = "episode/discounted_return"
@@ -33,11 +34,12 @@ class Learner:
     """Whether a rollout may be mostly padding, so that the number of minibatches must follow the valid steps."""
 
     def __init__(self, algorithm: Algorithm, count: int) -> None:
-        self.algorithm, self.count, self.preprocessing = algorithm, count, algorithm.actor.preprocessing
+        self.algorithm, self.count, self.packing = algorithm, count, Packing(algorithm)
+        self.preprocessing, named = self.packing.preprocessing, algorithm.actor.preprocessing
         self.batch_width = 1 if algorithm.settings.episodes_per_update else count
         """The batch axis of a rollout. Whole episodes are laid end to end."""
         self._normalizes_rewards = getattr(algorithm.settings, "normalize_rewards", False)
-        normalizers = self.preprocessing.weights | (statistics(REWARDS, ()) if self._normalizes_rewards else {})
+        normalizers = named.weights | (statistics(REWARDS, ()) if self._normalizes_rewards else {})
         self.weights = {**algorithm.weights, **normalizers}
         """All that is learned, and so all that a warm start takes over."""
         self.variances = {name: _describe(name) for name in normalizers if name.endswith("/variance")}

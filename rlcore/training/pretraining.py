@@ -67,11 +67,11 @@ def pretrain(core: TrainingCore, settings: DemonstrationSettings, fill: bool = T
     if not core.algorithm.actor.weights:
         raise InputError(f"The {core.settings.agent.type} agent learns nothing, so it cannot use traces.")
     loaded = traces.load(settings.folder, core.interface)
-    data = Transitions(from_traces(loaded, core.interface), learner.preprocessing)
+    data = Transitions(from_traces(loaded, core.interface), core.behavior.preprocessing)
     with tf.device(core.device.path):
         state = core.state
         for batch in data.in_order(learner.chunk_length, learner.batch_width):
-            state = core.compiled.update_normalizers(state, batch, hyper.to_vector())
+            state = core.compiled.update_normalizers(state, batch, hyper)
         state, losses = _clone(core.algorithm, state, data, settings, core.settings.training.seed)
     core.require_finite(state, {"loss/cloning": losses}, "while cloning the traces")
     state = state | {RUNNING_RETURN: core.state[RUNNING_RETURN]}

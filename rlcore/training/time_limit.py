@@ -16,6 +16,8 @@ from rlcore.policy import Array, Arrays, Spec
 
 PREFIX = "time_limit/"
 _LONGEST, _ENDS, _IS_HIDDEN, _LOW, _HIGH = (PREFIX + name for name in ("longest", "ends", "is_hidden", "low", "high"))
+BY_ELEMENT = _LOW, _HIGH
+"""These have a value for each element of the observation."""
 _MIN_LENGTH, _MIN_ENDS = 10, 4
 """Shorter episodes, or fewer, could tie for the longest by chance."""
 

@@ -21,21 +21,36 @@ tf.get_logger().addFilter(lambda record: not ("retracing" in (text := record.get
 
 
 class CompiledLearner:
-    """Takes batches in NumPy, and `hyper` as a vector. It holds no state, so that agents can share it."""
+    """Takes batches in NumPy. It holds no state, so that agents can share it."""
 
     def __init__(self, learner: Learner, identity: str | None) -> None:
         self._learner, xla = learner, uses_xla(learner.algorithm)
         self.metric_names: list[str] = []
         """Filled when `run` is traced."""
         self.run = Function(self._update, xla, identity, self.metric_names)
-        self.update_normalizers, self.store = (Function(f, xla) for f in (self._update_normalizers, learner.store))
+        self._normalize, self._store = (Function(f, xla) for f in (self._update_normalizers, learner.store))
+        self._packing = learner.packing
+
+    def arguments(
+        self, state: State, memory: Variables, batch: Batch, hyper: Hyperparameters, key: int = 0, index: int = 0
+    ) -> tuple[State, Variables, Batch, Array, Array]:
+        """What `run` takes. `key` and `index` select the random numbers."""
+        state, batch = self._packing.pack_state(state), self._packing.pack_batch(batch)
+        return state, memory, batch, hyper.to_vector(), np.array([key, index], np.int64)
 
     def update(
         self, state: State, memory: Variables, batch: Batch, hyper: Hyperparameters, key: int, index: int
     ) -> tuple[State, MetricTable]:
-        """`key` and `index` select the random numbers."""
-        state, row = self.run(state, memory, batch, hyper.to_vector(), np.array([key, index], np.int64))
-        return state, dict(zip(self.metric_names, row.numpy()[:, None], strict=False))
+        state, row = self.run(*self.arguments(state, memory, batch, hyper, key, index))
+        return self._packing.unpack_state(state), dict(zip(self.metric_names, row.numpy()[:, None], strict=False))
+
+    def update_normalizers(self, state: State, batch: Batch, hyper: Hyperparameters) -> State:
+        state, _, batch, vector, _ = self.arguments(state, {}, batch, hyper)
+        return self._packing.unpack_state(self._normalize(state, batch, vector))
+
+    def store(self, state: State, memory: Variables, batch: Batch) -> State:
+        packing = self._packing
+        return packing.unpack_state(self._store(packing.pack_state(state), memory, packing.pack_batch(batch)))
 
     def _update(self, state: State, memory: Variables, batch: Batch, vector: Array, key: Array) -> tuple[State, Array]:
         hyper = Hyperparameters.from_vector(self._learner.algorithm.settings, vector)
