@@ -142,8 +142,8 @@ JOBS = {
     ),
     "sac-pendulum": Job(
         *("SAC Pendulum", "sac", "Pendulum-v1", 2_500, 1),
-        targets={"compiled": {"sb3": 2.5, "sbx": 1}},
-        peers=("sb3", "sbx"),
+        targets={"compiled": {"sb3": 2.5, "sbx": 1}, "again": {}},
+        peers=("sb3", "sbx", "rltools"),
         sb3={"learning_rate": 1e-3, "policy_kwargs": {"net_arch": [256, 256]}},
         agent_settings=_EVERY_STEP | {"initial_temperature": 1, "network": {"hidden": [256, 256]}},
         products=_actor_critic(256, 256, outputs=2, batch=256, critics=2, delay=1),

@@ -4,7 +4,7 @@
 
 Both use the settings of the job `ppo-cartpole`, and both times include imports. rlcore also evaluates, saves
 checkpoints, records a video and registers a model. Each repeat has a new home folder. Use an idle machine. The exit
-code is 1 if rlcore is slower than the script, or less than 1.7 times as fast while `rlcore up` is running.
+code is 1 if a speed-up is below its threshold in `TARGETS`.
 """
 
 import argparse
@@ -24,7 +24,7 @@ from benchmarks.standings import spread
 JOB = JOBS["ppo-cartpole"]
 PEER = "Stable-Baselines3"
 NEW, USED, UP = "rlcore, first run in a new home folder", "rlcore, second run", "rlcore, with `rlcore up` running"
-TARGETS = {NEW: 1.0, USED: 1.0, UP: 1.7}
+TARGETS = {NEW: 2.2, USED: 4.0, UP: 4.0}
 
 
 def runs(seed: int, peers: Path, cores: int) -> Iterator[tuple[str, float, float]]:

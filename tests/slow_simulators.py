@@ -28,6 +28,20 @@ def slow_flaky(**kwargs):
     return Slowed(Flaky(**kwargs))
 
 
+class Busy(gym.Wrapper):
+    """Computes for 1 ms in a step."""
+
+    def step(self, action):
+        end = time.process_time() + 0.001
+        while time.process_time() < end:
+            pass
+        return super().step(action)
+
+
+def busy_probe(**kwargs):
+    return Busy(Probe(**kwargs))
+
+
 class Slow(Probe):
     def step(self, action):
         time.sleep(0.003)

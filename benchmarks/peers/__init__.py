@@ -15,7 +15,8 @@ from benchmarks.jobs import Job
 from benchmarks.pinned import run_pinned
 
 PEERS = Path(__file__).parent
-NAMES = {"sb3": "Stable-Baselines3", "sb3-contrib": "sb3-contrib", "sbx": "SBX", "rejax": "Rejax"}
+NAMES = {"sb3": "Stable-Baselines3", "sb3-contrib": "sb3-contrib", "sbx": "SBX", "rejax": "Rejax", "rltools": "RLtools"}
+_SCRIPTS = {"rejax": "rejax_ppo.py", "rltools": "rltools_sac.py"}
 FOLDER = Path(".venv-peers")
 _TRIAL_SHARE = 0.1
 
@@ -34,7 +35,7 @@ def peer_python(peer: str, folder: Path) -> Path:
 
 
 def run_peer(peer: str, job: Job, seed: int, cores: int, folder: Path, device: str = "cpu") -> dict[str, float]:
-    script = PEERS / ("rejax_ppo.py" if peer == "rejax" else "sb3.py")
+    script = PEERS / _SCRIPTS.get(peer, "sb3.py")
     command = [peer_python(peer, folder), script, peer, json.dumps(asdict(job)), seed, device, cores]
     return run_pinned(command, {"JAX_PLATFORMS": "cuda" if device == "gpu" else "cpu"}, cores)
 

@@ -57,6 +57,8 @@ def main(peer: str, job: dict[str, Any], seed: int, device: str, threads: int) -
     algorithm = getattr(import_module(MODULES[peer]), "Recurrent" * recurrent + job["agent"].upper())
     policy = "MlpLstmPolicy" if recurrent else "CnnPolicy" if atari else "MlpPolicy"
     arguments = {name: argument(peer, name, value) for name, value in job["sb3"].items()}
+    if peer == "sbx" and job["agent"] == "td3":  # It moves its targets at every step, and the others at every second.
+        arguments["tau"] = 1 - (1 - 0.005) ** 0.5
 
     started = time.perf_counter()
     env = environments(job["environment"], job["copies"], seed)

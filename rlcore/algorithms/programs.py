@@ -39,7 +39,7 @@ def identity_of(algorithm: Algorithm, key: Any) -> str | None:
     return repr(_with_agent(algorithm, key))
 
 
-def _with_agent(algorithm: Algorithm, key: Any) -> Hashable:
+def _with_agent(algorithm: Algorithm, key: Any) -> tuple[Any, ...]:
     settings = algorithm.settings
     # A user's algorithm might read a hyperparameter from `settings`, which compiles its value into the program.
     constants = repr(settings.runtime_values()) if ":" in settings.type else None

@@ -9,7 +9,9 @@ from contextlib import contextmanager
 
 XLA_FOLDER = "ram://rlcore"
 """The in-memory folder of XLA's persistent cache. `rlcore.backend.compile_cache` copies it to and from disk."""
-THREADS_ARE_GIVEN = "TF_NUM_INTRAOP_THREADS" in os.environ
+_ONE_THREAD = "01"
+"""The zero tells a child process that this value is rlcore's default, and not the user's choice."""
+THREADS_ARE_GIVEN = os.environ.get("TF_NUM_INTRAOP_THREADS", _ONE_THREAD) != _ONE_THREAD
 _NOISE = re.compile(rb"^(WARNING: All log messages before absl|[IWE]0000 00:00:).*\n", re.MULTILINE)
 
 
@@ -23,7 +25,7 @@ def quiet_tensorflow() -> Iterator[None]:
     # Otherwise the first tensor on a GPU reserves all its memory. A tensor environment may make one before rlcore does.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     # More threads slow a small update down. `rlcore.backend.cores` overrides this for a large one.
-    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", _ONE_THREAD)
     if "persistent_cache" not in (flags := os.environ.get("TF_XLA_FLAGS", "")) and flags.strip()[:1] in ("", "-"):
         cache = f"--tf_xla_persistent_cache_directory={XLA_FOLDER} --tf_xla_persistent_cache_device_types=CPU"
         os.environ["TF_XLA_FLAGS"] = f"{flags} {cache}".strip()

@@ -1,4 +1,4 @@
-"""Machine code that one process leaves for the next."""
+"""Traces and machine code that one process leaves for the next."""
 
 import json
 import os
@@ -17,39 +17,52 @@ from rlcore.ops import tf
 PROGRAM = """
 import hashlib, json, sys
 from rlcore import Trainer
-from rlcore.ops import tf
+from rlcore.algorithms import ppo
+from rlcore.ops import optimizers, tf
 
-for _ in range(int(sys.argv[1])):  # Whatever a process has done before makes no difference.
-    tf.function(lambda x: x + 1)(tf.zeros(2))
+exec(sys.argv[1])
 trainer = Trainer("CartPole-v1", "ppo", 512, batch_size=64, epochs=2, learning_rate=float(sys.argv[2]))
-trainer.run()
+reports = []
+trainer.run(on_progress=reports.append)
 weights = trainer._core.arrays(sorted(trainer._core.state))
-print(json.dumps(hashlib.sha256(b"".join(map(bytes, map(memoryview, weights.values())))).hexdigest()))
+digest = hashlib.sha256(b"".join(map(bytes, map(memoryview, weights.values())))).hexdigest()
+traces = trainer._core._fused.run.traced.experimental_get_tracing_count()
+print(json.dumps({"learned": [digest, reports[-1].metrics["loss/value"]], "traces": traces}))
 """
 
 
-def start(home, before=0, rate=0.001):
-    env = os.environ | fork_variables() | {"RLCORE_HOME": str(home), "RLCORE_COMPILE_CACHE": "on"}
-    return subprocess.Popen([sys.executable, "-c", PROGRAM, str(before), str(rate)], env=env, stdout=subprocess.PIPE)
+def start(home, first="", rate=0.001, cache="on"):
+    env = os.environ | fork_variables() | {"RLCORE_HOME": str(home), "RLCORE_COMPILE_CACHE": cache}
+    return subprocess.Popen([sys.executable, "-c", PROGRAM, first, str(rate)], env=env, stdout=subprocess.PIPE)
 
 
-def weights(process):
+def result(process):
     return json.loads(process.communicate()[0])
 
 
-def test_later_processes_reuse_the_code_learn_the_same_and_heal_a_damaged_entry(tmp_path):
-    (expected,) = {weights(process) for process in [start(tmp_path), start(tmp_path)]}
-    (entry,) = (tmp_path / "compiled").iterdir()
-    written = entry.stat().st_ino
-    assert weights(start(tmp_path, before=3)) == expected != weights(start(tmp_path, rate=0.002))
-    assert [file.stat().st_ino for file in entry.parent.iterdir()] == [written], "nothing was compiled"
+def test_later_processes_neither_trace_nor_compile_learn_the_same_and_heal_a_damaged_entry(tmp_path):
+    (expected,) = {tuple(result(each)["learned"]) for each in [start(tmp_path, cache=x) for x in ("on", "on", "off")]}
+    written = {entry: entry.stat().st_ino for entry in (tmp_path / "compiled").iterdir()}
+    assert len(written) == 2
+    unrelated = "for _ in range(3): tf.function(lambda x: x + 1)(tf.zeros(2))"
+    assert result(start(tmp_path, unrelated)) == {"learned": list(expected), "traces": 0}
+    other_rate = result(start(tmp_path, rate=0.002))
+    assert other_rate["learned"] != list(expected) and other_rate["traces"] == 0
+    assert {entry: entry.stat().st_ino for entry in (tmp_path / "compiled").iterdir()} == written
 
-    damaged = bytearray(entry.read_bytes())
-    damaged[len(damaged) // 2] ^= 1
-    entry.write_bytes(damaged)
-    assert weights(start(tmp_path)) == expected
-    with zipfile.ZipFile(entry) as archive:
-        assert archive.testzip() is None
+    for entry in written:
+        damaged = bytearray(entry.read_bytes())
+        damaged[len(damaged) // 2] ^= 1
+        entry.write_bytes(damaged)
+    assert result(start(tmp_path)) == {"learned": list(expected), "traces": 1}
+    for entry in written:
+        with zipfile.ZipFile(entry) as archive:
+            assert archive.testzip() is None
+
+    # A program that changes rlcore's code gets what it has asked for, and not the cached trace.
+    patches = "ppo.standardize = lambda x, valid: x", "optimizers.RULES['adam'] = optimizers.sgd"
+    for patched in [start(tmp_path, patch) for patch in patches]:
+        assert result(patched)["learned"] != list(expected)
 
 
 @pytest.mark.quick

@@ -17,7 +17,7 @@ from agents import COUNT, ROLLOUT, ROLLOUT_STEPS, differences, flat_state, make,
 
 import rlcore
 from rlcore.backend.ram import Room
-from rlcore.envs import make_vector_env, workers
+from rlcore.envs import make_vector_env, probe, workers
 from rlcore.envs.behavior import Behavior, StepTime
 from rlcore.envs.inspection import inspect
 from rlcore.envs.loading import factory_for
@@ -47,6 +47,27 @@ def test_slow_copies_get_workers_and_train_and_resume_like_quick_ones_in_this_pr
         resumed.run()
     assert not differences(flat_state(spread), flat_state(quick))
     assert not differences(flat_state(resumed), flat_state(quick))
+
+
+def test_a_long_run_shares_quick_copies_with_a_worker_unless_it_has_one_core(tmp_path, monkeypatch):
+    def trainer(steps=20_000, cores=2, **section):
+        for module in (probe, workers):
+            monkeypatch.setattr(module, "usable_cores", lambda: cores)
+        return make(slow.busy_probe, "ppo", steps, section=section)
+
+    with trainer(steps=2000), trainer(cores=1), trainer(workers=0) as here:
+        assert not multiprocessing.active_children()
+        here.run(3 * ROLLOUT)
+    with trainer() as shared:
+        assert len(multiprocessing.active_children()) == 1
+        shared.run(2 * ROLLOUT)
+        shared.save(tmp_path)
+        shared.run(ROLLOUT)
+    with rlcore.Trainer.load(tmp_path, slow.busy_probe) as resumed:
+        resumed.run(ROLLOUT)
+    assert not differences(flat_state(shared), flat_state(here))
+    assert not differences(flat_state(resumed), flat_state(here))
+    assert not multiprocessing.active_children()
 
 
 def test_a_policy_lag_and_restarts_give_one_result_wherever_the_copies_run_and_after_a_resume(tmp_path):
