@@ -20,7 +20,7 @@ from benchmarks.clock import Spans, clocking, total
 from benchmarks.command import variables
 
 TARGET = 0.03
-_TRAINERS_OWN = ("_train", "evaluate", "save")
+_TRAINERS_OWN = ("_train", "select", "save")
 
 
 def main() -> int:

@@ -25,7 +25,9 @@ from rlcore.collectors.recorder import TraceWriter
 from rlcore.config import AgentSettings, Settings, changed, resolve
 from rlcore.config.resolve import upgraded
 from rlcore.envs import EnvFactory, Inspection, Source
+from rlcore.envs.behavior import Behavior
 from rlcore.envs.folders import locate_run
+from rlcore.envs.probe import is_long_run
 from rlcore.envs.splits import Splits
 from rlcore.errors import InputError
 from rlcore.evaluation.baselines import Baseline, require_playable
@@ -154,8 +156,12 @@ class Trainer:
 
     def _build(self, interface: Interface, initialize: Callable[[], None]) -> None:
         """Build the core and the environments. If `initialize` then fails, they are closed again."""
-        splits = self.sources.splits
-        core = self._core = TrainingCore(self._adapted, interface, self._requested.device, self._build_collector)
+        splits, settings = self.sources.splits, self._adapted
+        found = self.inspection.behavior if splits and not self.sources.dataset else Behavior()
+        starts_workers = bool(found.worker_bytes) or is_long_run(found, settings.count, settings.training.steps)
+        core = self._core = TrainingCore(
+            settings, interface, self._requested.device, self._build_collector, starts_workers=starts_workers
+        )
         self._selector = PolicySelector(core, splits) if splits else LatestPolicy(core)
         self._totals, self._closed, self._pace = _Totals(), False, Pace(core)
         driver = {} if self.sources.dataset else {"driver": self.driver}

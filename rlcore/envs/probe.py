@@ -116,13 +116,17 @@ def _failing(factory: EnvFactory) -> EnvFactory:
     return replace(factory, settings=factory.settings.model_copy(update={"on_error": "fail"}))
 
 
+def is_long_run(found: Behavior, count: int, steps: int) -> bool:
+    """Whether copies that are not slow should use the other cores too, as so many `steps` repay starting workers."""
+    is_long = steps * found.step_time.cpu_seconds >= _LONG_RUN_SECONDS and found.step_time.shares(count) > 1
+    return found.may_move and not found.step_time.is_slow and is_long and usable_cores() > 1
+
+
 def for_long_run(factory: EnvFactory, interface: Interface, count: int, steps: int) -> EnvFactory:
-    """Lets quick copies use the other cores too, if so many `steps` repay the start of workers."""
-    found, time = factory.behavior, factory.behavior.step_time
-    is_long = steps * time.cpu_seconds >= _LONG_RUN_SECONDS and time.shares(count) > 1
-    if found.may_move and not time.is_slow and is_long and usable_cores() > 1:
-        return factory.with_behavior(_try_worker(factory, interface, found))
-    return factory
+    """The factory, with a worker tried if it `is_long_run`."""
+    if not is_long_run(factory.behavior, count, steps):
+        return factory
+    return factory.with_behavior(_try_worker(factory, interface, factory.behavior))
 
 
 def shares_data(training: EnvFactory, other: EnvFactory, interface: Interface, other_interface: Interface) -> bool:

@@ -101,7 +101,7 @@ class WorkerProcess:
     def receive(self, timeout: float) -> Any:
         while True:
             try:
-                if not self._connection.poll(timeout):
+                if timeout < NO_TIMEOUT and not self._connection.poll(timeout):
                     raise NoAnswer.within(timeout)
                 answer = self._connection.recv()
             except (EOFError, OSError):

@@ -58,8 +58,10 @@ class TrainingCore(Generic[C]):
         requested_device: str,
         build_collector: Callable[[BehaviorPolicy, TraceWriter | None], C],
         interactive: bool = False,
+        starts_workers: bool = False,
     ) -> None:
-        """`interactive` is for the user's own loop, in which the environment copies do not step in lockstep."""
+        """`interactive` is for the user's own loop, in which the environment copies do not step in lockstep. If the
+        collector `starts_workers`, the update compiles meanwhile."""
         self.settings, self.interface, self._interactive = settings, interface, interactive
         self.algorithm = algorithm = build_algorithm(settings, interface)
         self.device = device = _device_for(algorithm, settings, requested_device)
@@ -70,8 +72,12 @@ class TrainingCore(Generic[C]):
         _require_room(self.learner, self.schedules.rollout_size)
         initial, replay = self.learner.initial_state(settings.training.seed), self.learner.replay
         self._key, self._memory_is_damaged = seeds.key(settings.training.seed, seeds.Stream.LEARNING), False
+        self.state: State = {}
+        self.assign(initial)
         with tf.device(device.path):
             self.memory = allocate(replay.layout, device.is_cpu) if replay else {}
+            if starts_workers:
+                self._compile_ahead()
             self.writer = TraceWriter(interface, recorder) if (recorder := settings.training.recorder) else None
             self.collector = collector = build_collector(self.behavior, self.writer)
             source = self._source = _wrapped(collector, settings, interactive)
@@ -81,8 +87,7 @@ class TrainingCore(Generic[C]):
             self._lookahead = self._new_lookahead()
         self.head_start = 0.0
         """The seconds for which the latest call of `train` had already run in the background."""
-        self.state: State = {}
-        self.assign(initial | collector.initial_state())
+        self.assign(collector.initial_state())
 
     def _new_lookahead(self) -> Lookahead | None:
         """None unless training is a pure function. A replay buffer changes in place, and a user's code might."""
@@ -153,7 +158,8 @@ class TrainingCore(Generic[C]):
                 state, metrics = self._fused.train(self._source, self.state, self.memory, table, self._key, index)
             return state, metrics, self.schedules.rollout_size
         hyper = self.schedules.current()
-        self._compile_while_collecting(hyper)
+        if isinstance(self._source, HostCollector):
+            self._compile_ahead()
         batch, steps, episode_metrics, collector_state = self._source.collect(self.state, hyper, index)
         state = {name: value for name, value in self.state.items() if name not in collector_state}
         metrics = {GRADIENT_STEPS: np.zeros(1 if steps else 0)}  # Without a step or a batch, no rollout took place.
@@ -161,14 +167,17 @@ class TrainingCore(Generic[C]):
             state, metrics = self._learn(state, batch, hyper, self.counters.timesteps + steps)
         return state | collector_state, metrics | episode_metrics, steps
 
-    def _compile_while_collecting(self, hyper: Hyperparameters) -> None:
+    def _compile_ahead(self) -> None:
         """An on-policy agent's first rollout may take as long as compiling does. Its update has no side effect."""
-        settings, is_on_policy = self.settings, isinstance(self.learner, OnPolicyLearner)
-        is_plain = isinstance(self._source, HostCollector) and not (settings.costs or settings.agent.code)
-        if is_on_policy and is_plain and not self.compiled.run.programs:
+        settings, learner = self.settings, self.learner
+        is_plain = isinstance(learner, OnPolicyLearner) and not (
+            learner.padded or settings.costs or settings.agent.code
+        )
+        if is_plain and not self.compiled.run.programs:
+            hyper = self.schedules.current().replace(epochs=0)
             spec = self.behavior.batch_spec(settings.rollout_steps, settings.count)
             batch = tf.nest.map_structure(lambda each: np.zeros(each.shape, each.dtype.as_numpy_dtype), spec)
-            self.compiled.run.compile_ahead(*self.compiled.arguments(self.state, {}, batch, hyper.replace(epochs=0)))
+            self.compiled.run.compile_ahead(*self.compiled.arguments(self.state, {}, batch, hyper))
 
     def update(self, batch: Batch) -> MetricTable:
         """Learn from `batch` now, even before `learning_starts`."""
