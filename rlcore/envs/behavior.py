@@ -11,7 +11,7 @@ Episodes = Literal["seeded", "fixed", "noisy", "by reset", "by step"]
 Copies = Literal["independent", "one per process", "only one"]
 
 _OUTLIERS, _LONG_WAIT = 3, 0.1
-_LEAST_SHARE_SECONDS = 0.0005
+_LEAST_SHARE_SECONDS = 0.00075
 _NOTES = {
     "one per process": "Copies of this environment interfere with each other, so each runs in its own process.",
     "only one": "Only one copy of this environment works at a time, so it is used for both training and evaluation.",
