@@ -22,6 +22,8 @@ from rlcore.backend.traced import Program
 
 _trace_counts: Counter[str] = Counter()
 _tracing_lock = threading.RLock()
+_compiling = ExitStack()
+"""Closing it waits for the program that compiles ahead. The cache can follow only one compilation at a time."""
 
 
 class Function:
@@ -41,7 +43,6 @@ class Function:
         self.programs: dict[Hashable, Program] = {}
         """By the structure, shapes and dtypes of the arguments."""
         self._compiled: set[Program] = set()
-        self._compiling = ExitStack()
 
     def trace(self, *arguments: Any) -> Program:
         """The program for arguments of these shapes and dtypes. It is not compiled until it is called."""
@@ -72,17 +73,18 @@ class Function:
                 program.call(*inputs)
 
         if program not in self._compiled:
+            _compiling.close()
             self._compiled.add(program)
-            self._compiling.enter_context(compile_cache.reusing(program.library))
+            _compiling.enter_context(compile_cache.reusing(program.library))
             (thread := threading.Thread(target=call, name="rlcore-compiler")).start()
-            self._compiling.callback(thread.join)
+            _compiling.callback(thread.join)
 
     def __call__(self, *arguments: Any) -> Any:
         if tf.config.functions_run_eagerly():
             return self.traced(*arguments)
         inputs: list[Any] = []
         program = self._find(_flatten(arguments, inputs), arguments)
-        self._compiling.close()
+        _compiling.close()
         is_new = self._xla and program not in self._compiled
         with compile_cache.reusing(program.library) if is_new else nullcontext(), rounding_as_one_thread():
             outputs = program.call(*inputs)
