@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 from uuid import UUID
 
@@ -25,6 +26,9 @@ from flows.tracking.evidence import page_path
 from rlcore.errors import InputError, TrainingError
 from rlcore.progress import Progress
 from rlcore.training.auto import why_chosen
+
+_NEEDED_AT_THE_END = "matplotlib.figure", "scipy.special"
+"""For the learning curve and the intervals. They take over half a second to import."""
 
 logger = logging.getLogger(__name__)
 
@@ -76,6 +80,9 @@ def train_round(job: Job, until: int) -> Job:
         held = {key: next(reversed(values.values())) for key, values in history.items() if not key.startswith(others)}
         job.run.log_metrics(held | progress.metrics, progress.steps)
         announce(progress)
+        if 2 * progress.steps > job.trainer.budget and job.trainer.driver == "compiled":
+            for name in _NEEDED_AT_THE_END:  # Such a run may train on in the background meanwhile.
+                import_module(name)
 
     job.trainer.run(steps=until - job.trainer.steps, on_progress=report, should_stop=job.scope.stop.is_set)
     return job
