@@ -3,7 +3,8 @@
     python -m benchmarks.breakdown JOB[:host] ... [--device cpu]
 
 `:host` selects the host driver. Each job runs once, in a new process and without a compile cache. "Compiling" is the
-time of the first call of the compiled function minus its tracing, so it includes the update on one rollout.
+time of the first call of the compiled function minus its tracing, so it includes the update on one rollout. What
+compiles in the background, during the first rollout or while workers start, counts towards those.
 """
 
 import argparse
@@ -26,12 +27,14 @@ def parts_of(job: Job, driver: str, device: str) -> list[float]:
 
     tracing, calls, stepping = Spans(), Spans(), Spans()
     started = time.perf_counter()
-    with trainer_for(job, driver, 0, device) as trainer, ExitStack() as stack:
-        building = time.perf_counter() - started
+    with ExitStack() as stack:
         for clocked in ((Function, "_find", tracing), (Function, "__call__", calls), (Episodes, "step", stepping)):
             stack.enter_context(clocking(*clocked))
+        trainer = stack.enter_context(trainer_for(job, driver, 0, device))
+        building = time.perf_counter() - started - total(tracing[:1])
         trainer.run(on_progress=lambda progress: None)
-    parts = [building, total(tracing[:1]), total(calls[:1]) - total(tracing[:1]), total(calls[1:]), total(stepping)]
+    compiling = calls[0][1] - max(calls[0][0], tracing[0][1])
+    parts = [building, total(tracing[:1]), compiling, total(calls[1:]), total(stepping)]
     return [*parts, trainer.train_seconds - sum(parts)]
 
 
