@@ -282,7 +282,7 @@ class Trainer:
         if steps is not None and not 0 <= steps < math.inf:
             raise InputError(f"steps must be 0 or more, not {steps}.")
         core, accumulator, pace = self._core, MetricsAccumulator(), self._pace
-        end, wanted = pace.end_after(steps), steps != 0
+        end = pace.end_after(steps)
         with deferred_interrupt() as interrupted, one_blas_thread():
             while (done := core.counters.rollouts) < end and not interrupted() and not (should_stop and should_stop()):
                 pace.work_ahead(end)
@@ -298,7 +298,7 @@ class Trainer:
             started = time.perf_counter()
             core.collector.wait()
             self._totals.train_seconds += time.perf_counter() - started
-        if wanted and self.steps == self.budget and not self.updates and self.settings.agent.episodes_per_update:
+        if steps != 0 and self.steps == self.budget and not self.updates and self.settings.agent.episodes_per_update:
             logger.warning(
                 f"This run learned nothing: an update needs {self.settings.agent.episodes_per_update} whole episodes, "
                 f"and {self.episodes} ended. Set agent.batch_episodes to null, or environment.max_episode_steps."

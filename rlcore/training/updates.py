@@ -45,8 +45,8 @@ class CompiledLearner:
         return self._packing.unpack_state(state), dict(zip(self.metric_names, row.numpy()[:, None], strict=False))
 
     def update_normalizers(self, state: State, batch: Batch, hyper: Hyperparameters) -> State:
-        state, _, batch, vector, _ = self.arguments(state, {}, batch, hyper)
-        return self._packing.unpack_state(self._normalize(state, batch, vector))
+        packing, vector = self._packing, hyper.to_vector()
+        return packing.unpack_state(self._normalize(packing.pack_state(state), packing.pack_batch(batch), vector))
 
     def store(self, state: State, memory: Variables, batch: Batch) -> State:
         packing = self._packing
@@ -73,10 +73,8 @@ class FusedLoop:
     def __init__(self, learner: Learner, graph: RolloutGraph, identity: str | None) -> None:
         self._learner, self._graph, xla = learner, graph, uses_xla(learner.algorithm)
         self._metric_names: list[str] = []
-        self.run, self._run_once = (
-            Function(self._loop, xla, identity, self._metric_names),
-            Function(self._iteration, xla),
-        )
+        self.run = Function(self._loop, xla, identity, self._metric_names)
+        self._run_once = Function(self._iteration, xla)
 
     def train(
         self, collector: CompiledCollector, state: State, memory: Variables, hyper: np.ndarray, key: int, index: int
@@ -127,5 +125,6 @@ class FusedLoop:
 
 def fused_loop(learner: Learner, graph: RolloutGraph) -> FusedLoop:
     key = graph.cache_key and ("fused", graph.cache_key)
-    identity = identity_of(learner.algorithm, key) if type(graph.env).__module__.startswith("rlcore.") else None
-    return shared_program(learner.algorithm, key, lambda: FusedLoop(learner, graph, identity))
+    lasting = key if type(graph.env).__module__.startswith("rlcore.") else None  # A user's code may have been edited.
+    algorithm = learner.algorithm
+    return shared_program(algorithm, key, lambda: FusedLoop(learner, graph, identity_of(algorithm, lasting)))
