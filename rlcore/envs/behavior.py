@@ -20,10 +20,6 @@ _NOTES = {
     "by step": "Each episode of this environment continues from its earlier steps, whatever the seed. So by default "
     "one copy trains, and evaluation plays the episodes in order.",
 }
-_SLOW = (
-    "A step of this environment takes about {:,.0f} ms, so its copies run in worker processes, as far as the cores and "
-    "the memory allow. environment.workers: 0 keeps them in this process."
-)
 
 
 @dataclass(frozen=True)
@@ -91,5 +87,4 @@ class Behavior:
     @property
     def notes(self) -> list[str]:
         """A message to the user for each finding that changes how the environment is run."""
-        notes = [_NOTES[finding] for finding in (self.copies, self.episodes) if finding in _NOTES]
-        return notes + ([_SLOW.format(1000 * self.step_time.seconds)] if self.worker_bytes else [])
+        return [_NOTES[finding] for finding in (self.copies, self.episodes) if finding in _NOTES]

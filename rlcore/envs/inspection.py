@@ -57,7 +57,7 @@ class Inspection:
     @property
     def notes(self) -> list[str]:
         """A message to the user for each way in which rlcore adapts to this environment."""
-        notes = [] if self.factory.is_instance else self.behavior.notes
+        notes = [] if self.factory.is_instance else [*self.behavior.notes, *_slow_note(self.factory)]
         if self.normalizers:
             notes.append(
                 f"{' and '.join(self.normalizers.values())} would keep statistics outside the policy, so the "
@@ -65,6 +65,26 @@ class Inspection:
                 "raw observations."
             )
         return notes
+
+
+def _slow_note(factory: EnvFactory) -> list[str]:
+    """Where slow copies run, unless the user has decided that or there is no choice."""
+    found, settings = factory.behavior, factory.settings
+    if not found.step_time.is_slow or settings.workers is not None or found.copies != "independent":
+        return []
+    takes = f"A step of this environment takes about {1000 * found.step_time.seconds:,.0f} ms"
+    if found.worker_bytes:
+        return [
+            f"{takes}, so its copies run in worker processes, as far as the cores and the memory allow. "
+            "environment.workers: 0 keeps them in this process."
+        ]
+    if settings.count == 1 or found.episodes == "by step":
+        return []
+    cause = "workers might change its results" if found.is_reproducible else "its seed does not reproduce its episodes"
+    return [
+        f"{takes}, but its copies take turns in this process, because {cause}. If they can safely run in separate "
+        "processes at the same time, set environment.workers to the number of copies."
+    ]
 
 
 def inspect(factory: EnvFactory, driver: str = "host", may_block: bool = False, probes: bool = True) -> Inspection:

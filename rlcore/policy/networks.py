@@ -81,12 +81,13 @@ def _joined_branches(path: str, states: Specs, definitions: Mapping[str, Sequenc
     branches = {name: _branch(f"{path}/{name}", spec, definitions.get(name, ())) for name, spec in states.items()}
 
     def apply(fwd: ForwardPass, inputs: Arrays) -> Array:
-        parts = []
+        parts, joined = [], None
         for name, branch in branches.items():
-            if name in inputs:
-                parts.append(branch.apply(fwd, inputs[name]))
-            elif (joined := inputs.get(JOINED + name)) is not None:
+            if JOINED + name in inputs:
+                joined = inputs[JOINED + name]
                 parts.append(fwd.xp.reshape(joined, (-1, joined.shape[-1])))
+            elif joined is None or name in inputs:
+                parts.append(branch.apply(fwd, inputs[name]))
         return parts[0] if len(parts) == 1 else fwd.xp.concat(parts, -1)
 
     return combine(apply, (sum(branch.shape[0] for branch in branches.values()),), *branches.values())

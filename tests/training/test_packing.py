@@ -10,6 +10,8 @@ from gymnasium import spaces
 
 from rlcore import Trainer, TrainingError
 from rlcore.algorithms import programs
+from rlcore.policy import NUMPY, ForwardPass, Spec
+from rlcore.policy.networks import torso
 from rlcore.training import packing
 
 KINDS = [
@@ -93,6 +95,12 @@ def test_the_program_does_not_grow_with_the_entries():
         return len(program.library)
 
     assert size(180) < 1.2 * size(18)
+
+
+def test_a_torso_names_an_input_that_is_missing():
+    network = torso("actor", {name: Spec("float", (2,)) for name in "ab"}, {"branches": {}, "layers": []})
+    with pytest.raises(KeyError, match="'b'"):
+        network.apply(ForwardPass(NUMPY, {}, (1,), {}), {"a": np.zeros((1, 2), np.float32)})
 
 
 def test_an_error_names_the_entry():

@@ -134,7 +134,8 @@ def test_slow_copies_stay_in_this_process_if_workers_could_change_a_result(obsta
         "pickle": (lambda: lock and slow.Slow(), {}),
     }[obstacle]
     found = inspect(factory_for(source, **settings))
-    assert found.behavior.step_time.is_slow and found.behavior.copies == "independent" and not found.notes
+    assert found.behavior.step_time.is_slow and found.behavior.copies == "independent"
+    assert ["take turns in this process" in note for note in found.notes] == [True] * (obstacle != "asked")
     assert isinstance(make_vector_env(found.factory, found.interface, 2), SyncVectorEnv)
 
 
