@@ -78,14 +78,15 @@ def compare_nodes(address: str, steps: int) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("agents", nargs="*", default=["ppo", "dqn", "xqc"])
-    parser.add_argument("--steps", type=int, default=16_384)
+    parser.add_argument("--steps", type=int, help="16,384 by default, or 65,536 with --ray, whose ratio varies more")
     parser.add_argument("--ray", metavar="HOST:PORT")
     arguments, holds = parser.parse_args(), True
     if arguments.ray:
-        return int(not compare_nodes(ResourceSettings(ray=arguments.ray).ray or "", arguments.steps))
+        return int(not compare_nodes(ResourceSettings(ray=arguments.ray).ray or "", arguments.steps or 65_536))
     print("| Agent | Steps per second | Share of the ideal | Without sleeping | Same weights |\n|---|---|---|---|---|")
+    steps = arguments.steps or 16_384
     for agent in arguments.agents:
-        (rate, weights), (limit, expected) = (train(agent, arguments.steps, each) for each in (MEAN_SECONDS, 0))
+        (rate, weights), (limit, expected) = (train(agent, steps, each) for each in (MEAN_SECONDS, 0))
         share, is_same = rate * MEAN_SECONDS / COPIES, all(np.array_equal(x, expected[n]) for n, x in weights.items())
         print(f"| {agent} | {rate:,.0f} | {share:.0%} | {limit:,.0f} | {'yes' if is_same else 'no'} |", flush=True)
         holds &= share >= MARK and is_same

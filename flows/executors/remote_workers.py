@@ -1,6 +1,7 @@
 """Puts some of a run's environment workers on other nodes of the Ray cluster that this process has joined."""
 
 import os
+import pickle
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -19,22 +20,25 @@ from rlcore.envs.workers import other_machines
 
 
 class _Relay:
-    """A Ray actor that passes messages to an ordinary worker process on its node."""
+    """A Ray actor that passes messages to an ordinary worker process on its node.
+
+    They travel as pickled bytes, since Ray's own serialisation of a few small arrays takes longer.
+    """
 
     def __init__(self, payload: bytes, variables: Mapping[str, str]) -> None:
         os.environ.update({**variables, COPY_VARIABLE: str(Path(PROJECT).absolute())})
         self._worker = WorkerProcess(payload)
 
-    def receive(self) -> Any:
+    def receive(self) -> bytes:
         """The caller keeps the time limit."""
         try:
-            return self._worker.receive(NO_TIMEOUT)
+            return pickle.dumps(self._worker.receive(NO_TIMEOUT))
         except NoAnswer as reason:  # Ray would put a traceback into its text.
-            return reason
+            return pickle.dumps(reason)
 
-    def exchange(self, message: Any) -> Any:
+    def exchange(self, pickled: bytes) -> bytes | None:
         """Sends and receives in one call, as Ray's calls are dear."""
-        self._worker.send(message)
+        self._worker.send(message := pickle.loads(pickled))
         return None if message is None else self.receive()
 
     def stop(self, grace: float) -> None:
@@ -47,16 +51,17 @@ class _RemoteWorker:
     def __init__(self, reservation: Any, bundle: int, variables: Mapping[str, str], payload: bytes) -> None:
         where = PlacementGroupSchedulingStrategy(reservation, bundle)
         relay: Any = ray.remote(_Relay)
-        self._relay = relay.options(num_cpus=0, scheduling_strategy=where).remote(payload, variables)
+        options = {"num_cpus": 0, "scheduling_strategy": where, "enable_task_events": False}
+        self._relay = relay.options(**options).remote(payload, variables)
         self.place = f"on the run's node {bundle + 1}"
         self._reply = self._relay.receive.remote()
 
     def send(self, message: Any) -> None:
-        self._reply = self._relay.exchange.remote(message)
+        self._reply = self._relay.exchange.remote(pickle.dumps(message))
 
     def receive(self, timeout: float) -> Any:
         try:
-            answer = ray.get(self._reply, timeout=timeout)
+            answer = pickle.loads(ray.get(self._reply, timeout=timeout))
         except GetTimeoutError:
             raise NoAnswer.within(timeout) from None
         except RayError as error:

@@ -100,6 +100,40 @@ def test_the_copies_of_one_run_step_on_both_nodes_and_it_learns_the_same_weights
     assert there[0]["champion_uri"] in {run["model_uri"] for run in there}
 
 
+LOSING_A_WORKER = """
+import sys
+from flows.executors.cluster import ray
+from flows.executors.remote_workers import reserving, spreading
+
+
+def step_twice():
+    import numpy as np
+    from rlcore.envs import factory_for, inspect_environment, make_vector_env
+    from rlcore.errors import TrainingError
+
+    factory, actions = factory_for("CartPole-v1", workers=2), {"action": np.zeros(2, int)}
+    with spreading({}):
+        envs = make_vector_env(factory, inspect_environment(factory), 2)
+    envs.reset([0, 1], [0, 1])
+    rewards = envs.step([0, 1], actions).reward.tolist()
+    ray.kill(envs._workers[1].worker._relay)
+    try:
+        while True:
+            envs.reset([0, 1], [0, 1])
+    except TrainingError as error:
+        return rewards, str(error)
+
+
+with ray.init(sys.argv[1], log_to_driver=False), reserving({"CPU": 1, "GPU": 0}, 2) as options:
+    print(*ray.get(ray.remote(step_twice).options(**options).remote(), timeout=300))
+"""
+
+
+def test_a_lost_worker_on_another_node_is_named(cluster, tmp_path):
+    printed = cluster.user.python(LOSING_A_WORKER, cluster.address, cwd=tmp_path)
+    assert "[1.0, 1.0] Worker 1 (on the run's node 2, copies 1 to 1) was lost" in printed
+
+
 def test_a_search_outlives_a_node_and_records_every_trial_once(cluster):
     user, node = cluster.user, cluster.second
     tuning = {"sampler": "grid", "space": {"agent.learning_rate": [0.01, 0.02, 0.03, 0.04]}}
