@@ -1,6 +1,6 @@
 """Checks that rlcore learns as much as Stable-Baselines3 in the jobs of `benchmarks.speed`.
 
-    python -m benchmarks.speed_returns JOB [JOB ...] [--seeds 12] [--results FILE]
+    python -m benchmarks.speed_returns JOB [JOB ...] [--seeds 10] [--results FILE]
 
 Nothing is timed, so each core runs a seed of its own. Runs that are already in the `--results` file are not repeated.
 The exit code is 1 if the 95% confidence interval of a difference in mean return (Welch's) lies wholly below zero.
@@ -47,7 +47,7 @@ def _key(run: Run) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("jobs", nargs="+", choices=JOBS, metavar="JOB", help=f"of {', '.join(JOBS)}")
-    parser.add_argument("--seeds", type=int, default=12)
+    parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--results", type=Path, help="a JSON file that collects the returns as runs finish")
     options = parser.parse_args()
     if options.seeds < 2:

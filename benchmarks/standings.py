@@ -44,7 +44,7 @@ def _median(runs: list[dict[str, float]]) -> float:
 def rows_of(results: Results) -> list[Row]:
     rows = []
     for job, runs in ((job, results["runs"][name]) for name, job in JOBS.items() if name in results["runs"]):
-        for who, own in runs.items():
+        for who, own in ((who, runs[who]) for who in (*job.peers, *job.targets)):
             speed_ups = {peer: _median(runs[peer]) / _median(own) for peer in job.peers if who in job.targets}
             products = job.products[0] * job.steps + job.products[1] * own[0]["gradient_steps"]
             rows.append(Row(job, who, own, speed_ups, products / results["products_per_second"]))
@@ -71,7 +71,7 @@ def table(rows: list[Row]) -> str:
             *(title if row.who == row.job.peers[0] else "", row.label, str(first["cores"]), spread(seconds)),
             ", ".join(_speed_up(row, peer) for peer in row.speed_ups),
             f"{first['gradient_steps']:,}",
-            ", ".join(f"{run['return']:.0f}" for run in row.runs),
+            ", ".join(f"{run['return']:z.0f}" for run in row.runs),
         ]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
@@ -87,7 +87,8 @@ def chart(rows: list[Row], file: Path) -> None:
         own = sorted((row for row in rows if row.job.title == title), key=lambda row: -row.seconds)
         axes = figure.add_subplot(-(-len(titles) // 3), 3, place)
         colors = ["#0072b2" if row.speed_ups else "#b0b7c0" for row in own]
-        axes.bar_label(axes.barh([r.label for r in own], [r.seconds for r in own], color=colors), fmt=" %.1f s")
+        bars = axes.barh([row.label for row in own], [row.seconds for row in own], color=colors)
+        axes.bar_label(bars, fmt="%.1f s", padding=4, bbox={"color": "white", "pad": 0})
         axes.axvline(own[0].floor, color="#333333", linestyle="--", linewidth=1)
         axes.set(xticks=[], xlim=(0, 1.3 * own[0].seconds))
         axes.set_title(title, fontsize=10, loc="left")
