@@ -19,6 +19,7 @@ from scipy import stats
 from benchmarks.jobs import JOBS
 from benchmarks.peers import FOLDER, NAMES, peer_python, run_peer
 from benchmarks.pinned import run_pinned
+from rlcore.backend.processes import usable_cores
 
 Run = tuple[str, str, int]
 """A job's name, the library or rlcore's driver, and the seed."""
@@ -56,7 +57,7 @@ def main() -> int:
     runs = [(name, who, seed) for name in options.jobs for who in _compared(name) for seed in range(options.seeds)]
     for name in options.jobs:
         peer_python(JOBS[name].peers[0], FOLDER)  # Installs it once, before several processes need it.
-    cores = os.cpu_count() or 1
+    cores = usable_cores()
     free: multiprocessing.Queue[int] = multiprocessing.Queue()
     for core in range(cores):
         free.put(core)

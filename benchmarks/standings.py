@@ -44,7 +44,8 @@ def _median(runs: list[dict[str, float]]) -> float:
 def rows_of(results: Results) -> list[Row]:
     rows = []
     for job, runs in ((job, results["runs"][name]) for name, job in JOBS.items() if name in results["runs"]):
-        for who, own in ((who, runs[who]) for who in (*job.peers, *job.targets)):
+        for who in (*job.peers, *job.targets):
+            own = runs[who]
             speed_ups = {peer: _median(runs[peer]) / _median(own) for peer in job.peers if who in job.targets}
             products = job.products[0] * job.steps + job.products[1] * own[0]["gradient_steps"]
             rows.append(Row(job, who, own, speed_ups, products / results["products_per_second"]))

@@ -51,6 +51,7 @@ class _RemoteWorker:
     def __init__(self, reservation: Any, bundle: int, variables: Mapping[str, str], payload: bytes) -> None:
         where = PlacementGroupSchedulingStrategy(reservation, bundle)
         relay: Any = ray.remote(_Relay)
+        # By default Ray would report every step to its head, as a task.
         options = {"num_cpus": 0, "scheduling_strategy": where, "enable_task_events": False}
         self._relay = relay.options(**options).remote(payload, variables)
         self.place = f"on the run's node {bundle + 1}"
